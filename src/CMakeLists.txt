@@ -1,0 +1,24 @@
+# What the project's own code compiles against; plug-ins see only include/.
+add_library(cortado_internals INTERFACE)
+target_include_directories(cortado_internals INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(cortado_internals SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
+target_link_libraries(cortado_internals INTERFACE fmt::fmt deps::glog deps::gflags protobuf::libprotobuf
+                                                  nlohmann_json::nlohmann_json Threads::Threads)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/backends/cuda/")
+file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS backends/cpu/*.cpp data/*.cpp)
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "${CORTADO_HOT_FLAGS}")
+
+add_library(cortado SHARED ${sources} $<TARGET_OBJECTS:cortado_proto>)
+add_dependencies(cortado cortado_proto)
+target_include_directories(cortado PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(cortado PUBLIC cxx_std_20)
+target_link_libraries(cortado
+  PUBLIC fmt::fmt
+  PRIVATE cortado_internals deps::lmdb deps::leveldb deps::dnnl hdf5::hdf5 hdf5::hdf5_hl JPEG::JPEG PNG::PNG ZLIB::ZLIB
+          OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+if(CORTADO_CUDA)
+  add_subdirectory(backends/cuda)
+endif()

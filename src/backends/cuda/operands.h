@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "backends/backend.h"
+
+namespace cortado::cuda {
+
+// Throws a UserError that names the call.
+void check(cudaError_t status, const char* call);
+#define CORTADO_CUDA_CHECK(call) ::cortado::cuda::check((call), #call)
+
+// One op of a BoundPlan.
+struct Operands {
+  const BoundPlan& bound;
+  const Op& op;
+  std::span<std::byte> scratch;
+  int multiprocessors = 0;
+
+  std::byte* input(size_t i) const { return bound.address(op.inputs[i]); }
+  std::byte* output(size_t i) const { return bound.address(op.outputs[i]); }
+  DType dtype() const { return bound.dtype(op.outputs[0]); }
+};
+
+// An op, ready to be enqueued any number of times, also under graph capture.
+struct Launch {
+  std::function<void(cudaStream_t)> enqueue;
+  std::string kernel;         // for the table of `cortado time`
+  int64_t scratch_bytes = 0;  // how much of Operands::scratch it uses, from the start
+};
+
+}  // namespace cortado::cuda

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/operands.h"
+
+// The kernels that are compiled ahead of time.
+namespace cortado::cuda {
+
+Launch prepare(const PoolOp& pool, const Operands& operands);
+Launch prepare(const LrnOp& lrn, const Operands& operands);
+Launch prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
+Launch prepare(const ScatterPlanesOp& scatter, const Operands& operands);
+
+// Any convolution, slowly. For shapes that cuDNN declines.
+Launch prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands);
+// Nothing unless the convolution has one filter for each channel, in a form that the kernels cover.
+std::optional<Launch> prepare_depthwise_convolution(const ConvolutionOp& convolution, const Operands& operands);
+
+}  // namespace cortado::cuda

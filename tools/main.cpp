@@ -1,1 +1,112 @@
-int main() { return 1; }
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "command.h"
+#include "command_line.h"
+#include "cortado/error.h"
+
+namespace cortado {
+namespace {
+
+// The name by which the binary was called, without folder and ".bin".
+std::string called_as(const std::string& path) {
+  std::string name = path.substr(path.rfind('/') + 1);
+  if (name.ends_with(".bin")) name.resize(name.size() - 4);
+  return name;
+}
+
+void print_overview() {
+  fmt::print("Cortado trains and runs neural nets that are described in Caffe's prototxt.\n\n");
+  fmt::print("usage: cortado COMMAND [FLAGS] [ARGUMENTS]\n\n");
+  for (const auto& named : commands()) fmt::print("  {:<27}{}\n", named.first, named.second.summary);
+  fmt::print("\n'cortado COMMAND --help' explains a command.\n");
+}
+
+void print_help(const Command& command) {
+  fmt::print("{}.\n\nusage: cortado {} {}\n", command.summary, command.name, command.usage);
+  if (!command.details.empty()) fmt::print("\n{}\n", command.details);
+  if (!command.flags.empty()) fmt::print("\n");
+  const auto spelling = [](const Flag& flag) {
+    return "--" + flag.name + (flag.placeholder.empty() ? "" : "=") + flag.placeholder;
+  };
+  size_t width = 0;
+  for (const Flag& flag : command.flags) width = std::max(width, spelling(flag).size());
+  for (const Flag& flag : command.flags) {
+    fmt::print("  {:<{}}  {}{}\n", spelling(flag), width, flag.help,
+               flag.fallback.empty() ? "" : " (default: " + flag.fallback + ")");
+  }
+}
+
+const Command& find_command(const std::string& name) {
+  if (const auto found = commands().find(name); found != commands().end()) return found->second;
+  std::vector<std::string> names;
+  for (const auto& named : commands()) names.push_back(named.first);
+  const std::string guess = "";
+  throw UserError("unknown command '{}'", name).hint(guess.empty() ? "'cortado --help' lists the commands" : guess);
+}
+
+void run(const std::string& program, int argc, char** argv) {
+  // Defaults, which flags may change. Caffe's log parsers do not expect a year.
+  FLAGS_log_year_in_prefix = false;
+  FLAGS_alsologtostderr = true;
+  FLAGS_stop_logging_if_full_disk = true;
+  CommandLine line = parse_command_line(argc, argv);
+  google::InitGoogleLogging(argv[0]);
+
+  if (line.wants_version) {
+    if (program == "caffe") return fmt::print("caffe version 1.0.0\n");
+    return fmt::print("cortado version {}\n", CORTADO_VERSION);
+  }
+  if (commands().contains(program)) line.words.insert(line.words.begin(), program);
+  if (!line.words.empty() && line.words[0] == "help") {
+    line.wants_help = true;
+    line.words.erase(line.words.begin());
+  }
+  if (line.words.empty()) {
+    print_overview();
+    if (!line.wants_help) throw UserError("no command was given");
+    return;
+  }
+  const Command& command = find_command(line.words[0]);
+  line.words.erase(line.words.begin());
+  if (line.wants_help) return print_help(command);
+  command.run(arguments_for(command, std::move(line)));
+}
+
+// Programs that drive Caffe, and people who collect its log files, look for an error in the log.
+int fail(const std::string& program, const std::string& message) {
+  static_cast<void>(std::fflush(stdout));
+  const bool log_is_read = program == "caffe" || !FLAGS_log_dir.empty();
+  if (log_is_read && google::IsGoogleLoggingInitialized() && FLAGS_minloglevel <= google::GLOG_ERROR) {
+    LOG(ERROR) << message;
+  } else {
+    static_cast<void>(std::fprintf(stderr, "%s\n", message.c_str()));
+  }
+  return 1;
+}
+
+}  // namespace
+}  // namespace cortado
+
+int main(int argc, char** argv) {
+  // A write beyond the limit on file sizes should fail like any other, and not end the process.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  const std::string program = cortado::called_as(argv[0]);
+  try {
+    cortado::run(program, argc, argv);
+    if (std::fflush(stdout) != 0) return cortado::fail(program, "error: cannot write to standard output");
+    return 0;
+  } catch (const cortado::UserError& error) {
+    return cortado::fail(program, error.what());
+  } catch (const std::bad_alloc&) {
+    return cortado::fail(program, "error: out of host memory\n  hint: 'cortado memory' shows what a job needs");
+  } catch (const std::exception& error) {
+    return cortado::fail(program,
+                         std::string("error: ") + error.what() +
+                             "\n  hint: this is a bug in Cortado; please report it with the files that cause it");
+  }
+}

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cortado/shape.h"
+
+// HDF5 files. The library is not thread-safe, so every call here takes one lock, and any thread may make it.
+// Names are paths inside the file, such as "data/conv1/0". Every failure is a UserError that names the file.
+namespace cortado {
+
+// By content. Throws if the file cannot be read.
+bool is_hdf5_file(const std::string& path);
+
+class Hdf5Reader {
+ public:
+  explicit Hdf5Reader(std::string path);
+  ~Hdf5Reader();
+  Hdf5Reader(const Hdf5Reader&) = delete;
+  Hdf5Reader& operator=(const Hdf5Reader&) = delete;
+
+  const std::string& path() const { return path_; }
+  bool has(const std::string& name) const;
+  bool is_group(const std::string& name) const;
+  // The members of a group, in the order of their names.
+  std::vector<std::string> list(const std::string& group = "/") const;
+
+  // A dataset of any integer or floating-point type is read as floats. It may hold more than a blob can.
+  Shape shape(const std::string& dataset) const;
+  std::vector<float> read(const std::string& dataset) const;
+  // Rows run along axis 0. `out` has room for exactly `count` of them.
+  void read_rows(const std::string& dataset, int64_t first, int64_t count, std::span<float> out) const;
+
+  int64_t read_integer(const std::string& dataset) const;
+  std::string read_string(const std::string& dataset) const;
+  std::string read_bytes(const std::string& dataset) const;
+
+ private:
+  std::string path_;
+  int64_t file_ = -1;
+};
+
+// Builds a file in memory, so that it reaches the disk whole or not at all. Groups are made as names need them.
+class Hdf5Writer {
+ public:
+  explicit Hdf5Writer(std::string path);
+  ~Hdf5Writer();
+  Hdf5Writer(const Hdf5Writer&) = delete;
+  Hdf5Writer& operator=(const Hdf5Writer&) = delete;
+
+  void add_group(const std::string& name);
+  void write(const std::string& dataset, const Shape& shape, std::span<const float> values);
+  void write_integer(const std::string& dataset, int32_t value);  // of shape [1]
+  void write_string(const std::string& dataset, const std::string& text);
+  void write_bytes(const std::string& dataset, std::string_view bytes);
+
+  // Replaces the file atomically with all that was written so far.
+  void commit();
+
+ private:
+  std::string path_;
+  int64_t file_ = -1;
+};
+
+}  // namespace cortado

@@ -1,0 +1,230 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/random.h"
+#include "cortado/layer.h"
+#include "data/source.h"
+
+namespace caffe {
+class LayerParameter;
+class NetParameter;
+}  // namespace caffe
+
+namespace cortado {
+
+class Net;
+
+// Where layer number `layer` of the NetParameter, or entry `index` of one of its fields, is written. An empty field
+// asks for the layer itself.
+using LayerLocator = std::function<Location(int layer, const std::string& field, int index)>;
+
+struct NetOptions {
+  // Tells this net's state and random numbers from those of a job's other nets: "train", "test0".
+  std::string name = "net";
+  // These go over the NetParameter's own `state`: phase and level replace, and stages pile up.
+  std::optional<bool> training;
+  std::optional<int> level;
+  std::vector<std::string> stages;
+
+  uint64_t seed = 0;
+  int rank = 0, ranks = 1;
+
+  // By top name. A data layer whose tops are named here opens no file, and gives zeros of these shapes.
+  std::map<std::string, Shape> shapes;
+  // If positive, replaces the batch size of every data layer.
+  int64_t batch_size = 0;
+  // Input and MemoryData layers take their tops from the host. Otherwise Input gives zeros and MemoryData is refused.
+  bool feed_inputs = false;
+  // A net whose blobs this one uses wherever layer names match. It is read only by the constructor.
+  const Net* weights_from = nullptr;
+
+  bool log = true;  // Caffe's set-up lines
+  LayerLocator locate;
+};
+
+// One top of one layer. An in-place top is a new Blob under an old name.
+struct Blob {
+  std::string name;  // as in the file; empty for the unnamed top of a loss
+  Shape shape;       // at set-up
+  int producer = 0;  // in Net::layers()
+  float loss_weight = 0;
+};
+
+struct NetOutput {
+  std::string name;  // as Caffe logs it, which may be that of a Split's top
+  int blob = 0;
+};
+
+// A layer's blob in the sense of a caffemodel. Layers that share it have one Parameter between them.
+struct Parameter {
+  std::string key;  // of its state
+  Shape shape;
+  int layer = 0, index = 0;  // its first user in Net::layers(), and its place among that layer's blobs
+  float lr_mult = 1, decay_mult = 1;
+  bool statistic = false;  // changed by its layer's forward pass, never by a solver; both multipliers are 0
+  bool borrowed = false;   // belongs to NetOptions::weights_from, which fills it
+  Filler filler;
+};
+
+// State of one net that passes from one forward pass to the next, such as an LSTM's. It starts at zero.
+struct Carry {
+  std::string key;
+  Shape shape;
+};
+
+// A layer that takes tensors from the host at every pass.
+struct Feeder {
+  enum class Kind {
+    kSource,     // source->next()
+    kConstant,   // source->next() once, written to the state under `names`; its Batch stays empty in a pass
+    kHost,       // one float tensor for each top, from the caller (NetOptions::feed_inputs)
+    kSelection,  // a Filter: run Net::trace_selector first, and give its values to select_rows
+  };
+  Kind kind = Kind::kSource;
+  int layer = 0;
+  std::unique_ptr<Source> source;  // null for kHost and kSelection
+  std::vector<TensorSpec> specs;   // at set-up
+  std::vector<std::string> names;  // of the Program's input, or the state, for each spec
+};
+// One entry for each Feeder.
+using FeedSpecs = std::vector<std::vector<TensorSpec>>;
+
+struct NetLayer {
+  struct Use {
+    int param = 0;  // in Net::params()
+    Shape shape;    // differs from the Parameter's only under PERMISSIVE sharing
+  };
+  std::string name, type;
+  Location where;
+  std::shared_ptr<const caffe::LayerParameter> definition;  // with `phase` set
+  std::unique_ptr<Layer> layer;
+  bool training = false;
+  std::vector<int> bottoms, tops;    // in Net::blobs()
+  std::vector<bool> propagate_down;  // for each bottom
+  std::vector<Use> params;           // in the order of a caffemodel
+  std::vector<int> carries;          // in Net::carries()
+  int feeder = -1;
+  Random random{0};  // specific to the seed, the net and the layer
+};
+
+struct TraceOptions {
+  enum class Gradients {
+    kNone,
+    kLearning,  // of the parameters with an lr_mult, or with force_backward of everything that a loss depends on
+    kAll,       // of every parameter and blob that a loss depends on
+    kTiming,    // as kLearning, but a net without a loss has its outputs stand in for one
+  };
+  Gradients gradients = Gradients::kNone;
+  Value loss_scale;  // optional; every gradient comes out multiplied by it
+  // Without it, running statistics and carries stay as they are, and sinks are left out.
+  bool side_effects = true;
+};
+
+// A Forward::require. The Program has an output of this name: two floats, whether it failed and the offender.
+struct Check {
+  std::string output;
+  int layer = 0;
+  std::string message;
+};
+
+// A layer such as HDF5Output, with the names of the Program's outputs that hold its bottoms.
+struct SinkCall {
+  int layer = 0;
+  std::vector<std::string> outputs;
+  std::vector<Shape> shapes;
+};
+
+// One pass of a Net in a Builder. Nothing but checks and sinks is an output of the Program until the caller says so.
+struct Trace {
+  Value loss;  // a scalar; 0 for a net without one
+  // Like Net::blobs() and Net::params(). A gradient that is not needed or is zero throughout is a null Value.
+  std::vector<Value> blobs, blob_gradients;
+  std::vector<Value> params, param_gradients;  // the values are those before the pass
+  std::vector<Check> checks;
+  std::vector<SinkCall> sinks;
+};
+
+// The elements of one of a finished run's outputs.
+using OutputReader = std::function<std::span<const float>(const std::string& name)>;
+
+// The layers that a net's rules leave, wired together, with every shape known. It needs no backend, and holds no
+// tensor: parameters are state under their keys, and blobs are values of the Programs that it is traced into.
+class Net {
+ public:
+  // `definition` is in the modern format. Throws a UserError for any mistake in it.
+  Net(const caffe::NetParameter& definition, const NetOptions& options);
+  Net(const Net&) = delete;
+  Net& operator=(const Net&) = delete;
+  ~Net();
+
+  const std::string& name() const { return name_; }  // the one in the file
+  const NetOptions& options() const { return options_; }
+  bool training() const { return training_; }
+  bool force_backward() const { return force_backward_; }
+  bool debug_info() const { return debug_info_; }
+
+  const std::vector<NetLayer>& layers() const { return layers_; }  // without inserted Splits
+  const std::vector<Blob>& blobs() const { return blobs_; }
+  const std::vector<NetOutput>& outputs() const { return outputs_; }  // in byte order of their names
+  const std::vector<Parameter>& params() const { return params_; }    // in the order of a solverstate's history
+  const std::vector<Carry>& carries() const { return carries_; }
+  const std::vector<Feeder>& feeders() const { return feeders_; }
+
+  // The last Blob of that name, which is the one that Caffe shows. Throws a UserError if there is none.
+  int find_blob(const std::string& name) const;
+  // The first one, whose gradient Caffe shows under that name.
+  int find_first_blob(const std::string& name) const;
+  // The layer of that name, preferring one that has parameters; -1 if there is none.
+  int find_layer(const std::string& name) const;
+
+  int64_t memory_required_for_data() const { return memory_required_for_data_; }
+  int64_t parameter_count() const;
+  // A parameter's first values: from its filler, or the blobs written in the net's file.
+  void fill(int param, std::span<float> values) const;
+
+  FeedSpecs feed_specs() const;          // at set-up
+  FeedSpecs largest_feed_specs() const;  // what memory is planned for
+  // Adds one pass to `builder`. May be called any number of times, with other shapes too, as long as the parameters
+  // keep theirs.
+  Trace trace(Builder& builder, const FeedSpecs& specs, const TraceOptions& options = {}) const;
+  // Adds the layers before a kSelection feeder, without side effects, and returns its selector. Only the specs of
+  // earlier feeders are read.
+  Value trace_selector(Builder& builder, const FeedSpecs& specs, int feeder) const;
+  // The Batch of a kSelection feeder.
+  Batch select_rows(int feeder, std::span<const float> selector) const;
+
+  // The specs of `batches`, which has one entry for each Feeder (or for the first few, before a selection).
+  FeedSpecs specs_of(const std::vector<Batch>& batches) const;
+  // The Program's inputs by name, for this net's forward pass number `pass`. Some may have been pruned from it.
+  std::map<std::string, HostTensor> inputs(std::vector<Batch> batches, int64_t pass) const;
+
+  // After a run: throws the UserError of the first check that failed.
+  void verify(const std::vector<Check>& checks, const OutputReader& read) const;
+  // After a run: hands the sinks their bottoms.
+  void deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) const;
+
+ private:
+  friend class NetAssembler;
+
+  NetOptions options_;
+  std::string name_;
+  bool training_ = false, force_backward_ = false, debug_info_ = false;
+  std::vector<NetLayer> layers_;
+  std::vector<Blob> blobs_;
+  std::vector<NetOutput> outputs_;
+  std::vector<Parameter> params_;
+  std::vector<Carry> carries_;
+  std::vector<Feeder> feeders_;
+  std::map<std::string, int> blob_by_name_, layer_by_name_;
+  int64_t memory_required_for_data_ = 0;
+};
+
+}  // namespace cortado

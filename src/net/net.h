@@ -22,10 +22,6 @@ namespace cortado {
 
 class Net;
 
-// Where layer number `layer` of the NetParameter, or entry `index` of one of its fields, is written. An empty field
-// asks for the layer itself.
-using LayerLocator = std::function<Location(int layer, const std::string& field, int index)>;
-
 struct NetOptions {
   // Tells this net's state and random numbers from those of a job's other nets: "train", "test0".
   std::string name = "net";
@@ -47,7 +43,6 @@ struct NetOptions {
   const Net* weights_from = nullptr;
 
   bool log = true;  // Caffe's set-up lines
-  LayerLocator locate;
 };
 
 // One top of one layer. An in-place top is a new Blob under an old name.

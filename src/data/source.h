@@ -17,6 +17,7 @@ struct SourceOptions {
   // In each round of `ranks` consecutive batches, this process takes batch number `rank`.
   int rank = 0;
   int ranks = 1;
+  int threads = 0;  // that read and decode; 0 for one on each core
 };
 
 // Turns records into batches. What a batch holds follows from the options and the position alone.
@@ -32,6 +33,8 @@ class Source {
 
   // Blocks until the batch is ready. Throws a UserError that names a bad record.
   virtual Batch next() = 0;
+  // Hands back a batch that has been copied. Later batches reuse its memory, and so touch no new pages.
+  virtual void recycle(Batch&& /*used*/) {}
 
   // Records consumed by all ranks together, over all epochs. Batches that are only prefetched do not count.
   virtual int64_t position() const = 0;

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "cortado/ops.h"
+#include "ir/expression.h"
+#include "ir/view.h"
+
+namespace cortado {
+
+// The kinds of op. "Channels-last" is dense N x spatial... x C; shapes are in Caffe's order all the same.
+// Unless a kind says otherwise, its operands have one storage type: f32, bf16 or f16.
+
+enum class Reduction : uint8_t { kNone, kSum, kMax, kMean, kVariance };
+
+// Evaluates an expression at every point of a domain. All operands have the domain's shape, any storage type and any
+// strides, 0 included. An output either takes a node's value at each point, or reduces it, to float32, over
+// `reduced_axes`, where its strides are 0. At each point all loads come before all stores, so an output may lie
+// exactly on an input.
+struct MapOp {
+  struct Result {
+    int node = 0;
+    Reduction reduction = Reduction::kNone;
+    bool operator==(const Result& other) const = default;
+  };
+  Shape domain;
+  Expression nodes;
+  std::vector<Result> results;  // one for each output
+  uint64_t reduced_axes = 0;    // a bit for each axis
+};
+
+// All operands are channels-last, the weights [K, C / groups, kernel...] too.
+//   kForward:        x, w, optional bias [K]  ->  y = x * w + bias, then ReLU if `relu`
+//   kDataGradient:   dy, w, optional addend   ->  dx + addend; the output may lie on the addend
+//   kWeightGradient: x, dy                    ->  dw
+struct ConvolutionOp {
+  enum class Kind : uint8_t { kForward, kDataGradient, kWeightGradient };
+  Kind kind = Kind::kForward;
+  ConvolutionGeometry geometry;
+  bool relu = false;
+};
+
+// a [B, M, K], b [B, K, N] -> c [B, M, N]. In a and b, one of the last two axes has stride 1 and the other a stride
+// that is at least that axis's size, where an axis of size 1 may stand for either; the stride of B may be 0.
+// c is row-major.
+struct MatmulOp {};
+
+// Channels-last. Taps are u8, or i32 for a window of more than 256 places.
+//   kMax: x -> y, optional taps      kMaxGradient:     dy, taps -> dx, summing where windows overlap
+//   kAverage: x -> y                 kAverageGradient: dy -> dx
+//   kUnpool: as kMaxGradient, but of two values for one place, that of the later window stays
+struct PoolOp {
+  enum class Kind : uint8_t { kMax, kAverage, kMaxGradient, kAverageGradient, kUnpool };
+  Kind kind = Kind::kMax;
+  PoolingWindow window;
+};
+
+// Channels-last. x -> y, or with `gradient`, x, dy -> dx.
+struct LrnOp {
+  LrnWindow window;
+  bool gradient = false;
+};
+
+// See scatter_add_rows(). Row-major f32 updates [M, D] and index [M] -> [count, D].
+struct ScatterAddRowsOp {};
+
+// See scatter_planes(). Channels-last values and f32 index -> channels-last result.
+struct ScatterPlanesOp {};
+
+// Lowered to copies by the passes; backends never see it.
+struct ConcatOp {
+  int axis = 0;
+};
+
+struct CustomOp {
+  CustomKernel kernel;
+};
+
+using OpKind =
+    std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, ConcatOp, CustomOp>;
+
+enum class Stage : uint8_t { kForward, kBackward, kUpdate };
+
+struct Op {
+  OpKind kind;
+  std::vector<View> inputs, outputs;
+  // Scratch memory, if the op needs any. Its size follows from the shapes alone.
+  BufferId workspace = kNoBuffer;
+  int layer = -1;  // an index into Program::layers
+  Stage stage = Stage::kForward;
+  bool recomputed = false;  // a repeat, which saves keeping the first result
+
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  template <typename Kind>
+  Kind* as() {
+    return std::get_if<Kind>(&kind);
+  }
+};
+
+}  // namespace cortado

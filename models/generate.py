@@ -1,0 +1,227 @@
+#!/usr/bin/env python3
+"""Writes train_test.prototxt and deploy.prototxt in each model's folder. The solvers are written by hand."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+MSRA = 'weight_filler { type: "msra" }'
+XAVIER = 'weight_filler { type: "xavier" }'
+BYTE_SCALE = "scale: 0.00390625"
+# Biases learn twice as fast, as is usual in Caffe.
+BIAS_RATES = ("param { lr_mult: 1 }", "param { lr_mult: 2 }")
+
+
+def block(name: str, *lines: str) -> str:
+    """A message field, on one line if that is short."""
+    flat = f"{name} {{ {' '.join(lines)} }}"
+    if len(flat) <= 110 and "\n" not in flat and name != "layer":
+        return flat
+    return "\n".join([f"{name} {{", *(f"  {line}" for text in lines for line in text.splitlines()), "}"])
+
+
+class Net:
+    """A net under construction. Each method adds layers, and returns the name of the blob that they end in."""
+
+    def __init__(self, name: str, deploy: bool) -> None:
+        self.deploy = deploy
+        self.parts = ["# Written by models/generate.py.", f'name: "{name}"']
+
+    def text(self) -> str:
+        return "\n".join(self.parts) + "\n"
+
+    def layer(self, name: str, kind: str, bottoms: Sequence[str], *options: str, tops: Sequence[str] = ()) -> str:
+        tops = tops or [name]
+        wiring = [f'bottom: "{blob}"' for blob in bottoms] + [f'top: "{blob}"' for blob in tops]
+        self.parts.append(block("layer", f'name: "{name}"', f'type: "{kind}"', *wiring, *options))
+        return tops[0]
+
+    def input(self, *shape: int, tops: Sequence[str] = ("data",)) -> str:
+        dims = block("shape", *(f"dim: {size}" for size in shape))
+        return self.layer("data", "Input", [], block("input_param", dims), tops=tops)
+
+    def source(self, kind: str, phase: str, *options: str, tops: Sequence[str] = ("data", "label")) -> str:
+        return self.layer("data", kind, [], f"include {{ phase: {phase} }}", *options, tops=tops)
+
+    def lmdb(self, phase: str, path: str, batch: int, transform: Sequence[str], shuffle: bool = False) -> str:
+        fields = [f'source: "{path}"', "backend: LMDB", f"batch_size: {batch}"] + ["shuffle: true"] * shuffle
+        return self.source("Data", phase, block("transform_param", *transform), block("data_param", *fields))
+
+    def conv(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, bias: bool = True) -> str:
+        """Padded so that only the stride changes the size."""
+        fields = [f"num_output: {outputs}", f"kernel_size: {kernel}"]
+        fields += [f"pad: {kernel // 2}"] * (kernel > 1) + [f"stride: {stride}"] * (stride > 1)
+        fields += ["bias_term: false"] * (not bias)
+        return self.layer(name, "Convolution", [x], block("convolution_param", *fields, MSRA))
+
+    def conv_bn(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, gain: int = 1) -> str:
+        x = self.conv(name, x, outputs, kernel, stride, bias=False)
+        self.layer(f"{name}_bn", "BatchNorm", [x], "batch_norm_param { moving_average_fraction: 0.95 }", tops=[x])
+        scale = block("scale_param", "bias_term: true", f"filler {{ value: {gain} }}")
+        return self.layer(f"{name}_scale", "Scale", [x], *["param { decay_mult: 0 }"] * 2, scale, tops=[x])
+
+    def relu(self, x: str) -> str:
+        return self.layer(f"{x}_relu", "ReLU", [x], tops=[x])
+
+    def max_pool(self, name: str, x: str, kernel: int = 2, tops: Sequence[str] = ()) -> str:
+        window = block("pooling_param", "pool: MAX", f"kernel_size: {kernel}", "stride: 2")
+        return self.layer(name, "Pooling", [x], window, tops=tops)
+
+    def pooled_scores(self, x: str, classes: int) -> str:
+        x = self.layer("pool", "Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
+        fields = (f"num_output: {classes}", 'weight_filler { type: "gaussian" std: 0.01 }')
+        return self.layer("scores", "InnerProduct", [x], block("inner_product_param", *fields))
+
+    def classify(self, scores: str, axis: int = 1, ignore_label: int | None = None) -> None:
+        """Probabilities in a deploy file; otherwise accuracy and loss."""
+        along = [f"axis: {axis}"] * (axis != 1)
+        ignoring = [f"ignore_label: {ignore_label}"] * (ignore_label is not None)
+
+        def given(name: str, fields: Sequence[str]) -> list[str]:
+            return [block(name, *fields)] if fields else []
+
+        softmax = given("softmax_param", along)
+        if self.deploy:
+            self.layer("prob", "Softmax", [scores], *softmax)
+            return
+        bottoms = [scores, "label"]
+        self.layer("accuracy", "Accuracy", bottoms, "include { phase: TEST }", *given("accuracy_param", along + ignoring))
+        self.layer("loss", "SoftmaxWithLoss", bottoms, *softmax, *given("loss_param", ignoring))
+
+
+def lenet(net: Net) -> None:
+    if net.deploy:
+        x = net.input(1, 1, 28, 28)
+    else:
+        net.lmdb("TRAIN", "data/fashion-mnist/train_lmdb", 64, [BYTE_SCALE])
+        x = net.lmdb("TEST", "data/fashion-mnist/test_lmdb", 100, [BYTE_SCALE])
+    for level, outputs in ((1, 20), (2, 50)):
+        fields = block("convolution_param", f"num_output: {outputs}", "kernel_size: 5", XAVIER)
+        x = net.max_pool(f"pool{level}", net.layer(f"conv{level}", "Convolution", [x], *BIAS_RATES, fields))
+    x = net.layer("ip1", "InnerProduct", [x], *BIAS_RATES, block("inner_product_param", "num_output: 500", XAVIER))
+    x = net.relu(x)
+    x = net.layer("ip2", "InnerProduct", [x], *BIAS_RATES, block("inner_product_param", "num_output: 10", XAVIER))
+    net.classify(x)
+
+
+def cifar_cnn(net: Net) -> None:
+    if net.deploy:
+        x = net.input(1, 3, 32, 32)
+    else:
+        normalize = ["mean_value: 121", "scale: 0.015625"]
+        augment = ["crop_padding: 4", "mirror: true"]
+        net.lmdb("TRAIN", "data/cifar10/cifar10_train_lmdb", 128, normalize + augment, shuffle=True)
+        x = net.lmdb("TEST", "data/cifar10/cifar10_test_lmdb", 100, normalize)
+    for level, width in enumerate((32, 64, 128), start=1):
+        for part in "ab":
+            x = net.relu(net.conv_bn(f"conv{level}{part}", x, width, 3))
+        x = net.max_pool(f"pool{level}", x)
+    net.classify(net.pooled_scores(x, 10))
+
+
+def residual_block(net: Net, name: str, x: str, convs: Sequence[tuple[int, int, int]], projects: bool) -> str:
+    """`convs` are (outputs, kernel, stride). The last starts with no gain, so that the block starts as its shortcut."""
+    shortcut = x
+    if projects:
+        shortcut = net.conv_bn(f"{name}_shortcut", x, convs[-1][0], 1, max(stride for _, _, stride in convs))
+    for number, shape in enumerate(convs[:-1], start=1):
+        x = net.relu(net.conv_bn(f"{name}_conv{number}", x, *shape))
+    x = net.conv_bn(f"{name}_conv{len(convs)}", x, *convs[-1], gain=0)
+    return net.relu(net.layer(name, "Eltwise", [shortcut, x]))
+
+
+def fashion_resnet(net: Net) -> None:
+    if net.deploy:
+        x = net.input(1, 1, 28, 28)
+    else:
+        normalize = ["mean_value: 73", "scale: 0.011"]
+        augment = ["crop_padding: 2", "mirror: true"]
+        net.lmdb("TRAIN", "data/fashion-mnist/train_lmdb", 128, normalize + augment, shuffle=True)
+        x = net.lmdb("TEST", "data/fashion-mnist/test_lmdb", 100, normalize)
+    x = net.relu(net.conv_bn("conv1", x, 64, 3))
+    for stage, width in enumerate((64, 128, 256), start=2):
+        for part in "ab":
+            shrinks = part == "a" and stage > 2
+            convs = [(width, 3, 2 if shrinks else 1), (width, 3, 1)]
+            x = residual_block(net, f"res{stage}{part}", x, convs, projects=shrinks)
+    net.classify(net.pooled_scores(x, 10))
+
+
+def resnet50(net: Net) -> None:
+    if net.deploy:
+        x = net.input(1, 3, 224, 224)
+    else:
+        common = ["mean_value: 104", "mean_value: 117", "mean_value: 123", "scale: 0.017", "crop_size: 224"]
+        augment = ["random_resized_crop {}", "mirror: true"]
+        net.lmdb("TRAIN", "data/imagenet/train_lmdb", 128, common + augment, shuffle=True)
+        x = net.lmdb("TEST", "data/imagenet/val_lmdb", 100, common)
+    x = net.max_pool("pool1", net.relu(net.conv_bn("conv1", x, 64, 7, 2)), kernel=3)
+    for stage, (width, parts) in enumerate(((64, "abc"), (128, "abcd"), (256, "abcdef"), (512, "abc")), start=2):
+        for part in parts:
+            convs = [(width, 1, 1), (width, 3, 2 if part == "a" and stage > 2 else 1), (4 * width, 1, 1)]
+            x = residual_block(net, f"res{stage}{part}", x, convs, projects=part == "a")
+    net.classify(net.pooled_scores(x, 1000))
+
+
+def segnet_basic(net: Net) -> None:
+    def conv_bn(name: str, x: str) -> str:
+        x = net.conv(name, x, 64, 7)
+        fields = ["scale_filler { value: 1 }"] + ["bn_mode: INFERENCE"] * net.deploy
+        return net.layer(f"{name}_bn", "BN", [x], *["param { decay_mult: 0 }"] * 2, block("bn_param", *fields), tops=[x])
+
+    def pairs(phase: str, name: str) -> str:
+        fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"', "batch_size: 4"]
+        fields += ["shuffle: true"] * (phase == "TRAIN")
+        return net.source("DenseImageData", phase, block("dense_image_data_param", *fields))
+
+    if net.deploy:
+        x = net.input(1, 3, 360, 480)
+    else:
+        pairs("TRAIN", "train")
+        x = pairs("TEST", "test")
+    x = net.layer("norm", "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 beta: 0.75 }")
+    for level in (1, 2, 3, 4):
+        x = net.relu(conv_bn(f"conv{level}", x))
+        x = net.max_pool(f"pool{level}", x, tops=[f"pool{level}", f"pool{level}_mask"])
+    for level in (4, 3, 2, 1):
+        # 360 rows halve to 45, which the last pooling rounds up to 23.
+        size = block("upsample_param", "scale: 2", *["pad_out_h: true"] * (level == 4))
+        x = conv_bn(f"conv_decode{level}", net.layer(f"upsample{level}", "Upsample", [x, f"pool{level}_mask"], size))
+    net.classify(net.conv("conv_classifier", x, 11, 1), ignore_label=11)
+
+
+def char_lstm(net: Net) -> None:
+    if net.deploy:
+        x = net.input(1, 1, tops=["data", "cont"])
+    else:
+        for phase, name in (("TRAIN", "train"), ("TEST", "test")):
+            steps = block("hdf5_data_param", f'source: "data/text/{name}.txt"', "batch_size: 64")
+            x = net.source("HDF5Data", phase, steps, tops=["data", "cont", "label"])
+    fields = ("input_dim: 256", "num_output: 64", "bias_term: false", 'weight_filler { type: "gaussian" }')
+    x = net.layer("embed", "Embed", [x], block("embed_param", *fields))
+    for level in (1, 2):
+        x = net.layer(f"lstm{level}", "LSTM", [x, "cont"], block("recurrent_param", "num_output: 512", XAVIER))
+    x = net.layer("scores", "InnerProduct", [x], block("inner_product_param", "num_output: 256", "axis: 2", XAVIER))
+    net.classify(x, axis=2)
+
+
+MODELS: list[Callable[[Net], None]] = [lenet, cifar_cnn, fashion_resnet, resnet50, segnet_basic, char_lstm]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent, help="the folder of the models' folders")
+    output = parser.parse_args().output
+    for model in MODELS:
+        folder = output / model.__name__
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, deploy in (("train_test", False), ("deploy", True)):
+            net = Net(model.__name__, deploy)
+            model(net)
+            (folder / f"{name}.prototxt").write_text(net.text())
+
+
+if __name__ == "__main__":
+    main()

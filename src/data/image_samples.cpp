@@ -1,0 +1,43 @@
+#include "data/image_samples.h"
+
+#include "cortado/error.h"
+
+namespace cortado {
+
+Extent extent_after_resize(const ImageDecoder& decoder, const ImageSourceOptions& images) {
+  return images.resize.height > 0 ? images.resize : decoder.info().extent;
+}
+
+Pixels<const uint8_t> decode_window(ImageDecoder& decoder, const ImageSourceOptions& images, const Window& window,
+                                    DecodeBuffers& buffers) {
+  if (window.height == 0) return {};
+  const Extent stored = decoder.info().extent, resized = extent_after_resize(decoder, images);
+  if (stored == resized) {
+    const bool may_shrink = images.scaled_jpeg_decode && images.transform.resized_crop;
+    const Window found = decoder.decode_part(buffers.decoded, window, may_shrink ? images.transform.crop : Extent{});
+    return pixels_of(buffers.decoded).part(found);
+  }
+  const Window found = decoder.decode_part(buffers.decoded, {0, 0, stored.height, stored.width},
+                                           images.scaled_jpeg_decode ? resized : Extent{});
+  resize_bilinear(pixels_of(buffers.decoded).part(found), canvas(buffers.resized, decoder.info().channels, resized));
+  return pixels_of(buffers.resized).part(window);
+}
+
+TensorSpec pixels_spec(int batch_size, int channels, Extent extent, DType dtype, bool channels_last) {
+  const Shape shape{batch_size, channels, extent.height, extent.width};
+  if (shape.count() > Shape::kMaxCount) {
+    throw UserError("a batch of it is {}, which is more than the {} values that a blob can hold", shape.to_string(),
+                    Shape::kMaxCount)
+        .hint("lower batch_size");
+  }
+  return {shape, dtype, channels_last && channels > 1};
+}
+
+void check_against_mean(const std::optional<MeanFile>& mean, int channels, Extent extent) {
+  if (!mean || (mean->channels == channels && mean->extent == extent)) return;
+  throw UserError("it is {}x{}x{}, but mean_file '{}' is {}x{}x{}", channels, extent.height, extent.width, mean->path,
+                  mean->channels, mean->extent.height, mean->extent.width)
+      .hint("run compute_image_mean on images of this size, or give a mean_value for each channel instead");
+}
+
+}  // namespace cortado

@@ -1,0 +1,223 @@
+// Data, ImageData and DenseImageData. Their sources crop, mirror and augment bytes; the mean and the scale are said in
+// ops here, so that a quarter as much is uploaded.
+#include <type_traits>
+
+#include "base/limits.h"
+#include "data/image_source.h"
+#include "formats/source_map.h"
+#include "formats/stored_blob.h"
+#include "layers/builtin.h"
+
+namespace cortado {
+namespace {
+
+// Checks a layer's fields, each named by its path.
+class FieldChecker {
+ public:
+  FieldChecker(const LayerParameter& layer, std::string block) : layer_(layer), block_(std::move(block)) {}
+
+  void require(bool holds, const std::string& field, const std::string& complaint) const {
+    const std::string path = block_ + "." + field;
+    if (!holds) throw UserError(where(layer_, path), "{} {}", path, complaint);
+  }
+  template <typename T>
+  T between(T value, const std::string& field, std::type_identity_t<T> least, std::type_identity_t<T> most) const {
+    require(value >= least && value <= most, field,
+            fmt::format("is {}, but must be from {} to {}", value, least, most));
+    return value;
+  }
+  int side(uint32_t value, const std::string& field) const {
+    return static_cast<int>(between(value, field, 0, limits::kMaxImageSide));
+  }
+  // From PREFIX_height and PREFIX_width.
+  Extent extent(uint32_t height, uint32_t width, const std::string& prefix) const {
+    require(height > 0 || width == 0, prefix + "_width", "needs " + prefix + "_height too");
+    require(width > 0 || height == 0, prefix + "_height", "needs " + prefix + "_width too");
+    require(int64_t{side(height, prefix + "_height")} * side(width, prefix + "_width") <= limits::kMaxImagePixels,
+            prefix + "_height", fmt::format("times the width is more than {} pixels", limits::kMaxImagePixels));
+    return {static_cast<int>(height), static_cast<int>(width)};
+  }
+  template <typename Parameter>
+  RectangleRange rectangles(const Parameter& p, const std::string& field) const {
+    const float min_area = between(p.min_area(), field + ".min_area", 0, 1);
+    const float min_aspect = between(p.min_aspect(), field + ".min_aspect", 0.001F, 1000);
+    return {min_area, between(p.max_area(), field + ".max_area", min_area, 1), min_aspect,
+            between(p.max_aspect(), field + ".max_aspect", min_aspect, 1000)};
+  }
+
+ private:
+  const LayerParameter& layer_;
+  std::string block_;
+};
+
+// As it is in the TRAIN phase.
+Transform read_transform(const LayerParameter& layer) {
+  const caffe::TransformationParameter& p = layer.transform_param();
+  const FieldChecker check(layer, "transform_param");
+  const int crop = check.side(p.crop_size(), "crop_size");
+  Transform transform{.padding = check.side(p.crop_padding(), "crop_padding"),
+                      .crop = {crop, crop},
+                      .random_crop = true,
+                      .mirror = p.mirror()};
+  if (p.has_random_resized_crop()) {
+    check.require(crop > 0, "random_resized_crop", "needs crop_size, the size to resize to");
+    check.require(transform.padding == 0, "crop_padding", "cannot go with random_resized_crop");
+    transform.resized_crop = check.rectangles(p.random_resized_crop(), "random_resized_crop");
+  }
+  if (p.has_color_jitter()) {
+    const caffe::ColorJitterParameter& jitter = p.color_jitter();
+    transform.jitter = {check.between(jitter.brightness(), "color_jitter.brightness", 0, 10),
+                        check.between(jitter.contrast(), "color_jitter.contrast", 0, 10),
+                        check.between(jitter.saturation(), "color_jitter.saturation", 0, 10),
+                        check.between(jitter.hue(), "color_jitter.hue", 0, 0.5F)};
+  }
+  if (p.has_random_erasing()) {
+    transform.erasing = {check.between(p.random_erasing().probability(), "random_erasing.probability", 0, 1),
+                         check.rectangles(p.random_erasing(), "random_erasing")};
+  }
+  check.require(!p.has_mean_file() || p.mean_value().empty(), "mean_value", "cannot go with mean_file");
+  check.require(!p.force_color() || !p.force_gray(), "force_gray", "cannot go with force_color");
+  return transform;
+}
+
+Transform without_augmentation(const Transform& transform) {
+  return {.crop = transform.crop, .mirror = transform.mirror};
+}
+
+class ImageLayer : public DataLayer {
+ public:
+  void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
+    s.expect_bottoms(0, 0);
+    s.expect_tops(1, 2);
+    const int means = layer_.transform_param().mean_value_size();
+    const int64_t channels = feeds[kPixelsFeed].shape[1];
+    FieldChecker(layer_, "transform_param")
+        .require(means <= 1 || means == channels, "mean_value",
+                 fmt::format("is given {} times, but the data has {} channels", means, channels));
+    for (int i = 0; i < s.num_tops(); ++i) s.set_top(i, feeds[i].shape);
+  }
+
+  void forward_from_feeds(Forward& f, const std::vector<Value>& feeds) const override {
+    const Value pixels = feeds[kPixelsFeed], mean = mean_of(feeds);
+    f.set_top(0, (mean ? pixels - mean : pixels) * layer_.transform_param().scale());
+    if (f.num_tops() > 1) f.set_top(1, exact(feeds[kLabelsFeed]));
+  }
+
+ protected:
+  explicit ImageLayer(const LayerParameter& layer) : layer_(layer), transform_(read_transform(layer)) {}
+
+  const LayerParameter& layer() const { return layer_; }
+
+  // Reads the mean file, and the fields that all three layers have in their own block.
+  template <typename Parameter>
+  ImageSourceOptions prepare(const Parameter& p, const std::string& block, bool training) {
+    const FieldChecker check(layer_, block);
+    check.require(!p.source().empty(), "source", "is missing");
+    return {.batch_size = static_cast<int>(check.between(p.batch_size(), "batch_size", 1, INT32_MAX)),
+            .order = {.shuffle = p.shuffle(), .rand_skip = p.rand_skip()},
+            .scaled_jpeg_decode = layer_.transform_param().scaled_jpeg_decode(),
+            .transform = training ? transform_ : without_augmentation(transform_),
+            .mean = load_mean()};
+  }
+
+  template <typename Parameter>
+  ImageSourceOptions prepare_list(const Parameter& p, const std::string& block, bool training) {
+    ImageSourceOptions images = prepare(p, block, training);
+    images.colors = p.is_color() ? Colors::kBgr : Colors::kGray;
+    images.resize = FieldChecker(layer_, block).extent(p.new_height(), p.new_width(), "new");
+    return images;
+  }
+
+ private:
+  std::optional<MeanFile> load_mean() {
+    if (!layer_.transform_param().has_mean_file()) return std::nullopt;
+    const std::string& path = layer_.transform_param().mean_file();
+    mean_ = read_blob_file(path);
+    const Shape shape = mean_.shape;
+    // Positions in the mean are floats.
+    constexpr int64_t kMaxPlane = 1 << 24;
+    if (shape.rank() < 3 || shape.count(0, shape.rank() - 3) != 1 || shape.count() == 0 ||
+        shape[-2] * shape[-1] > kMaxPlane) {
+      throw UserError(where(layer_, "transform_param.mean_file"),
+                      "mean_file '{}' is {}, not one image of up to {} pixels", path, shape.to_string(), kMaxPlane);
+    }
+    mean_.shape = {1, shape[-3], shape[-2], shape[-1]};
+    return MeanFile{path, static_cast<int>(shape[-3]), {static_cast<int>(shape[-2]), static_cast<int>(shape[-1])}};
+  }
+
+  // What is to be subtracted from the pixels, if anything.
+  Value mean_of(const std::vector<Value>& feeds) const {
+    const Value pixels = feeds[kPixelsFeed];
+    const auto& values = layer_.transform_param().mean_value();
+    if (values.size() == 1) return constant(pixels, values[0]);
+    if (values.size() > 1) return table(pixels, {values.begin(), values.end()}, {1, values.size(), 1, 1});
+    if (mean_.data.empty()) return {};
+    if (feeds.size() > kMeanRowsFeed) {
+      const Value planes = table(pixels, mean_.data, {1, mean_.shape[1], 1, mean_.shape.count(2, 4)});
+      return gather(planes, 3, exact(feeds[kMeanRowsFeed]) + exact(feeds[kMeanColumnsFeed]));
+    }
+    Value mean = table(pixels, mean_.data, mean_.shape);
+    for (const int axis : {2, 3}) {
+      const int64_t size = pixels.shape()[axis], begin = (mean_.shape[axis] - size) / 2;
+      mean = slice(mean, axis, begin, begin + size);
+    }
+    return mean;
+  }
+
+  LayerParameter layer_;
+  Transform transform_;
+  StoredBlob mean_;
+};
+
+class Data final : public ImageLayer {
+ public:
+  explicit Data(const LayerParameter& layer) : ImageLayer(layer) {}
+
+  std::unique_ptr<Source> open(const SourceOptions& options) override {
+    const caffe::DataParameter& p = layer().data_param();
+    ImageSourceOptions images = prepare(p, "data_param", options.training);
+    if (layer().transform_param().force_color() || p.force_encoded_color()) images.colors = Colors::kBgr;
+    if (layer().transform_param().force_gray()) images.colors = Colors::kGray;
+    return open_database_source(p.source(), images, options);
+  }
+};
+CORTADO_REGISTER_LAYER(Data);
+
+class ImageData final : public ImageLayer {
+ public:
+  explicit ImageData(const LayerParameter& layer) : ImageLayer(layer) {}
+
+  std::unique_ptr<Source> open(const SourceOptions& options) override {
+    const caffe::ImageDataParameter& p = layer().image_data_param();
+    return open_image_list_source(p.source(), p.root_folder(), prepare_list(p, "image_data_param", options.training),
+                                  options);
+  }
+};
+CORTADO_REGISTER_LAYER(ImageData);
+
+// SegNet's. Its own crop and mirror move the labels along with the image, and are random in both phases.
+class DenseImageData final : public ImageLayer {
+ public:
+  explicit DenseImageData(const LayerParameter& layer) : ImageLayer(layer) {}
+
+  std::unique_ptr<Source> open(const SourceOptions& options) override {
+    const caffe::TransformationParameter& t = layer().transform_param();
+    const FieldChecker check(layer(), "transform_param");
+    const std::string complaint = "would move the image and not its labels; use dense_image_data_param's ";
+    check.require(!t.mirror(), "mirror", complaint + "mirror");
+    check.require(t.crop_size() == 0, "crop_size", complaint + "crop_height and crop_width");
+    check.require(t.crop_padding() == 0, "crop_padding", complaint + "crop_height and crop_width");
+
+    const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
+    const std::string block = "dense_image_data_param";
+    ImageSourceOptions images = prepare_list(p, block, options.training);
+    images.transform.crop = FieldChecker(layer(), block).extent(p.crop_height(), p.crop_width(), "crop");
+    images.transform.random_crop = true;
+    images.transform.mirror = p.mirror();
+    return open_image_pair_source(p.source(), p.root_folder(), images, options);
+  }
+};
+CORTADO_REGISTER_LAYER(DenseImageData);
+
+}  // namespace
+}  // namespace cortado

@@ -1,0 +1,15 @@
+#include "backends/cpu/host_device.h"
+#include "backends/cpu/onednn_convolution.h"
+#include "backends/kernel_operands.h"
+#include "cortado/error.h"
+
+namespace cortado::cpu {
+
+Step prepare(const ConvolutionOp& convolution, const Operands& operands) {
+  const kernels::ConvolutionOperands p = kernel_operands(convolution, operands.op, operands.bound);
+  CORTADO_ASSERT(p.dtype == DType::kF32 && p.result_type == DType::kF32);
+  if (std::optional<Step> step = prepare_onednn_convolution(p, operands.scratch)) return *step;
+  return HostDevice(cost_of(operands.bound.program(), operands.op).flops).launch("plain", kernels::PlainConvolution{p});
+}
+
+}  // namespace cortado::cpu

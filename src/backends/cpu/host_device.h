@@ -1,0 +1,58 @@
+#pragma once
+
+#include <type_traits>
+
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/simd.h"
+#include "backends/cpu/steps.h"
+#include "kernels/grid.h"
+
+namespace cortado::cpu {
+
+// Runs the kernels of src/kernels, as kernels/grid.h describes. Only float32 is vectorised.
+class HostDevice {
+ public:
+  template <typename T>
+  static constexpr int kLanes = std::is_same_v<T, float> ? 16 : 1;
+
+  template <typename... Pointers>
+  static bool can_use(int lanes, int channels, Pointers... /*addresses*/) {
+    return channels >= lanes;
+  }
+
+  // `work` is as for parallel_for().
+  explicit HostDevice(int64_t work) : work_(work) {}
+  explicit HostDevice(const Op& op) : HostDevice(op.inputs[0].shape.count() + op.outputs[0].shape.count()) {}
+
+  template <typename Kernel>
+  Step launch(const char* name, const Kernel& kernel) const {
+    auto run = &run_cells<Kernel>;
+    if constexpr (Kernel::kWidth > 1) run = vectorised<&run_cells<Kernel>>();
+    return {[kernel, run, work = work_] {
+              parallel_for(kernel.grid().count(), work, [&](int64_t begin, int64_t end) { run(kernel, begin, end); });
+            },
+            name};
+  }
+
+ private:
+  template <typename Kernel>
+  static void run_cells(const Kernel& shared, int64_t begin, int64_t end) {
+    const Kernel kernel = shared;  // a copy that no store can change, so its fields stay in registers
+    const kernels::Grid grid = kernel.grid();
+    kernels::Cell cell = kernels::CellFinder(grid)(static_cast<uint32_t>(begin));
+    for (int64_t i = begin; i < end; ++i) {
+      kernel(cell);
+      if (++cell.group < grid.groups) continue;
+      cell.group = 0;
+      if (++cell.column < grid.columns) continue;
+      cell.column = 0;
+      if (++cell.row < grid.rows) continue;
+      cell.row = 0;
+      ++cell.image;
+    }
+  }
+
+  int64_t work_;
+};
+
+}  // namespace cortado::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/steps.h"
+#include "kernels/plain_convolution.h"
+
+namespace cortado::cpu {
+
+// Nothing if oneDNN declines the convolution, or cannot do it in this much scratch memory.
+std::optional<Step> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch);
+
+}  // namespace cortado::cpu

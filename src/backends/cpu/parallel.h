@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace cortado::cpu {
+
+int thread_count();
+
+// Calls body(begin, end) on ranges that cover [0, count), one for each thread that the work is worth. `work` is about
+// the number of elements that the whole job reads and writes. The body must not throw.
+void parallel_for(int64_t count, int64_t work, const std::function<void(int64_t, int64_t)>& body);
+
+}  // namespace cortado::cpu

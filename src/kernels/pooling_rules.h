@@ -1,0 +1,149 @@
+#pragma once
+
+#include "cortado/ops.h"
+#include "kernels/grid.h"
+
+// What each kind of pooling does with the elements of a window, for V channels at once. kernels/pooling.h walks the
+// windows.
+namespace cortado::kernels {
+
+struct PoolingOperands {
+  Images image, pooled;  // or their gradients
+  Images taps;           // its data may be null
+  PoolingWindow window;
+
+  // One over the window's area within the padded image.
+  CORTADO_HOST_DEVICE float share(int row, int column) const {
+    const int height = least(window.kernel_h, image.height + 2 * window.pad_h - row * window.stride_h);
+    const int width = least(window.kernel_w, image.width + 2 * window.pad_w - column * window.stride_w);
+    return 1.F / static_cast<float>(greatest(height, 1) * greatest(width, 1));
+  }
+};
+
+// Forward rules. A rule starts from one element, and merges what follows it `tap` places later in the window.
+
+// The first of equal values wins, and NaN passes.
+template <typename T, int V, typename Tap, bool = kPaired<T, V>>
+struct Winner {
+  static constexpr float kPadding = -INFINITY;
+  Floats<V> best;
+  Pack<int32_t, V> taps;
+
+  CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {unpack<T, V>(element), {}}; }
+  CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) {
+      const int32_t held = taps[i], challenger = later.taps[i] + tap;
+      taps[i] = later.best[i] > best[i] ? challenger : held;
+      best[i] = fn_maximum(later.best[i], best[i]);
+    }
+  }
+  CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
+    Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, pack<T, V>(best));
+    if (p.taps.data == nullptr) return;
+    Pack<Tap, V> stored;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) stored[i] = static_cast<Tap>(taps[i]);
+    Patch<Tap, V>(p.taps, image, row, column, group).write(0, 0, stored);
+  }
+};
+
+// Replaces each half of `best` by its maximum with that of `other`. Returns ones in the halves where other is greater.
+template <typename T>
+CORTADO_HOST_DEVICE uint32_t raise_pair(uint32_t& best, uint32_t other) {
+#ifdef __CUDA_ARCH__
+  using Pair = std::conditional_t<std::is_same_v<T, Bf16>, __nv_bfloat162, __half2>;
+  const Pair a = reinterpret_cast<const Pair&>(other), b = reinterpret_cast<const Pair&>(best);
+  best = bits_as<uint32_t>(__hmax2_nan(a, b));
+  return __hgt2_mask(a, b);
+#else
+  const Floats<2> a = unpack<T, 2>({other}), b = unpack<T, 2>({best});
+  best = narrow_pair<T>(fn_maximum(a[0], b[0]), fn_maximum(a[1], b[1]));
+  return (a[0] > b[0] ? 0xffffU : 0U) | (a[1] > b[1] ? 0xffff0000U : 0U);
+#endif
+}
+
+// The same on pairs, each with two 16-bit taps.
+template <typename T, int V>
+struct Winner<T, V, uint8_t, true> {
+  static constexpr float kPadding = -INFINITY;
+  Pack<uint32_t, V / 2> best, taps;
+
+  CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {element, {}}; }
+  CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
+    CORTADO_LANES
+    for (int i = 0; i < V / 2; ++i) {
+      const uint32_t wins = raise_pair<T>(best[i], later.best[i]);
+      taps[i] = (taps[i] & ~wins) | ((later.taps[i] + tap * 0x10001U) & wins);
+    }
+  }
+  CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
+    Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, best);
+    if (p.taps.data == nullptr) return;
+    Pack<uint8_t, V> stored;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) stored[i] = static_cast<uint8_t>(taps[i / 2] >> (i % 2 * 16));
+    Patch<uint8_t, V>(p.taps, image, row, column, group).write(0, 0, stored);
+  }
+};
+
+template <typename T, int V>
+struct Average {
+  static constexpr float kPadding = 0;
+  Floats<V> sum;
+
+  CORTADO_HOST_DEVICE static Average of(const Stored<T, V>& element) { return {unpack<T, V>(element)}; }
+  CORTADO_HOST_DEVICE void merge(const Average& later, int /*tap*/) {
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) sum[i] += later.sum[i];
+  }
+  CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
+    const float share = p.share(row, column);
+    Floats<V> mean;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) mean[i] = sum[i] * share;
+    Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, pack<T, V>(mean));
+  }
+};
+
+// Backward rules. A rule reads one window's gradient, which is 0 if there is no such window, and gives the element at
+// `tap` its part.
+
+template <typename T, int V, typename Tap, bool kReplace = false>
+struct ToWinner {
+  Stored<T, V> gradient;
+  Pack<Tap, V> taps;
+
+  CORTADO_HOST_DEVICE static ToWinner read(const PoolingOperands& p, int image, int row, int column, int group) {
+    return {Patch<T, V>(p.pooled, image, row, column, group).read(0, 0),
+            Patch<Tap, V>(p.taps, image, row, column, group).read(0, 0)};
+  }
+  CORTADO_HOST_DEVICE void give(Floats<V>& element, int tap) const {
+    const Floats<V> part = unpack<T, V>(gradient);
+    Pack<int32_t, V> winners;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) winners[i] = taps[i];
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) {
+      const float held = element[i], given = kReplace ? part[i] : held + part[i];
+      element[i] = winners[i] == tap ? given : held;
+    }
+  }
+};
+
+template <typename T, int V>
+struct ToAll {
+  Stored<T, V> gradient;
+  float share;
+
+  CORTADO_HOST_DEVICE static ToAll read(const PoolingOperands& p, int image, int row, int column, int group) {
+    return {Patch<T, V>(p.pooled, image, row, column, group).read(0, 0), p.share(row, column)};
+  }
+  CORTADO_HOST_DEVICE void give(Floats<V>& element, int /*tap*/) const {
+    const Floats<V> whole = unpack<T, V>(gradient);
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) element[i] += whole[i] * share;
+  }
+};
+
+}  // namespace cortado::kernels

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "cortado/layer.h"
@@ -14,21 +15,42 @@ namespace cortado {
 
 using LayerParameter = caffe::LayerParameter;
 
-// Throws a UserError for an unknown type or impossible numbers.
+// The Net checks it, with the shape that it is to fill.
 Filler to_filler(const caffe::FillerParameter& filler);
 
-// A layer whose tops come from outside. Its constructor touches no file, so that --shape can stand in for it.
-class DataLayer : public Layer {
+// A layer that takes tensors from the host at every pass: its feeds.
+class FedLayer : public Layer {
  public:
-  // Called once, before infer_from_feeds.
-  virtual std::unique_ptr<Source> open(const SourceOptions& options) = 0;
-  // The feeds are the tensors of the source's Batch.
   virtual void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const = 0;
   virtual void forward_from_feeds(Forward& f, const std::vector<Value>& feeds) const = 0;
 
  private:
-  void infer(Shapes& /*s*/) const final { fail_assertion(__FILE__, __LINE__, "a data layer to have feeds"); }
-  void forward(Forward& /*f*/) const final { fail_assertion(__FILE__, __LINE__, "a data layer to have feeds"); }
+  void infer(Shapes& /*s*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have feeds"); }
+  void forward(Forward& /*f*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have feeds"); }
+};
+
+// Its feeds are the tensors of a Source's Batch. Its constructor touches no file, so that --shape can stand in for it.
+class DataLayer : public FedLayer {
+ public:
+  // Called once, before infer_from_feeds.
+  virtual std::unique_ptr<Source> open(const SourceOptions& options) = 0;
+};
+
+// Its one feed lists the rows at which its last bottom is not zero, so its tops' shapes can depend on them.
+class SelectingLayer : public FedLayer {};
+
+// A layer with state of its net's own, which each forward pass hands to the next. It starts as zeros.
+class CarryingLayer : public Layer {
+ public:
+  // Called after infer.
+  virtual std::vector<Shape> carry_shapes(const Shapes& s) const = 0;
+  // Both get the carry as the pass found it. Forward returns the new one.
+  virtual std::vector<Value> forward_from_carry(Forward& f, const std::vector<Value>& carry) const = 0;
+  virtual void backward_from_carry(Backward& b, const std::vector<Value>& carry) const = 0;
+
+ private:
+  void forward(Forward& /*f*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have its carry"); }
+  void backward(Backward& /*b*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have its carry"); }
 };
 
 // A layer whose bottoms go to the host after each forward pass, as row-major floats.
@@ -45,12 +67,18 @@ bool register_layer(const std::string& type, LayerFactory factory);
 std::unique_ptr<Layer> make_layer(const LayerParameter& layer);
 std::vector<std::string> layer_types();
 
+template <typename Class>
+std::unique_ptr<Layer> construct_layer(const LayerParameter& layer) {
+  if constexpr (std::is_constructible_v<Class, const LayerParameter&>) {
+    return std::make_unique<Class>(layer);
+  } else {
+    return std::make_unique<Class>();
+  }
+}
+
 }  // namespace cortado
 
-// Registers a class that is made from a LayerParameter, under a type name.
-#define CORTADO_REGISTER_LAYER_AS(Type, Class)                                                 \
-  [[maybe_unused]] const bool kRegistered##Type = ::cortado::register_layer(                   \
-      #Type, [](const ::cortado::LayerParameter& layer) -> std::unique_ptr<::cortado::Layer> { \
-        return std::make_unique<Class>(layer);                                                 \
-      })
+// Registers a class under a type name. It is made from a LayerParameter, or from nothing if it has no options.
+#define CORTADO_REGISTER_LAYER_AS(Type, Class) \
+  [[maybe_unused]] const bool kRegistered##Type = ::cortado::register_layer(#Type, ::cortado::construct_layer<Class>)
 #define CORTADO_REGISTER_LAYER(Class) CORTADO_REGISTER_LAYER_AS(Class, Class)

@@ -12,11 +12,7 @@
 #include "base/random.h"
 #include "cortado/layer.h"
 #include "data/source.h"
-
-namespace caffe {
-class LayerParameter;
-class NetParameter;
-}  // namespace caffe
+#include "formats/caffe_fwd.h"
 
 namespace cortado {
 
@@ -107,7 +103,7 @@ struct NetLayer {
   std::vector<Use> params;           // in the order of a caffemodel
   std::vector<int> carries;          // in Net::carries()
   int feeder = -1;
-  Random random{0};  // specific to the seed, the net and the layer
+  uint64_t salt = 0;  // tells its random numbers from those of other layers
 };
 
 struct TraceOptions {
@@ -123,8 +119,9 @@ struct TraceOptions {
   bool side_effects = true;
 };
 
-// A Forward::require. The Program has an output of this name: two floats, whether it failed and the offender.
+// A Forward::require. The Program has an output of this name: one float, the largest offender.
 struct Check {
+  static constexpr float kPassed = -1e38F, kNotFinite = 1e38F;
   std::string output;
   int layer = 0;
   std::string message;
@@ -154,8 +151,10 @@ using OutputReader = std::function<std::span<const float>(const std::string& nam
 // tensor: parameters are state under their keys, and blobs are values of the Programs that it is traced into.
 class Net {
  public:
+  static constexpr const char* kRandomKeyInput = "random_key";
+
   // `definition` is in the modern format. Throws a UserError for any mistake in it.
-  Net(const caffe::NetParameter& definition, const NetOptions& options);
+  Net(const caffe::NetParameter& definition, NetOptions options);
   Net(const Net&) = delete;
   Net& operator=(const Net&) = delete;
   ~Net();

@@ -1,0 +1,54 @@
+#include "layers/helpers.h"
+
+namespace cortado {
+
+std::vector<int> axis_range(int begin, int end) {
+  std::vector<int> axes;
+  for (int axis = begin; axis < end; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Value scaled(Value x, double factor) { return factor == 1 ? x : x * factor; }
+
+Value shifted(Value x, double offset) { return offset == 0 ? x : x + offset; }
+
+Value accumulate(Value total, Value term) { return total ? total + term : term; }
+
+Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after) {
+  if (before == 0 && after == 0) return x;
+  const Shape& shape = x.shape();
+  std::vector<Value> pieces;
+  if (before > 0) pieces.push_back(constant(x, 0, shape.with(axis, before)));
+  pieces.push_back(x);
+  if (after > 0) pieces.push_back(constant(x, 0, shape.with(axis, after)));
+  return concat(pieces, axis);
+}
+
+void infer_same_shape(Shapes& s) {
+  s.expect_bottoms(1, 1);
+  s.expect_tops(1, 1);
+  s.set_top(0, s.bottom(0));
+}
+
+void expect_positive(std::string_view field, int64_t value) {
+  if (value <= 0) throw UserError("{} is {}, and must be at least 1", field, value);
+}
+
+const Shape& expect_axes(const Shapes& s, int bottom, int least) {
+  const Shape& shape = s.bottom(bottom);
+  if (shape.rank() < least) {
+    throw UserError("bottom {} is {}, and must have at least {} {}", bottom, shape.to_string(), least,
+                    least == 1 ? "axis" : "axes");
+  }
+  return shape;
+}
+
+const Shape& expect_image(const Shapes& s, int bottom) {
+  const Shape& shape = s.bottom(bottom);
+  if (shape.rank() != 4) {
+    throw UserError("bottom {} is {}, and must have the four axes N x C x H x W", bottom, shape.to_string());
+  }
+  return shape;
+}
+
+}  // namespace cortado

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "cortado/layer.h"
+
+// Small pieces that several families of layers say.
+namespace cortado {
+
+// begin, begin + 1, ... end - 1.
+std::vector<int> axis_range(int begin, int end);
+
+// These leave out an operation that would change nothing.
+Value scaled(Value x, double factor);
+Value shifted(Value x, double offset);
+// A null `total` counts as zero.
+Value accumulate(Value total, Value term);
+
+// x with zeros before and after it along one axis.
+Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after);
+
+// Refuses a layer that has not exactly one bottom and one top, and gives the top the bottom's shape.
+void infer_same_shape(Shapes& s);
+void expect_positive(std::string_view field, int64_t value);
+// Both return the bottom's shape.
+const Shape& expect_axes(const Shapes& s, int bottom, int least);
+const Shape& expect_image(const Shapes& s, int bottom);
+
+}  // namespace cortado

@@ -1,0 +1,28 @@
+#include "layers/labels.h"
+
+namespace cortado {
+
+void Labels::check_count(const Shapes& s, const Shape& scores, int axis) {
+  const int64_t needed = scores.count() / scores[axis];
+  if (s.bottom(1).count() != needed) {
+    throw UserError("scores of {} with classes along axis {} need {} labels, but bottom 1 ({}) has {}",
+                    s.bottom(0).to_string(), axis, needed, s.bottom(1).to_string(), s.bottom(1).count())
+        .hint("the scores come first, then the labels, which are class numbers and not one-hot rows");
+  }
+}
+
+Labels::Labels(const Pass& pass, const Shape& scores, int axis, std::optional<int> ignored)
+    : scores_(scores),
+      axis_(scores.canonical_axis(axis)),
+      values_(trunc(reshape(exact(pass.bottom(1)), scores.with(axis, 1)))) {
+  if (ignored) counted_ = not_equal(values_, *ignored);
+}
+
+void Labels::require_in_range(Forward& f) const {
+  const int64_t count = scores_[axis_];
+  const Value in_range = greater_equal(values_, 0) * less(values_, static_cast<double>(count));
+  f.require(counted_ ? where(counted_, in_range, 1) : in_range, values_,
+            fmt::format("label {{}} is out of range: there are {} classes, numbered 0 to {}", count, count - 1));
+}
+
+}  // namespace cortado

@@ -1,0 +1,329 @@
+// From a NetParameter to a Net: pick the layers, wire them, then set them up in order.
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/limits.h"
+#include "base/suggest.h"
+#include "formats/source_map.h"
+#include "formats/stored_blob.h"
+#include "layers/builtin.h"
+#include "net/layer_shapes.h"
+#include "net/net.h"
+#include "net/overrides.h"
+#include "net/rules.h"
+#include "net/setup_log.h"
+
+namespace cortado {
+
+class NetAssembler {
+ public:
+  NetAssembler(Net& net, const caffe::NetParameter& definition)
+      : net_(net), options_(net.options_), definition_(definition) {}
+
+  void assemble() {
+    // A layer type that Cortado lacks explains more than the wiring faults around it, so all are made first.
+    make_layers();
+    for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
+    SetupLog log(net_);
+    for (int layer = 0; layer < layer_count(); ++layer) {
+      log.begin_layer(layer);
+      in_layer(net_.layers_[layer], [&] { set_up(layer); });
+      log.end_layer(layer);
+    }
+    net_.outputs_ = log.finish();
+    net_.memory_required_for_data_ = log.memory_required_for_data();
+  }
+
+ private:
+  // Which multipliers some user of a Parameter has spelt out.
+  struct Stated {
+    bool lr_mult = false, decay_mult = false;
+  };
+
+  int layer_count() const { return static_cast<int>(net_.layers_.size()); }
+
+  caffe::NetState state() const {
+    caffe::NetState state = definition_.state();
+    if (options_.training) state.set_phase(*options_.training ? caffe::TRAIN : caffe::TEST);
+    if (options_.level) state.set_level(*options_.level);
+    for (const std::string& stage : options_.stages) state.add_stage(stage);
+    return state;
+  }
+
+  void make_layers() {
+    if (definition_.layer_size() > limits::kMaxLayers) {
+      throw UserError(where(definition_), "the net has {} layers, and may have at most {}", definition_.layer_size(),
+                      limits::kMaxLayers);
+    }
+    const caffe::NetState net_state = state();
+    net_.training_ = net_state.phase() == caffe::TRAIN;
+    std::unordered_map<std::string, int> namesakes;
+    for (const LayerParameter& written : definition_.layer()) {
+      if (!is_included(written, net_state)) continue;
+      const auto definition = std::make_shared<LayerParameter>(written);
+      if (!definition->has_phase()) definition->set_phase(net_state.phase());
+
+      NetLayer& layer = net_.layers_.emplace_back();
+      layer.name = written.name();
+      layer.type = written.type();
+      layer.where = where(written);
+      layer.definition = definition;
+      layer.training = definition->phase() == caffe::TRAIN;
+      layer.salt = Random(namesakes[layer.name]++).fork(layer.name).bits(0);
+      in_layer(layer, [&] {
+        apply_overrides(*definition, options_);
+        layer.layer = make_layer(*definition);
+      });
+    }
+    if (net_.layers_.empty()) {
+      throw UserError(where(definition_), "the net has no layers in the {} phase", caffe::Phase_Name(net_state.phase()))
+          .hint(definition_.layer_size() > 0 ? "check the include and exclude rules, --stage and --level" : "");
+    }
+    check_shape_names(definition_, options_);
+  }
+
+  void wire(int index) {
+    NetLayer& layer = net_.layers_[index];
+    const LayerParameter& definition = *layer.definition;
+    net_.layer_by_name_.emplace(layer.name, index);
+
+    for (int i = 0; i < definition.bottom_size(); ++i) {
+      const auto found = net_.blob_by_name_.find(definition.bottom(i));
+      if (found == net_.blob_by_name_.end()) {
+        throw UserError(where(definition, "bottom", i), "layer '{}' reads '{}', which no earlier layer produces",
+                        layer.name, definition.bottom(i))
+            .hint(missing_blob_hint(definition.bottom(i)));
+      }
+      layer.bottoms.push_back(found->second);
+    }
+    if (definition.propagate_down_size() > 0 && definition.propagate_down_size() != definition.bottom_size()) {
+      throw UserError(where(definition, "propagate_down"), "layer '{}' has {} bottoms, but {} values of propagate_down",
+                      layer.name, definition.bottom_size(), definition.propagate_down_size());
+    }
+    layer.propagate_down.assign(definition.propagate_down().begin(), definition.propagate_down().end());
+    layer.propagate_down.resize(layer.bottoms.size(), true);
+
+    for (int i = 0; i < definition.top_size(); ++i) add_named_top(index, i);
+    if (layer.tops.empty() && layer.layer->is_loss()) add_top(index, "");
+    weigh_tops(layer);
+  }
+
+  std::string missing_blob_hint(const std::string& name) const {
+    const caffe::NetState net_state = state();
+    for (const LayerParameter& layer : definition_.layer()) {
+      const auto has = [&](const auto& names) { return std::find(names.begin(), names.end(), name) != names.end(); };
+      if (!has(layer.top()) || has(layer.bottom())) continue;
+      if (is_included(layer, net_state)) return fmt::format("move layer '{}', which produces it, up", layer.name());
+      return fmt::format("layer '{}' produces it, but its rules leave it out of this {} net", layer.name(),
+                         caffe::Phase_Name(net_state.phase()));
+    }
+    std::vector<std::string> known;
+    for (const auto& entry : net_.blob_by_name_) known.push_back(entry.first);
+    return did_you_mean(name, known);
+  }
+
+  void add_named_top(int index, int top) {
+    const NetLayer& layer = net_.layers_[index];
+    const LayerParameter& definition = *layer.definition;
+    const std::string& name = definition.top(top);
+    const bool in_place = top < definition.bottom_size() && definition.bottom(top) == name;
+    if (const auto found = net_.blob_by_name_.find(name); found != net_.blob_by_name_.end()) {
+      const int producer = net_.blobs_[found->second].producer;
+      if (!in_place || producer == index) {
+        throw UserError(where(definition, "top", top),
+                        "layer '{}' produces '{}', which layer '{}' has produced already", layer.name, name,
+                        net_.layers_[producer].name)
+            .hint("rename one, or put the two layers in different phases with include rules");
+      }
+    }
+    net_.blob_by_name_[name] = add_top(index, name);
+  }
+
+  int add_top(int index, const std::string& name) {
+    net_.layers_[index].tops.push_back(static_cast<int>(net_.blobs_.size()));
+    net_.blobs_.push_back({.name = name, .producer = index});
+    return net_.layers_[index].tops.back();
+  }
+
+  void weigh_tops(const NetLayer& layer) {
+    const LayerParameter& definition = *layer.definition;
+    if (definition.loss_weight_size() == 0) {
+      if (layer.layer->is_loss()) net_.blobs_[layer.tops[0]].loss_weight = 1;
+      return;
+    }
+    if (definition.loss_weight_size() != static_cast<int>(layer.tops.size())) {
+      throw UserError(where(definition, "loss_weight"), "layer '{}' has {} tops, but {} values of loss_weight",
+                      layer.name, layer.tops.size(), definition.loss_weight_size());
+    }
+    for (int i = 0; i < definition.loss_weight_size(); ++i) {
+      net_.blobs_[layer.tops[i]].loss_weight = definition.loss_weight(i);
+    }
+  }
+
+  void set_up(int index) {
+    NetLayer& layer = net_.layers_[index];
+    std::vector<Shape> bottoms(layer.bottoms.size());
+    for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = net_.blobs_[layer.bottoms[i]].shape;
+
+    if (auto* data = dynamic_cast<DataLayer*>(layer.layer.get())) {
+      std::unique_ptr<Source> source = data->open({.random = Random(options_.seed).fork(options_.name).fork(layer.salt),
+                                                   .training = layer.training,
+                                                   .rank = options_.rank,
+                                                   .ranks = options_.ranks});
+      add_feeder(index, source->is_constant() ? Feeder::Kind::kConstant : Feeder::Kind::kSource, source->specs());
+      net_.feeders_.back().source = std::move(source);
+    } else if (dynamic_cast<SelectingLayer*>(layer.layer.get()) != nullptr) {
+      add_feeder(index, Feeder::Kind::kSelection, {{Shape{bottoms.empty() ? 1 : bottoms.back().count()}}});
+    }
+
+    const LayerShapes shapes(layer, std::move(bottoms),
+                             layer.feeder < 0 ? std::vector<TensorSpec>() : net_.feeders_[layer.feeder].specs);
+    std::vector<TensorSpec> tops;
+    for (int i = 0; i < shapes.num_tops(); ++i) {
+      net_.blobs_[layer.tops[i]].shape = shapes.top(i);
+      tops.push_back({shapes.top(i)});
+    }
+    if (options_.feed_inputs && layer.definition->type() == "Input") add_feeder(index, Feeder::Kind::kHost, tops);
+
+    for (const Shape& shape : shapes.carries()) {
+      net_.carries_.push_back({fmt::format("{}/{}/carry{}", options_.name, layer.name, layer.carries.size()), shape});
+      layer.carries.push_back(static_cast<int>(net_.carries_.size()) - 1);
+    }
+    add_params(index, shapes.params());
+  }
+
+  void add_feeder(int index, Feeder::Kind kind, std::vector<TensorSpec> specs) {
+    Feeder feeder{.kind = kind, .layer = index, .specs = std::move(specs)};
+    for (size_t i = 0; i < feeder.specs.size(); ++i) {
+      feeder.names.push_back(
+          fmt::format("{}/{}/feed{}.{}", options_.name, net_.layers_[index].name, net_.feeders_.size(), i));
+    }
+    net_.layers_[index].feeder = static_cast<int>(net_.feeders_.size());
+    net_.feeders_.push_back(std::move(feeder));
+  }
+
+  void add_params(int index, const std::vector<LayerShapes::Param>& declared) {
+    NetLayer& layer = net_.layers_[index];
+    const LayerParameter& definition = *layer.definition;
+    const int count = static_cast<int>(declared.size());
+    if (definition.param_size() > count) {
+      throw UserError(where(definition, "param", count), "it has {} param blocks, but only {} weight blobs",
+                      definition.param_size(), count)
+          .hint(count > 0 ? "a layer without a bias needs no param block for one" : "");
+    }
+    check_written_blobs(definition, declared);
+    if (count == 0) return;
+
+    // Weights are stored and loaded by layer name.
+    int& holder = net_.layer_by_name_[layer.name];
+    if (holder != index && !net_.layers_[holder].params.empty()) {
+      throw UserError("an earlier layer with weights has the same name")
+          .hint("rename one; to share weights, give their param blocks one name");
+    }
+    holder = index;
+
+    const NetLayer* lender = lender_of(layer, declared);
+    for (int i = 0; i < count; ++i) {
+      const caffe::ParamSpec& spec =
+          i < definition.param_size() ? definition.param(i) : caffe::ParamSpec::default_instance();
+      Parameter param{.key = fmt::format("{}/{}/{}", options_.name, layer.name, i),
+                      .shape = declared[i].shape,
+                      .layer = index,
+                      .index = i,
+                      .statistic = declared[i].statistic,
+                      .filler = declared[i].filler};
+      const auto shared = spec.name().empty() ? param_by_name_.end() : param_by_name_.find(spec.name());
+      if (shared != param_by_name_.end()) check_sharing(net_.params_[shared->second], param.shape, spec);
+      if (lender != nullptr) {
+        const Parameter& lent = options_.weights_from->params()[lender->params[i].param];
+        param.key = lent.key;
+        param.shape = lent.shape;
+        param.borrowed = true;
+      } else if (shared != param_by_name_.end()) {
+        param.key = net_.params_[shared->second].key;
+      }
+
+      const auto [entry, is_new] = param_by_key_.emplace(param.key, static_cast<int>(net_.params_.size()));
+      if (is_new) net_.params_.push_back(std::move(param));
+      if (!spec.name().empty()) param_by_name_.emplace(spec.name(), entry->second);
+      layer.params.push_back({entry->second, declared[i].shape});
+      adopt_multipliers(entry->second, spec);
+    }
+  }
+
+  static void check_written_blobs(const LayerParameter& definition, const std::vector<LayerShapes::Param>& declared) {
+    if (definition.blobs_size() == 0) return;
+    if (definition.blobs_size() != static_cast<int>(declared.size())) {
+      throw UserError("the file writes out {} blobs, but the layer has {}", definition.blobs_size(), declared.size());
+    }
+    for (int i = 0; i < definition.blobs_size(); ++i) {
+      const StoredBlob written = from_proto(definition.blobs(i));
+      if (written.fits(declared[i].shape)) continue;
+      throw UserError(where(definition, "blobs", i), "blob {} is written as {}, but must be {}", i,
+                      written.shape.to_string(), declared[i].shape.to_string());
+    }
+  }
+
+  // The layer of NetOptions::weights_from whose blobs this one uses, or null.
+  const NetLayer* lender_of(const NetLayer& layer, const std::vector<LayerShapes::Param>& declared) const {
+    const int found = options_.weights_from != nullptr ? options_.weights_from->find_layer(layer.name) : -1;
+    if (found < 0) return nullptr;
+    const NetLayer& lender = options_.weights_from->layers()[found];
+    if (lender.params.size() != declared.size()) {
+      throw UserError("it has {} weight blobs here, but {} in the train net", declared.size(), lender.params.size());
+    }
+    for (size_t i = 0; i < declared.size(); ++i) {
+      if (lender.params[i].shape == declared[i].shape) continue;
+      throw UserError("weight blob {} is {} here, but {} in the train net", i, declared[i].shape.to_string(),
+                      lender.params[i].shape.to_string())
+          .hint("the two nets must give the layer inputs of the same size");
+    }
+    return &lender;
+  }
+
+  void check_sharing(const Parameter& owner, const Shape& shape, const caffe::ParamSpec& spec) const {
+    const Shape& owned = net_.layers_[owner.layer].params[owner.index].shape;
+    const bool same_count = owned.count() == shape.count();
+    if (spec.share_mode() == caffe::ParamSpec::PERMISSIVE ? same_count : owned == shape) return;
+    throw UserError("it shares '{}' as {}, but layer '{}' has it as {}", spec.name(), shape.to_string(),
+                    net_.layers_[owner.layer].name, owned.to_string())
+        .hint(same_count ? "share_mode: PERMISSIVE allows different shapes with one count" : "");
+  }
+
+  void adopt_multipliers(int index, const caffe::ParamSpec& spec) {
+    Parameter& param = net_.params_[index];
+    stated_.resize(net_.params_.size());
+    const auto adopt = [&](const char* field, float value, bool& stated, float& multiplier) {
+      if (stated && multiplier != value && !param.borrowed) {
+        throw UserError("it gives '{}' a {} of {}, but an earlier layer gives it {}", spec.name(), field, value,
+                        multiplier);
+      }
+      stated = true;
+      multiplier = value;
+    };
+    if (param.statistic) {
+      param.lr_mult = param.decay_mult = 0;
+      return;
+    }
+    if (spec.has_lr_mult()) adopt("lr_mult", spec.lr_mult(), stated_[index].lr_mult, param.lr_mult);
+    if (spec.has_decay_mult()) adopt("decay_mult", spec.decay_mult(), stated_[index].decay_mult, param.decay_mult);
+  }
+
+  Net& net_;
+  const NetOptions& options_;
+  const caffe::NetParameter& definition_;
+  std::unordered_map<std::string, int> param_by_name_, param_by_key_;
+  std::vector<Stated> stated_;
+};
+
+Net::Net(const caffe::NetParameter& definition, NetOptions options)
+    : options_(std::move(options)),
+      name_(definition.name()),
+      force_backward_(definition.force_backward()),
+      debug_info_(definition.debug_info()) {
+  NetAssembler(*this, definition).assemble();
+  options_.weights_from = nullptr;
+}
+
+}  // namespace cortado

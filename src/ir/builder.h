@@ -54,6 +54,7 @@ class Builder {
 
   const View& view(Value value) const { return views_[value.id()]; }
   DType dtype(Value value) const;
+  Stage stage() const { return stage_; }
   Value wrap(View view);
   Buffer& buffer(BufferId id) { return program_.buffers[id]; }
   // The op that wrote the buffer of `value`, or null. The next op that is emitted invalidates it.
@@ -68,6 +69,7 @@ class Builder {
   // inputs before. Inputs of a MapOp are broadcast to its domain.
   std::vector<Value> emit(OpKind kind, const std::string& identity, const std::vector<Value>& inputs,
                           const std::vector<OutputSpec>& outputs);
+  bool was_emitted(const std::string& identity, const std::vector<Value>& inputs) const;
   // `value` itself if it is stored that way already, else a copy that is.
   Value dense(Value value, const AxisOrder& order, DType dtype);
   Value copy(Value value, const AxisOrder& order, DType dtype);
@@ -83,6 +85,7 @@ class Builder {
 
  private:
   BufferId state_buffer(const std::string& key, int64_t count, StateRole role, DType dtype);
+  std::string key_of(const std::string& identity, const std::vector<Value>& inputs) const;
   void emit_copy(Value value, BufferId destination);
 
   struct PendingStore {

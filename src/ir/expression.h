@@ -27,8 +27,6 @@ enum class Fn : uint8_t {
   kSigmoid,
   kIsFinite,
   kRelu,
-  kRoundToBF16,
-  kRoundToF16,
   // Two.
   kAdd,
   kSubtract,

@@ -33,7 +33,7 @@ struct MapOp {
 
 // All operands are channels-last, the weights [K, C / groups, kernel...] too.
 //   kForward:        x, w, optional bias [K]  ->  y = x * w + bias, then ReLU if `relu`
-//   kDataGradient:   dy, w, optional addend   ->  dx + addend; the output may lie on the addend
+//   kDataGradient:   dy, w                    ->  dx
 //   kWeightGradient: x, dy                    ->  dw
 struct ConvolutionOp {
   enum class Kind : uint8_t { kForward, kDataGradient, kWeightGradient };

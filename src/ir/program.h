@@ -36,6 +36,8 @@ struct Buffer {
   bool settled = false;
   // It holds a parameter's gradient.
   bool is_gradient = false;
+  // The buffer whose numbers it holds again, if it is recomputed.
+  BufferId repeat_of = kNoBuffer;
 
   int64_t bytes() const { return count * size_of(dtype); }
   bool in_arena() const { return storage != Storage::kState; }

@@ -107,8 +107,6 @@ CORTADO_HOST_DEVICE float fn_sigmoid(float x) { return 1.F / (1.F + expf(-x)); }
 CORTADO_HOST_DEVICE float fn_is_finite(float x) { return (bits_of(x) & 0x7f800000U) != 0x7f800000U ? 1.F : 0.F; }
 // NaN passes, so that a divergence reaches the loss.
 CORTADO_HOST_DEVICE float fn_relu(float x) { return x < 0 ? 0.F : x; }
-CORTADO_HOST_DEVICE float fn_round_to_bf16(float x) { return from_bf16(to_bf16(x)); }
-CORTADO_HOST_DEVICE float fn_round_to_f16(float x) { return from_f16(to_f16(x)); }
 
 CORTADO_HOST_DEVICE float fn_add(float a, float b) { return a + b; }
 CORTADO_HOST_DEVICE float fn_subtract(float a, float b) { return a - b; }

@@ -53,5 +53,6 @@ struct JobPlan {
 JobPlan plan_job(std::vector<Program> programs, int64_t budget_bytes = 0);
 // One Program, with a limit on its arena.
 Plan plan_program(Program program, int64_t arena_limit = 0);
+int64_t staging_bytes_of(const Program& program);
 
 }  // namespace cortado

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "cortado/ops.h"
+
+namespace cortado {
+
+// Tensor cores want many channels, and an image has three. Folding moves a block of neighbouring pixels into the
+// channels, pads those to a whole vector, and rearranges the weights to match. The result is the same, from a
+// convolution with stride 1 and a smaller kernel. With a block the size of the stride, this is space-to-depth.
+class InputFolding {
+ public:
+  // Nothing where folding would not pay.
+  static std::optional<InputFolding> choose(Value x, const Shape& weights, const Shape& y,
+                                            const ConvolutionGeometry& geometry);
+
+  Value fold_input(Value x) const;
+  Value fold_weights(Value weights) const;
+  Value unfold_weights(Value folded) const;
+
+  Shape weights_shape() const { return {weights_[0], folded_channels_, axes_[0].taps(), axes_[1].taps()}; }
+  static ConvolutionGeometry geometry() { return {{1, 1}, {0, 0}, {1, 1}, 1}; }
+
+ private:
+  // Along one axis, folded pixel i holds the pixels i * stride - pad + (0 ... block - 1). The block is either the
+  // stride or the whole kernel.
+  struct Axis {
+    int64_t kernel, stride, pad, block, outputs;
+    int64_t taps() const { return (kernel + block - 1) / block; }
+  };
+
+  // Folds the planes of `source` into `height` x `width`, whose pixels start `step` apart, from `-pad` on.
+  Value fold(Value source, int64_t height, int64_t width, std::array<int64_t, 2> step,
+             std::array<int64_t, 2> pad) const;
+
+  Shape weights_;
+  std::array<Axis, 2> axes_{};
+  int64_t folded_channels_ = 0;
+};
+
+}  // namespace cortado

@@ -1,0 +1,104 @@
+// The ops of cortado/ops.h that go to a library or a plug-in: matrix products, convolutions and custom kernels.
+#include "cortado/error.h"
+#include "ir/input_folding.h"
+#include "ir/primitives.h"
+
+namespace cortado {
+namespace {
+
+// [B, rows, columns] in a form that BLAS reads.
+Value matrix_operand(Value x) {
+  Builder& builder = x.builder();
+  const DType type = builder.target().activation_type();
+  const View& view = builder.view(x);
+  const auto is_leading = [&](int outer, int inner) {
+    return (view.shape[inner] == 1 || view.strides[inner] == 1) &&
+           (view.shape[outer] == 1 || view.strides[outer] >= view.shape[inner]);
+  };
+  const int rank = view.shape.rank();
+  const bool by_rows = is_leading(rank - 2, rank - 1);
+  const bool by_columns = is_leading(rank - 1, rank - 2);
+  if (view.is_index() || builder.dtype(x) != type || !(by_rows || by_columns)) {
+    // The copy is made in the order of the source, so that a matrix and its transpose share one.
+    const auto copy = [&](Value source) { return builder.copy(source, row_major(rank), type); };
+    x = by_columns && !by_rows ? transpose(copy(transpose(x))) : copy(x);
+  }
+  return rank == 2 ? along(x, 1, 3) : x;
+}
+
+Value emit_convolution(ConvolutionOp::Kind kind, Value a, Value b, const Shape& shape, const ConvolutionGeometry& g) {
+  Builder& builder = a.builder();
+  if (a.shape().count() == 0) return builder.constant(0, shape);
+  const DType type = builder.target().activation_type();
+  const AxisOrder order = channels_last(shape.rank());
+  const std::string identity = fmt::format("convolution {} {} {} {} {} {}", static_cast<int>(kind), shape.to_string(),
+                                           join(g.stride), join(g.pad), join(g.dilation), g.groups);
+  return builder.emit(ConvolutionOp{kind, g}, identity, {builder.dense(a, order, type), builder.dense(b, order, type)},
+                      {{shape, type, order}})[0];
+}
+
+Shape convolved_shape(const Shape& x, const Shape& weights, const ConvolutionGeometry& g) {
+  const size_t axes = x.rank() - 2;
+  CORTADO_ASSERT(x.rank() > 2 && weights.rank() == x.rank() && x[1] == weights[1] * g.groups);
+  CORTADO_ASSERT(g.stride.size() == axes && g.pad.size() == axes && g.dilation.size() == axes);
+  Shape shape{x[0], weights[0]};
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const int64_t room = x[axis] + 2 * g.pad[axis - 2] - (g.dilation[axis - 2] * (weights[axis] - 1) + 1);
+    CORTADO_ASSERT(room >= 0);
+    shape = shape.append(room / g.stride[axis - 2] + 1);
+  }
+  return shape;
+}
+
+}  // namespace
+
+Value matmul(Value a, Value b) {
+  const int rank = a.shape().rank();
+  CORTADO_ASSERT((rank == 2 || rank == 3) && b.shape().rank() == rank && a.shape()[-1] == b.shape()[-2]);
+  CORTADO_ASSERT(rank == 2 || a.shape()[0] == b.shape()[0]);
+  Builder& builder = a.builder();
+  const Shape shape = a.shape().with(-1, b.shape()[-1]);
+  if (a.shape()[-1] == 0) return builder.constant(0, shape);
+  const Shape batched = rank == 2 ? Shape{1}.append(shape) : shape;
+  return reshape(builder.emit(MatmulOp{}, "matmul", {matrix_operand(a), matrix_operand(b)},
+                              {{batched, builder.target().activation_type(), row_major(3)}})[0],
+                 shape);
+}
+
+Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
+  const Shape shape = convolved_shape(x.shape(), weights.shape(), geometry);
+  if (const auto folding = InputFolding::choose(x, weights.shape(), shape, geometry)) {
+    return emit_convolution(ConvolutionOp::Kind::kForward, folding->fold_input(x), folding->fold_weights(weights),
+                            shape, folding->geometry());
+  }
+  return emit_convolution(ConvolutionOp::Kind::kForward, x, weights, shape, geometry);
+}
+
+Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, const ConvolutionGeometry& geometry) {
+  CORTADO_ASSERT(dy.shape() == convolved_shape(x_shape, weights.shape(), geometry));
+  return emit_convolution(ConvolutionOp::Kind::kDataGradient, dy, weights, x_shape, geometry);
+}
+
+Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape, const ConvolutionGeometry& geometry) {
+  CORTADO_ASSERT(dy.shape() == convolved_shape(x.shape(), weights_shape, geometry));
+  if (const auto folding = InputFolding::choose(x, weights_shape, dy.shape(), geometry)) {
+    return folding->unfold_weights(emit_convolution(ConvolutionOp::Kind::kWeightGradient, folding->fold_input(x), dy,
+                                                    folding->weights_shape(), folding->geometry()));
+  }
+  return emit_convolution(ConvolutionOp::Kind::kWeightGradient, x, dy, weights_shape, geometry);
+}
+
+std::vector<Value> custom(const CustomKernel& kernel, const std::vector<Value>& inputs,
+                          const std::vector<Shape>& output_shapes) {
+  CORTADO_ASSERT(!inputs.empty() && kernel.host);
+  Builder& builder = inputs[0].builder();
+  std::vector<Value> dense_inputs;
+  dense_inputs.reserve(inputs.size());
+  for (const Value x : inputs) dense_inputs.push_back(builder.dense(x, row_major(x.shape().rank()), DType::kF32));
+  std::vector<Builder::OutputSpec> outputs;
+  outputs.reserve(output_shapes.size());
+  for (const Shape& shape : output_shapes) outputs.push_back({shape, DType::kF32, row_major(shape.rank())});
+  return builder.emit(CustomOp{kernel}, "", dense_inputs, outputs);
+}
+
+}  // namespace cortado

@@ -1,0 +1,107 @@
+#include "memory/lifetimes.h"
+
+#include <algorithm>
+
+#include "passes/map_composer.h"
+
+namespace cortado {
+namespace {
+
+// Whether the op reads `source` only at the points where it writes `output`, so that the two can be the same memory.
+bool can_overwrite(const Program& program, const Op& op, BufferId source, const View& output) {
+  const Buffer& from = program.buffers[source];
+  const Buffer& to = program.buffers[output.buffer];
+  if (!from.in_arena() || from.count != to.count || size_of(from.dtype) != size_of(to.dtype)) return false;
+  for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+    const View& read = op.inputs[slot];
+    if (read.buffer == source && (read.offset != 0 || read.strides != output.strides)) return false;
+    if (read.buffer == source && is_gathered(*op.as<MapOp>(), slot)) return false;
+  }
+  return std::none_of(op.outputs.begin(), op.outputs.end(), [&](const View& view) { return view.buffer == source; });
+}
+
+void find_in_place_results(const Program& program, std::vector<Placement>& lifetimes) {
+  std::vector<bool> is_taken(program.buffers.size());
+  for (int step = 0; step < static_cast<int>(program.ops.size()); ++step) {
+    const Op& op = program.ops[step];
+    const MapOp* map = op.as<MapOp>();
+    for (size_t i = 0; map != nullptr && i < op.outputs.size(); ++i) {
+      const View& output = op.outputs[i];
+      const Buffer& buffer = program.buffers[output.buffer];
+      if (buffer.storage != Storage::kTemporary || map->results[i].reduction != Reduction::kNone ||
+          output.shape.count() != buffer.count) {
+        continue;
+      }
+      for (const View& input : op.inputs) {
+        if (input.is_index() || lifetimes[input.buffer].last != step || is_taken[input.buffer] ||
+            !can_overwrite(program, op, input.buffer, output)) {
+          continue;
+        }
+        lifetimes[output.buffer].overwrites = input.buffer;
+        is_taken[input.buffer] = true;
+        break;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Placement> find_lifetimes(const Program& program) {
+  const int steps = static_cast<int>(program.ops.size());
+  std::vector<Placement> lifetimes(program.buffers.size());
+  for (int step = 0; step < steps; ++step) {
+    const auto touch = [&](BufferId id) {
+      if (id == kNoBuffer || !program.buffers[id].in_arena()) return;
+      const Buffer& buffer = program.buffers[id];
+      Placement& life = lifetimes[id];
+      if (life.last < 0) life.first = buffer.storage == Storage::kInput || !program.target.optimize ? 0 : step;
+      life.last = buffer.storage == Storage::kOutput || !program.target.optimize ? steps - 1 : step;
+      life.bytes = aligned(buffer.bytes());
+    };
+    const Op& op = program.ops[step];
+    for (const View& view : op.inputs) touch(view.buffer);
+    for (const View& view : op.outputs) touch(view.buffer);
+    touch(op.workspace);
+  }
+  if (program.target.optimize) find_in_place_results(program, lifetimes);
+  return lifetimes;
+}
+
+void leave_room_for_overlap(const Program& program, std::vector<Placement>& lifetimes) {
+  constexpr int kSmallMargin = 16;
+  constexpr int kWorkspaceMargin = 2;
+  constexpr int64_t kAlwaysSmallBytes = int64_t{512} << 10;
+  constexpr int64_t kUsualWorkspaceBytes = int64_t{16} << 20;
+
+  const std::vector<int64_t> live = live_bytes(lifetimes, program.ops.size());
+  if (live.empty()) return;
+  const int64_t small_bytes = std::max(kAlwaysSmallBytes, *std::max_element(live.begin(), live.end()) / 400);
+  std::vector<bool> is_overwritten(lifetimes.size());
+  for (const Placement& life : lifetimes) {
+    if (life.overwrites != kNoBuffer) is_overwritten[life.overwrites] = true;
+  }
+  for (size_t id = 0; id < lifetimes.size(); ++id) {
+    Placement& life = lifetimes[id];
+    if (life.bytes == 0) continue;
+    const bool is_workspace = program.buffers[id].storage == Storage::kWorkspace;
+    int margin = life.bytes <= small_bytes ? kSmallMargin : 0;
+    if (is_workspace && life.bytes <= kUsualWorkspaceBytes) margin = kWorkspaceMargin;
+    if (life.overwrites == kNoBuffer && !is_workspace) life.first = std::max(life.first - margin, 0);
+    if (!is_overwritten[id]) life.last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
+  }
+}
+
+std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t steps) {
+  std::vector<int64_t> live(steps + 1);
+  for (const Placement& life : lifetimes) {
+    if (life.bytes == 0) continue;
+    live[life.first + (life.overwrites == kNoBuffer ? 0 : 1)] += life.bytes;
+    live[life.last + 1] -= life.bytes;
+  }
+  for (size_t step = 1; step < live.size(); ++step) live[step] += live[step - 1];
+  live.pop_back();
+  return live;
+}
+
+}  // namespace cortado

@@ -1,0 +1,151 @@
+#include "memory/placement.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/random.h"
+#include "cortado/error.h"
+#include "memory/lifetimes.h"
+
+namespace cortado {
+namespace {
+
+// One range of the arena, for a buffer and those that are written over it in turn.
+struct Slot {
+  int64_t offset = 0, bytes = 0;
+  int first = 0, last = 0;
+  BufferId head = kNoBuffer;
+  double priority = 0;
+};
+
+// Places the slots by falling priority, each in the tightest gap. Returns the size of the arena.
+int64_t place_in_order(std::vector<Slot>& slots) {
+  std::stable_sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) { return a.priority > b.priority; });
+  std::vector<Slot> placed;  // by offset
+  placed.reserve(slots.size());
+  int64_t arena_bytes = 0;
+  for (Slot& slot : slots) {
+    int64_t end = 0;
+    int64_t tightest = INT64_MAX;
+    for (const Slot& other : placed) {
+      if (other.first > slot.last || other.last < slot.first) continue;
+      const int64_t gap = other.offset - end;
+      if (gap >= slot.bytes && gap < tightest) {
+        tightest = gap;
+        slot.offset = end;
+      }
+      end = std::max(end, other.offset + other.bytes);
+    }
+    if (tightest == INT64_MAX) slot.offset = end;
+    arena_bytes = std::max(arena_bytes, slot.offset + slot.bytes);
+    const auto is_below = [](int64_t offset, const Slot& other) { return offset < other.offset; };
+    placed.insert(std::upper_bound(placed.begin(), placed.end(), slot.offset, is_below), slot);
+  }
+  return arena_bytes;
+}
+
+// The largest first is nearly always tight. Where it is not, other orders are tried, in which long lives count more.
+double priority_of(const Slot& slot, int attempt) {
+  const auto bytes = static_cast<double>(slot.bytes);
+  const double steps = slot.last - slot.first + 1;
+  if (attempt == 0) return bytes + steps / (steps + 1);
+  if (attempt == 1) return steps + bytes / (bytes + 1);
+  const double noise = attempt < 5 ? 1 : 0.5 + Random(attempt).uniform(slot.head);
+  return bytes * std::pow(steps, (attempt % 3 + 1) / 3.0) * noise;
+}
+
+// Walks through the steps with the buffers that are alive at each, by offset, and asserts that none overlap.
+template <typename Visit>
+void sweep(const Plan& plan, Visit visit) {
+  const size_t steps = plan.program.ops.size();
+  std::vector<std::vector<const Placement*>> starting(steps);
+  std::vector<std::vector<const Placement*>> ending(steps);
+  for (const Placement& placement : plan.placements) {
+    if (placement.bytes == 0) continue;
+    starting[placement.first].push_back(&placement);
+    ending[placement.last].push_back(&placement);
+  }
+  std::map<int64_t, const Placement*> alive;
+  for (size_t step = 0; step < steps; ++step) {
+    // What is written over an input takes its place, so it comes after it.
+    std::stable_partition(starting[step].begin(), starting[step].end(),
+                          [](const Placement* placement) { return placement->overwrites == kNoBuffer; });
+    for (const Placement* placement : starting[step]) {
+      const auto [entry, is_new] = alive.try_emplace(placement->offset, placement);
+      CORTADO_ASSERT(is_new == (placement->overwrites == kNoBuffer));
+      CORTADO_ASSERT(is_new || entry->second == &plan.placements[placement->overwrites]);
+      entry->second = placement;
+      CORTADO_ASSERT(entry == alive.begin() ||
+                     std::prev(entry)->first + std::prev(entry)->second->bytes <= placement->offset);
+      CORTADO_ASSERT(placement->offset + placement->bytes <=
+                     (std::next(entry) == alive.end() ? plan.arena_bytes : std::next(entry)->first));
+    }
+    visit(step, alive);
+    for (const Placement* placement : ending[step]) {
+      const auto entry = alive.find(placement->offset);
+      if (entry != alive.end() && entry->second == placement) alive.erase(entry);
+    }
+  }
+}
+
+}  // namespace
+
+void place_buffers(Plan& plan) {
+  std::vector<Placement>& placements = plan.placements;
+  const std::vector<int64_t> live = live_bytes(placements, plan.program.ops.size());
+  if (live.empty()) return;
+  plan.peak_step = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
+  plan.peak_live_bytes = live[plan.peak_step];
+
+  std::vector<BufferId> successor(placements.size(), kNoBuffer);
+  for (BufferId id = 0; id < static_cast<BufferId>(placements.size()); ++id) {
+    if (placements[id].overwrites != kNoBuffer) successor[placements[id].overwrites] = id;
+  }
+  std::vector<Slot> slots;
+  for (BufferId id = 0; id < static_cast<BufferId>(placements.size()); ++id) {
+    if (placements[id].bytes == 0 || placements[id].overwrites != kNoBuffer) continue;
+    BufferId tail = id;
+    while (successor[tail] != kNoBuffer) tail = successor[tail];
+    slots.push_back({0, placements[id].bytes, placements[id].first, placements[tail].last, id});
+  }
+
+  // An attempt takes time in the square of the slots.
+  const auto attempts = std::clamp<size_t>(60'000'000 / (slots.size() * slots.size() + 1), 2, 24);
+  plan.arena_bytes = INT64_MAX;
+  for (int attempt = 0; attempt < static_cast<int>(attempts); ++attempt) {
+    for (Slot& slot : slots) slot.priority = priority_of(slot, attempt);
+    const int64_t arena_bytes = place_in_order(slots);
+    if (arena_bytes >= plan.arena_bytes) continue;
+    plan.arena_bytes = arena_bytes;
+    for (const Slot& slot : slots) {
+      for (BufferId id = slot.head; id != kNoBuffer; id = successor[id]) placements[id].offset = slot.offset;
+    }
+    if (arena_bytes <= plan.peak_live_bytes + plan.peak_live_bytes / 100) break;
+  }
+}
+
+void assign_scratch(Plan& plan, int64_t arena_bytes) {
+  plan.scratch.assign(plan.program.ops.size(), {});
+  sweep(plan, [&](size_t step, const std::map<int64_t, const Placement*>& alive) {
+    const Op& op = plan.program.ops[step];
+    if (op.workspace == kNoBuffer) return;
+    const Placement& own = plan.placements[op.workspace];
+    Plan::Range& scratch = plan.scratch[step];
+    scratch = {own.offset, own.bytes};
+    if (op.as<ConvolutionOp>() == nullptr || !plan.program.target.optimize) return;
+
+    int64_t end = 0;
+    const auto reach = [&](int64_t next) {
+      if (next - end > scratch.bytes) scratch = {end, next - end};
+    };
+    for (const auto& [offset, placement] : alive) {
+      if (placement == &own) continue;
+      reach(offset);
+      end = offset + placement->bytes;
+    }
+    reach(arena_bytes);
+  });
+}
+
+}  // namespace cortado

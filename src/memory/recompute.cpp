@@ -1,0 +1,293 @@
+#include "memory/recompute.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "memory/lifetimes.h"
+#include "memory/workspace.h"
+#include "passes/map_composer.h"
+#include "passes/passes.h"
+
+namespace cortado {
+namespace {
+
+// The most ops that are repeated to get one value back.
+constexpr size_t kLongestChain = 48;
+
+// Only ratios matter, and those are much the same on any recent card.
+double seconds_of(const Program& program, const Op& op) {
+  const OpCost cost = cost_of(program, op);
+  const double flops_per_second = is_narrow(program.target.activation_type()) ? 4e14 : 2e14;
+  return 3e-6 + static_cast<double>(cost.bytes) / 3.5e12 + static_cast<double>(cost.flops) / flops_per_second;
+}
+
+// A way to be rid of one buffer at the peak.
+struct Eviction {
+  BufferId buffer = kNoBuffer;
+  int needed_at = 0;
+  std::set<int> steps;                   // to repeat, just before `needed_at`
+  std::set<BufferId> remade;             // by those steps; the buffer itself is one
+  std::map<BufferId, BufferId> sources;  // what they read, and the living copy of it
+  int64_t freed_bytes = 0;
+  double seconds = 0;
+
+  double seconds_per_byte() const { return seconds / static_cast<double>(freed_bytes); }
+};
+
+// One look at a Program's peak, and the evictions that are made on the strength of it.
+class Round {
+ public:
+  explicit Round(Program& program)
+      : program_(program),
+        lifetimes_(find_lifetimes(program)),
+        readers_(program.buffers.size()),
+        writers_(program.buffers.size()) {
+    const std::vector<int64_t> live = live_bytes(lifetimes_, program.ops.size());
+    peak_step_ = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
+    peak_bytes_ = live[peak_step_];
+    for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
+      if (origin_of(id) != id && lifetimes_[id].bytes > 0) copies_[origin_of(id)].push_back(id);
+    }
+    for (int step = 0; step < static_cast<int>(program.ops.size()); ++step) {
+      for (const View& view : program.ops[step].inputs) {
+        if (!view.is_index()) readers_[view.buffer].push_back(step);
+      }
+      for (const View& view : program.ops[step].outputs) writers_[view.buffer].push_back(step);
+    }
+  }
+
+  int64_t peak_bytes() const { return peak_bytes_; }
+
+  // The best first.
+  std::vector<Eviction> candidates() const {
+    std::vector<Eviction> found;
+    for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
+      if (program_.buffers[id].storage != Storage::kTemporary || writers_[id].empty() ||
+          writers_[id].back() >= peak_step_ || lifetimes_[id].last <= peak_step_) {
+        continue;
+      }
+      Eviction eviction{id, *std::lower_bound(readers_[id].begin(), readers_[id].end(), peak_step_)};
+      eviction.freed_bytes = lifetimes_[id].bytes;
+      if (eviction.needed_at > peak_step_ && remake(id, eviction, true) && eviction.freed_bytes > 0) {
+        found.push_back(std::move(eviction));
+      }
+    }
+    std::stable_sort(found.begin(), found.end(),
+                     [](const Eviction& a, const Eviction& b) { return a.seconds_per_byte() < b.seconds_per_byte(); });
+    return found;
+  }
+
+  // Takes the eviction, unless it counts on a buffer that another one of this round drops or moves.
+  bool take(Eviction eviction) {
+    const auto is_in = [&](const std::set<BufferId>& set, BufferId id) { return set.contains(origin_of(id)); };
+    for (const BufferId id : eviction.remade) {
+      if (is_in(remade_, id) || is_in(relied_on_, id)) return false;
+    }
+    for (const auto& [id, copy] : eviction.sources) {
+      if (is_in(remade_, id)) return false;
+    }
+    for (const BufferId id : eviction.remade) remade_.insert(origin_of(id));
+    for (const auto& [id, copy] : eviction.sources) relied_on_.insert(origin_of(id));
+    taken_.emplace(eviction.needed_at, std::move(eviction));
+    return true;
+  }
+
+  // Rewrites the Program. Returns whether anything was taken.
+  bool apply() {
+    if (taken_.empty()) return false;
+    // Repeats are made first, since they copy ops that are about to move.
+    std::map<int, std::vector<Op>> repeats;
+    for (const auto& [step, eviction] : taken_) repeat(eviction, repeats[step]);
+    std::vector<Op> ops;
+    for (int step = 0; step < static_cast<int>(program_.ops.size()); ++step) {
+      if (const auto before = repeats.find(step); before != repeats.end()) {
+        std::move(before->second.begin(), before->second.end(), std::back_inserter(ops));
+      }
+      ops.push_back(std::move(program_.ops[step]));
+      for (View& view : ops.back().inputs) {
+        const auto moved = redirects_.find(view.buffer);
+        if (moved != redirects_.end() && step >= moved->second.first) view.buffer = moved->second.second;
+      }
+    }
+    program_.ops = std::move(ops);
+    prune(program_);
+    return true;
+  }
+
+  // The last resort: a library then has to make do with a slower algorithm.
+  bool shrink_workspace() {
+    const Op& op = program_.ops[peak_step_];
+    const int64_t least = least_workspace_bytes(program_, op);
+    if (op.workspace == kNoBuffer || least == program_.buffers[op.workspace].count) return false;
+    program_.buffers[op.workspace].count = least;
+    return true;
+  }
+
+ private:
+  BufferId origin_of(BufferId id) const {
+    return program_.buffers[id].repeat_of == kNoBuffer ? id : program_.buffers[id].repeat_of;
+  }
+
+  std::vector<BufferId> copies_of(BufferId id) const {
+    const auto found = copies_.find(origin_of(id));
+    std::vector<BufferId> copies = found == copies_.end() ? std::vector<BufferId>{} : found->second;
+    if (lifetimes_[origin_of(id)].bytes > 0) copies.push_back(origin_of(id));
+    return copies;
+  }
+
+  // Adds the ops that write the buffer, and whatever those need. Work that is due later anyway is not `charged`.
+  bool remake(BufferId id, Eviction& eviction, bool charged) const {
+    if (!eviction.remade.insert(id).second) return true;
+    for (const int step : writers_[id]) {
+      const Op& op = program_.ops[step];
+      if (step >= eviction.needed_at || op.stage == Stage::kUpdate) return false;
+      if (eviction.steps.insert(step).second && charged) eviction.seconds += seconds_of(program_, op);
+      if (eviction.steps.size() > kLongestChain) return false;
+      for (const View& view : op.inputs) {
+        if (!view.is_index() && !provide(view.buffer, step, eviction)) return false;
+      }
+    }
+    return true;
+  }
+
+  // Sees to it that what `step` read from the buffer is there when the step is repeated.
+  bool provide(BufferId id, int step, Eviction& eviction) const {
+    const Buffer& buffer = program_.buffers[id];
+    if (buffer.storage == Storage::kState) {
+      return writers_[id].empty() || writers_[id][0] < step || writers_[id][0] >= eviction.needed_at;
+    }
+    if (eviction.remade.contains(id) || eviction.sources.contains(id)) return true;
+
+    bool is_due_later = false;
+    for (const BufferId copy : copies_of(id)) {
+      const bool is_whole = writers_[copy].empty() || writers_[copy].back() < eviction.needed_at;
+      if (is_whole && lifetimes_[copy].last >= peak_step_ && copy != eviction.buffer) {
+        eviction.sources[id] = copy;
+        return true;
+      }
+      is_due_later = is_due_later || lifetimes_[copy].first >= eviction.needed_at;
+    }
+    // It has died by the peak. Keeping it takes from what is gained.
+    if (buffer.storage == Storage::kInput || lifetimes_[id].bytes <= lifetimes_[eviction.buffer].bytes / 64 ||
+        (!is_due_later && is_worth_keeping(id, eviction))) {
+      eviction.sources[id] = id;
+      eviction.freed_bytes -= lifetimes_[id].bytes;
+      return true;
+    }
+    return remake(id, eviction, !is_due_later);
+  }
+
+  // Whether the buffer is much smaller than what it takes to make it.
+  bool is_worth_keeping(BufferId id, const Eviction& eviction) const {
+    const Op& writer = program_.ops[writers_[id][0]];
+    return lifetimes_[id].bytes <= lifetimes_[eviction.buffer].bytes / 4 &&
+           cost_of(program_, writer).bytes > 4 * lifetimes_[id].bytes;
+  }
+
+  BufferId add_copy(BufferId id) {
+    Buffer copy = program_.buffers[id];
+    copy.repeat_of = origin_of(id);
+    return program_.add_buffer(std::move(copy));
+  }
+
+  void repeat(const Eviction& eviction, std::vector<Op>& repeats) {
+    std::map<BufferId, BufferId> renamed = eviction.sources;
+    for (const BufferId id : eviction.remade) {
+      const BufferId fresh = renamed[id] = add_copy(id);
+      // Later readers of any copy take this one, which spares the repeat that was planned for them.
+      for (const BufferId copy : copies_of(id)) {
+        if (copy == id || lifetimes_[copy].first >= eviction.needed_at) redirects_[copy] = {eviction.needed_at, fresh};
+      }
+    }
+    for (const int step : eviction.steps) {
+      Op op = program_.ops[step];
+      op.recomputed = true;
+      op.stage = program_.ops[eviction.needed_at].stage == Stage::kForward ? Stage::kForward : Stage::kBackward;
+      const auto is_remade = [&](const View& view) { return eviction.remade.contains(view.buffer); };
+      if (op.as<MapOp>() != nullptr) trim_map(op, is_remade);
+      for (View& view : op.outputs) view.buffer = is_remade(view) ? renamed[view.buffer] : add_copy(view.buffer);
+      for (View& view : op.inputs) {
+        if (const auto found = renamed.find(view.buffer); found != renamed.end()) view.buffer = found->second;
+      }
+      if (op.workspace != kNoBuffer) op.workspace = add_copy(op.workspace);
+      repeats.push_back(std::move(op));
+    }
+  }
+
+  Program& program_;
+  std::vector<Placement> lifetimes_;
+  std::vector<std::vector<int>> readers_, writers_;   // by buffer, in order
+  std::map<BufferId, std::vector<BufferId>> copies_;  // by origin
+  int peak_step_ = 0;
+  int64_t peak_bytes_ = 0;
+
+  std::multimap<int, Eviction> taken_;  // by the step that needs them
+  std::set<BufferId> remade_, relied_on_;
+  std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which step on, and to which copy
+};
+
+bool is_cheap(const Program& program, const Eviction& eviction, int64_t peak_bytes) {
+  const Op& op = program.ops[*eviction.steps.begin()];
+  const int64_t bytes = program.buffers[eviction.buffer].bytes();
+  if (eviction.steps.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < peak_bytes / 1000) return false;
+  int64_t read = 0;
+  for (const View& view : op.inputs) {
+    if (!view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);
+  }
+  // Rearranged weights read only state. They are small, and slow to make.
+  return read > 0 && read <= bytes + bytes / 4 && eviction.freed_bytes >= bytes / 2;
+}
+
+// Evicts the best candidates at the peak. Returns false if there is nothing left to try there.
+bool lower_peak(Round& round, int64_t limit) {
+  const std::vector<Eviction> candidates = round.candidates();
+  int64_t excess = round.peak_bytes() - limit;
+  // Each eviction changes what the others cost, so a round takes only those nearly as good as its best.
+  for (const Eviction& eviction : candidates) {
+    if (excess <= 0 || eviction.seconds_per_byte() > 1.5 * candidates[0].seconds_per_byte()) break;
+    if (round.take(eviction)) excess -= eviction.freed_bytes;
+  }
+  return round.apply() || round.shrink_workspace();
+}
+
+}  // namespace
+
+void recompute_cheap_values(Program& program) {
+  for (int rounds = 0; rounds < 4 && !program.ops.empty(); ++rounds) {
+    Round round(program);
+    for (Eviction& eviction : round.candidates()) {
+      if (is_cheap(program, eviction, round.peak_bytes())) round.take(std::move(eviction));
+    }
+    if (!round.apply()) break;
+  }
+}
+
+int64_t recompute_to_fit(Program& program, int64_t limit) {
+  if (program.ops.empty()) return 0;
+  constexpr int kPatience = 40;  // rounds without a new lowest peak
+  const int most_rounds = static_cast<int>(std::clamp<size_t>(2'000'000 / program.ops.size(), 60, 1500));
+
+  const Program start = program;
+  int64_t lowest = INT64_MAX;
+  int best_round = 0;
+  for (int rounds = 0; rounds <= most_rounds && rounds <= best_round + kPatience; ++rounds) {
+    Round round(program);
+    if (round.peak_bytes() <= limit) return round.peak_bytes();
+    if (round.peak_bytes() < lowest) {
+      lowest = round.peak_bytes();
+      best_round = rounds;
+    }
+    if (!lower_peak(round, limit)) break;
+  }
+  // Going the same way again is quicker than keeping a copy of every improvement.
+  program = start;
+  for (int rounds = 0; rounds < best_round; ++rounds) {
+    Round round(program);
+    lower_peak(round, limit);
+  }
+  return lowest;
+}
+
+}  // namespace cortado

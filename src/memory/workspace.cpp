@@ -1,0 +1,108 @@
+#include "memory/workspace.h"
+
+#include <algorithm>
+
+namespace cortado {
+namespace {
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+// Enough for cuDNN's best engine on nearly every convolution.
+constexpr int64_t kUsualConvolutionBytes = 16 * kMiB;
+
+int64_t reduced_count(const MapOp& map) {
+  int64_t count = 1;
+  for (int axis = 0; axis < map.domain.rank(); ++axis) {
+    if (((map.reduced_axes >> axis) & 1) != 0) count *= map.domain[axis];
+  }
+  return count;
+}
+
+int64_t gpu_reduction_bytes(const MapOp& map) {
+  const int64_t splits = most_reduction_splits(map);
+  if (splits == 1) return 0;
+  // A mean or a variance is merged as two doubles.
+  int64_t bytes_per_place = 0;
+  for (const MapOp::Result& result : map.results) {
+    if (result.reduction == Reduction::kNone) continue;
+    bytes_per_place += result.reduction == Reduction::kMean || result.reduction == Reduction::kVariance ? 16 : 4;
+  }
+  return splits * (map.domain.count() / reduced_count(map)) * bytes_per_place;
+}
+
+struct ConvolutionOperands {
+  const View &x, &weights, &y;
+};
+
+ConvolutionOperands operands_of(const Op& op) {
+  switch (op.as<ConvolutionOp>()->kind) {
+    case ConvolutionOp::Kind::kForward:
+      return {op.inputs[0], op.inputs[1], op.outputs[0]};
+    case ConvolutionOp::Kind::kDataGradient:
+      return {op.outputs[0], op.inputs[1], op.inputs[0]};
+    default:
+      return {op.inputs[0], op.outputs[0], op.inputs[1]};
+  }
+}
+
+int64_t gpu_convolution_bytes(const Program& program, const Op& op) {
+  const auto [x, weights, y] = operands_of(op);
+  const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
+  const int64_t element = size_of(program.buffers[x.buffer].dtype);
+  const int64_t images = program.bytes_of(x) + program.bytes_of(y);
+  int64_t bytes = std::min(kUsualConvolutionBytes, kMiB + 4 * (images + program.bytes_of(weights)));
+  // A weight gradient is summed from several float copies.
+  if (convolution.kind == ConvolutionOp::Kind::kWeightGradient) bytes = std::max(bytes, 8 * weights.shape.count());
+  if (weights.shape[1] == 1 && convolution.geometry.groups > 1) return bytes;
+
+  // The good engines for large filters in float, and most that do without tensor cores, rearrange their operands.
+  const bool has_large_filter = element == 4 && weights.shape.count(2, weights.shape.rank()) > 25;
+  if (has_large_filter || program.target.precision == Precision::kFp32) {
+    return bytes + (convolution.kind == ConvolutionOp::Kind::kWeightGradient ? images : program.bytes_of(op.inputs[0]));
+  }
+  // Channels that do not fill whole vectors are padded in a copy.
+  const int64_t vector = 16 / element;
+  for (const View* image : {&x, &y}) {
+    const int64_t channels = image->shape[1];
+    if (channels % vector != 0) bytes += program.bytes_of(*image) / channels * (channels / vector + 1) * vector;
+  }
+  return bytes;
+}
+
+// oneDNN wants the weights in blocks of 16 channels, and sums a weight gradient from several copies.
+int64_t cpu_convolution_bytes(const Op& op) {
+  const Shape& weights = operands_of(op).weights.shape;
+  const auto padded = [](int64_t channels) { return (channels + 15) / 16 * 16; };
+  const int64_t blocked = 4 * padded(weights[0]) * padded(weights[1]) * weights.count(2, weights.rank());
+  return kMiB + blocked * (op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient ? 3 : 1);
+}
+
+int64_t workspace_bytes(const Program& program, const Op& op) {
+  const bool gpu = program.target.gpu;
+  if (op.as<ConvolutionOp>() != nullptr) return gpu ? gpu_convolution_bytes(program, op) : cpu_convolution_bytes(op);
+  if (op.as<MatmulOp>() != nullptr) return gpu ? std::min(4 * kMiB, 1024 + 4 * cost_of(program, op).bytes) : 0;
+  if (const auto* map = op.as<MapOp>()) return gpu ? gpu_reduction_bytes(*map) : 0;
+  return 0;
+}
+
+}  // namespace
+
+int64_t most_reduction_splits(const MapOp& map) {
+  const int64_t reduced = reduced_count(map);
+  const int64_t places = map.domain.count() / reduced;
+  // Enough to fill a large card, while the partial results stay a small part of what is read.
+  return std::clamp<int64_t>(std::min({(int64_t{1} << 17) / places, reduced / 64, map.domain.count() / 8192}), 1, 1024);
+}
+
+void add_workspaces(Program& program) {
+  for (Op& op : program.ops) {
+    const int64_t bytes = workspace_bytes(program, op);
+    if (bytes > 0) op.workspace = program.add_buffer({Storage::kWorkspace, DType::kU8, bytes, "", op.layer});
+  }
+}
+
+int64_t least_workspace_bytes(const Program& program, const Op& op) {
+  const int64_t bytes = op.workspace == kNoBuffer ? 0 : program.buffers[op.workspace].count;
+  return program.target.gpu && op.as<ConvolutionOp>() != nullptr ? std::min(bytes, kUsualConvolutionBytes) : bytes;
+}
+
+}  // namespace cortado

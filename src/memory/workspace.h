@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace cortado {
+
+// Gives each op that needs scratch memory a workspace buffer. Its size follows from the shapes alone, so that a plan
+// holds on every card: the backend then picks the fastest algorithm that fits.
+void add_workspaces(Program& program);
+
+// What is left of an op's workspace when memory matters more than speed.
+int64_t least_workspace_bytes(const Program& program, const Op& op);
+
+// The most blocks among which a GPU splits one reduction, each with a partial result in the workspace.
+int64_t most_reduction_splits(const MapOp& map);
+
+}  // namespace cortado

@@ -1,0 +1,25 @@
+#include "passes/passes.h"
+
+namespace cortado {
+
+void compile(Program& program) {
+  prune(program);
+  if (program.target.optimize) {
+    // Inlining brings ops together that could not merge before, and the other way round.
+    for (int round = 0; round < 3; ++round) {
+      merge_maps(program);
+      prune(program);
+      inline_maps(program);
+      prune(program);
+    }
+  }
+  lower_concats(program);
+  if (program.target.optimize) {
+    fuse_epilogues(program);
+    hoist_updates(program);
+  }
+  if (!program.target.gpu) widen_products(program);
+  verify(program);
+}
+
+}  // namespace cortado

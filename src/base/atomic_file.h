@@ -38,6 +38,9 @@ void check_writable(const std::string& path);
 // The whole file. Throws a UserError if it cannot be read or holds more than `max_bytes`.
 std::string read_file(const std::string& path, int64_t max_bytes = INT64_MAX);
 
+// False for a folder, a pipe or a missing file.
+bool is_plain_file(const std::string& path);
+
 // Up to `count` bytes from the start of the file, to tell its kind.
 std::string read_file_start(const std::string& path, int64_t count);
 

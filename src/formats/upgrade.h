@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "formats/caffe_fwd.h"
 
 namespace cortado {
@@ -11,5 +13,9 @@ bool upgrade_net(caffe::NetParameter& net);
 
 // `solver_type` becomes `type`, and nets written inside the solver are upgraded.
 bool upgrade_solver(caffe::SolverParameter& solver);
+
+// The modern name of a V1 enum value or a V0 type, or "" for one that BVLC Caffe lacks.
+std::string modern_layer_type(int v1_type);
+std::string modern_layer_type(const std::string& v0_type);
 
 }  // namespace cortado

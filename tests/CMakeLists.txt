@@ -8,6 +8,8 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC cortado cortado_internals GTest::gtest)
+set_source_files_properties(support/sample_images.cpp PROPERTIES
+                            COMPILE_DEFINITIONS CORTADO_SAMPLE_IMAGES="${CMAKE_CURRENT_SOURCE_DIR}/formats/images")
 
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)

@@ -172,14 +172,9 @@ void convert_imageset(const ImageSetOptions& options, const Progress& progress) 
     const LabelledImage& image = image_at(i);
     const std::string path = locate_listed_file(options.root, image.name);
     try {
-      const std::string file = read_image_file(path);
-      try {
-        return convert_image(file, image.label, options);
-      } catch (const UserError& error) {
-        throw error.within(fmt::format("image '{}'", path));
-      }
+      return convert_image(read_image_file(path), image.label, options);
     } catch (const UserError& error) {
-      throw error.at({options.list, image.line});
+      throw error.within(fmt::format("image '{}'", path)).at({options.list, image.line});
     }
   };
   DatabaseWriter writer(options.database, options.kind);

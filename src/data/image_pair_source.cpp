@@ -69,13 +69,9 @@ class PairBatches final : public BatchMaker {
     const std::string path = locate_listed_file(root_, name);
     try {
       const std::string file = read_image_file(path);
-      try {
-        use(*open_image(file, colors));
-      } catch (const UserError& error) {
-        throw error.within(fmt::format("image '{}'", path));
-      }
+      use(*open_image(file, colors));
     } catch (const UserError& error) {
-      throw error.at({list_, pair.line});
+      throw error.within(fmt::format("image '{}'", path)).at({list_, pair.line});
     }
   }
 

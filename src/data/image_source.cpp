@@ -65,7 +65,7 @@ class ListRecords final : public Records {
     try {
       buffer = read_image_file(path_of(index));
     } catch (const UserError& error) {
-      throw error.at(place_of(index));
+      throw blame(error, index);
     }
     return {.label = images_[index].label, .encoded = true, .data = buffer};
   }

@@ -52,12 +52,17 @@ Image decode_image(std::string_view file, Colors colors) {
   return image;
 }
 
-std::string read_image_file(const std::string& path) { return read_file(path, kMaxImageFileBytes); }
+std::string read_image_file(const std::string& path) {
+  try {
+    return read_file(path, kMaxImageFileBytes);
+  } catch (const UserError& error) {
+    throw UserError("{}", error.message());  // with no place, so that it can be given that of a list's line
+  }
+}
 
 Image read_image(const std::string& path, Colors colors) {
-  const std::string file = read_image_file(path);
   try {
-    return decode_image(file, colors);
+    return decode_image(read_image_file(path), colors);
   } catch (const UserError& error) {
     throw error.within(fmt::format("image '{}'", path));
   }

@@ -67,8 +67,8 @@ class ImageDecoder {
 // Recognises the format by content.
 std::unique_ptr<ImageDecoder> open_image(std::string_view file, Colors colors);
 Image decode_image(std::string_view file, Colors colors);
-// The errors of these two name the file.
 std::string read_image_file(const std::string& path);
+// This one's errors name the file.
 Image read_image(const std::string& path, Colors colors);
 
 // Of a gray or BGR image.

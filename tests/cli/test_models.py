@@ -1,0 +1,87 @@
+"""The nets of models/ are current, load, and learn."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from data_helpers import logged, png
+
+MODELS = Path(__file__).resolve().parents[2] / "models"
+
+
+def shrink(cortado, model, replacements, **solver_fields):
+    """Copies a model's net and solver to their usual place in the scratch folder, with smaller numbers."""
+    net = (MODELS / model / "train_test.prototxt").read_text()
+    for old, new in replacements.items():
+        assert old in net
+        net = net.replace(old, new)
+    cortado.write(f"models/{model}/train_test.prototxt", net)
+    solver = (MODELS / model / "solver.prototxt").read_text()
+    for field, value in solver_fields.items():
+        solver, count = re.subn(rf"^{field}: .*", f"{field}: {value}", solver, flags=re.MULTILINE)
+        assert count == 1
+    return f"--solver={cortado.write('solver.prototxt', solver)}"
+
+
+def test_the_nets_are_what_the_generator_writes(tmp_path):
+    subprocess.run([sys.executable, MODELS / "generate.py", f"--output={tmp_path}"], check=True)
+    written = [path.relative_to(tmp_path) for path in tmp_path.glob("*/*")]
+    assert len(written) == 12
+    for name in written:
+        assert (MODELS / name).read_text() == (tmp_path / name).read_text(), name
+
+
+@pytest.mark.parametrize(
+    ("model", "shapes", "prob"),
+    [
+        ("lenet", "data:1x1x28x28,label:1", [1, 10]),
+        ("cifar_cnn", "data:1x3x32x32,label:1", [1, 10]),
+        ("fashion_resnet", "data:1x1x28x28,label:1", [1, 10]),
+        ("resnet50", "data:1x3x224x224,label:1", [1, 1000]),
+        ("segnet_basic", "data:1x3x360x480,label:1x1x360x480", [1, 11, 360, 480]),
+        ("char_lstm", "data:2x1,cont:2x1,label:2x1", [1, 1, 256]),
+    ],
+)
+def test_a_deploy_file_has_the_parameters_of_its_net(cortado, model, shapes, prob):
+    def describe(name, *flags):
+        return json.loads(cortado.ok("memory", f"--model={MODELS / model / name}", "--json", *flags).stdout)["nets"][0]
+
+    deployed = describe("deploy.prototxt", "--phase=TEST")
+    assert deployed["blobs"]["prob"] == prob
+    assert deployed["parameters"] == describe("train_test.prototxt", "--phase=TRAIN", f"--shape={shapes}")["parameters"]
+
+
+def test_segnet_basic_learns_to_segment_png_files(cortado):
+    # Boxes of three noisy colours on a fourth. 24 rows halve to an odd number, as CamVid's 360 do.
+    random = np.random.default_rng(0)
+    colors = np.array([(90, 90, 90), (200, 60, 60), (60, 200, 60), (60, 60, 200)])
+    for split, count in (("train", 48), ("test", 16)):
+        for i in range(count):
+            labels = np.zeros((24, 32), int)
+            for label in random.permutation([1, 2, 3]):
+                top, left = random.integers(0, 12), random.integers(0, 16)
+                labels[top : top + 13, left : left + 17] = label
+            cortado.write(f"data/camvid/{split}{i}.png", png(colors[labels] + random.integers(-30, 30, (24, 32, 3))))
+            labels[0] = 11  # ignored
+            cortado.write(f"data/camvid/{split}{i}_labels.png", png(labels))
+        cortado.write(f"data/camvid/{split}.txt", "".join(f"{split}{i}.png {split}{i}_labels.png\n" for i in range(count)))
+
+    smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
+    solver = shrink(cortado, "segnet_basic", smaller, max_iter=300, test_interval=300, test_iter=4)
+    assert logged(cortado.ok("train", solver).stderr, "accuracy", "Test")[-1] > 0.8
+
+
+def test_the_lstm_learns_what_only_memory_can_tell(cortado):
+    # Each of 4 letters is echoed in capitals three steps later: "a..Ac..C". All but a new letter can be foreseen, so
+    # the best accuracy is 13/16, and with no memory it is 9/16.
+    letters = np.random.default_rng(0).choice(list("abcd"), 10_000)
+    text = cortado.write("text.txt", "".join(f"{letter}..{letter.upper()}" for letter in letters))
+    subprocess.run([sys.executable, MODELS / "char_lstm/prepare.py", text, "--streams=8"], cwd=cortado.folder, check=True)
+
+    smaller = {"num_output: 512": "num_output: 32", "batch_size: 64": "batch_size: 10"}
+    solver = shrink(cortado, "char_lstm", smaller, base_lr=0.02, max_iter=500, test_interval=500)
+    assert logged(cortado.ok("train", solver).stderr, "accuracy", "Test")[-1] > 0.78

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/suggest.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -52,7 +53,7 @@ void refuse_unknown_flags(const std::vector<std::string>& words, const std::map<
     } else if (!name.starts_with("no") || !gflags::GetCommandLineFlagInfo(name.c_str() + 2, &info)) {
       std::vector<std::string> known = {"help", "version"};
       for (const auto& named : ours) known.push_back(named.first);
-      throw UserError("unknown flag '{}'", word.substr(0, equals));
+      throw UserError("unknown flag '{}'", word.substr(0, equals)).hint(did_you_mean(name, known));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <new>
 
+#include "base/suggest.h"
 #include "command.h"
 #include "command_line.h"
 #include "cortado/error.h"
@@ -45,7 +46,7 @@ const Command& find_command(const std::string& name) {
   if (const auto found = commands().find(name); found != commands().end()) return found->second;
   std::vector<std::string> names;
   for (const auto& named : commands()) names.push_back(named.first);
-  const std::string guess = "";
+  const std::string guess = did_you_mean(name, names);
   throw UserError("unknown command '{}'", name).hint(guess.empty() ? "'cortado --help' lists the commands" : guess);
 }
 

@@ -1,0 +1,207 @@
+#include "solver/checkpoint.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/byte_size.h"
+#include "proto/caffe.pb.h"
+#include "solver/divergence.h"
+#include "solver/loss_scale.h"
+#include "solver/training_step.h"
+#include "solver/update_rule.h"
+#include "solver/weights.h"
+
+namespace cortado {
+namespace {
+
+bool all_finite(const std::vector<float>& values) {
+  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
+}
+
+std::vector<float> read_or_zeros(Engine& engine, const std::string& key, const Shape& shape) {
+  return engine.has_state(key) ? engine.read_state(key) : std::vector<float>(shape.count());
+}
+
+Weights capture_weights(const Net& net, Engine& engine, bool with_diffs, int iteration) {
+  Weights weights = collect_weights(net, engine);
+  int last_bad = -1;
+  for (size_t layer = 0; layer < net.layers().size(); ++layer) {
+    for (size_t i = 0; i < net.layers()[layer].params.size(); ++i) {
+      const int param = net.layers()[layer].params[i].param;
+      StoredBlob& blob = weights.layers[layer].blobs[i];
+      if (!all_finite(blob.data)) last_bad = param;
+      if (with_diffs) blob.diff = read_or_zeros(engine, last_change_key(net.params()[param]), blob.shape);
+    }
+  }
+  if (last_bad >= 0) throw explain_bad_weights(net, last_bad, iteration);
+  return weights;
+}
+
+// State that a caffemodel does not hold: carries, and the parameters that only a test net has.
+std::vector<Carry> loose_state(const Net& net, bool is_train_net) {
+  std::vector<Carry> state = net.carries();
+  for (const Parameter& param : net.params()) {
+    if (!is_train_net && !param.borrowed) state.push_back({param.key, param.shape});
+  }
+  return state;
+}
+
+void capture_net(const NetRunner& runner, bool is_train_net, Engine& engine, caffe::RunState::Net& stored) {
+  const Net& net = runner.net();
+  const NetRunner::Cursor cursor = runner.cursor();
+  stored.set_name(net.options().name);
+  stored.set_forward_passes(cursor.passes);
+  for (size_t i = 0; i < net.feeders().size(); ++i) {
+    if (net.feeders()[i].kind != Feeder::Kind::kSource) continue;
+    caffe::RunState::SourcePosition& source = *stored.add_source();
+    source.set_layer(net.layers()[net.feeders()[i].layer].name);
+    source.set_position(cursor.positions[i]);
+  }
+  for (const Carry& state : loose_state(net, is_train_net)) {
+    caffe::RunState::NamedBlob& named = *stored.add_state();
+    named.set_key(state.key);
+    to_proto({.shape = state.shape, .data = read_or_zeros(engine, state.key, state.shape)}, *named.mutable_blob());
+  }
+}
+
+// The net may have been edited since: what has no match starts afresh.
+void restore_net(const caffe::RunState::Net& stored, bool is_train_net, NetRunner& runner, Engine& engine) {
+  const Net& net = runner.net();
+  std::multimap<std::string, int64_t> positions;  // data layers may share a name
+  for (const auto& source : stored.source()) positions.emplace(source.layer(), source.position());
+  NetRunner::Cursor cursor = runner.cursor();
+  cursor.passes = std::max<int64_t>(stored.forward_passes(), 0);
+  for (size_t i = 0; i < net.feeders().size(); ++i) {
+    const std::string& name = net.layers()[net.feeders()[i].layer].name;
+    const auto found = positions.lower_bound(name);
+    if (net.feeders()[i].kind != Feeder::Kind::kSource || found == positions.end() || found->first != name) continue;
+    cursor.positions[i] = std::max<int64_t>(found->second, 0);
+    positions.erase(found);
+  }
+  runner.seek(cursor);
+
+  for (const Carry& state : loose_state(net, is_train_net)) {
+    for (const auto& named : stored.state()) {
+      if (named.key() != state.key || !engine.has_state(state.key)) continue;
+      if (const StoredBlob blob = from_proto(named.blob()); blob.fits(state.shape))
+        engine.write_state(state.key, blob.data);
+    }
+  }
+}
+
+caffe::RunState capture_run(Job& job, const Progress& progress) {
+  caffe::RunState run;
+  run.set_seed(job.seed());
+  run.set_memory_budget(job.memory_budget());
+  run.set_precision(name_of(job.target().precision));
+  run.set_tuning(job.engine().backend().choices());
+  for (const auto& runner : job.runners())
+    capture_net(*runner, runner == job.runners().front(), job.engine(), *run.add_net());
+  if (has_loss_scale(job.engine())) {
+    const LossScale scale = read_loss_scale(job.engine());
+    run.set_loss_scale(scale.scale);
+    run.set_loss_scale_good_steps(scale.good_steps);
+  }
+  for (const float loss : progress.losses.losses()) run.add_loss_window(loss);
+  if (std::isfinite(progress.schedule.state().lowest_loss)) {
+    run.mutable_plateau()->set_lowest_loss(progress.schedule.state().lowest_loss);
+    run.mutable_plateau()->set_last_event_iter(progress.schedule.state().last_event);
+  }
+  return run;
+}
+
+void restore_run(const caffe::RunState& run, Job& job, Progress& progress) {
+  if (run.precision() != name_of(job.target().precision)) {
+    LOG(WARNING) << "The snapshot was trained in " << run.precision() << ", and this run goes on in "
+                 << name_of(job.target().precision) << ".";
+  }
+  for (const auto& runner : job.runners()) {
+    for (const caffe::RunState::Net& stored : run.net()) {
+      if (stored.name() == runner->net().options().name) {
+        restore_net(stored, runner == job.runners().front(), *runner, job.engine());
+      }
+    }
+  }
+  if (run.has_loss_scale() && has_loss_scale(job.engine())) {
+    write_loss_scale(job.engine(), {run.loss_scale(), run.loss_scale_good_steps()});
+  }
+  for (const float loss : run.loss_window()) progress.losses.add(loss);
+  if (run.has_plateau()) {
+    progress.schedule.restore({.current_step = progress.schedule.state().current_step,
+                               .lowest_loss = run.plateau().lowest_loss(),
+                               .last_event = run.plateau().last_event_iter()});
+  }
+}
+
+void restore_history(const Snapshot& snapshot, TrainingJob& training) {
+  const Net& net = training.train().runner->net();
+  Engine& engine = training.job().engine();
+  const std::vector<StoredBlob>& history = snapshot.state.history;
+  const size_t params = net.params().size(), slots = UpdateRule(training.solver()).history_slots();
+  const char* advice = "it is cut short, or of another net or solver type; --weights starts from the model alone";
+  if (history.size() != slots * params) {
+    throw UserError(Location{snapshot.state_path}, "this state has {} history blobs, but {} needs {} for this net",
+                    history.size(), training.solver().type(), slots * params)
+        .hint(advice);
+  }
+  for (size_t i = 0; i < history.size(); ++i) {
+    const Parameter& param = net.params()[i % params];
+    if (!history[i].fits(param.shape)) {
+      throw UserError(Location{snapshot.state_path}, "history blob {} is {}, but layer '{}' needs {}", i,
+                      history[i].shape.to_string(), net.layers()[param.layer].name, param.shape.to_string())
+          .hint(advice);
+    }
+    const std::string key = history_key(param, static_cast<int>(i / params));
+    if (engine.has_state(key)) engine.write_state(key, history[i].data);
+  }
+}
+
+}  // namespace
+
+Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
+  const caffe::SolverParameter& solver = training.solver();
+  const Net& net = training.train().runner->net();
+  Engine& engine = training.job().engine();
+  Snapshot snapshot{.weights = capture_weights(net, engine, solver.snapshot_diff(), progress.iteration)};
+  StoredSolverState& state = snapshot.state;
+  state.iter = progress.iteration;
+  state.current_step = progress.schedule.state().current_step;
+  for (int slot = 0; slot < UpdateRule(solver).history_slots(); ++slot) {
+    for (const Parameter& param : net.params()) {
+      state.history.push_back(
+          {.shape = param.shape, .data = read_or_zeros(engine, history_key(param, slot), param.shape)});
+    }
+  }
+  state.run = capture_run(training.job(), progress);
+  if (solver.snapshot_format() == caffe::SolverParameter::HDF5)
+    snapshot.weights.format = state.format = FileFormat::kHdf5;
+  return snapshot;
+}
+
+JobOptions options_for_resuming(JobOptions options, const caffe::SolverParameter& solver, const Snapshot& snapshot) {
+  if (!snapshot.state.run) return options;
+  const caffe::RunState& run = *snapshot.state.run;
+  if (!options.seed && solver.random_seed() < 0) options.seed = run.seed();
+  if (options.memory_budget == 0 && !solver.has_memory_budget() && run.memory_budget() > 0) {
+    options.memory_budget = run.memory_budget();
+    LOG(INFO) << "Keeping the snapshot's memory budget of " << format_bytes(run.memory_budget())
+              << "; --memory_budget sets another.";
+  }
+  return options;
+}
+
+void restore_snapshot(const Snapshot& snapshot, TrainingJob& training, Progress& progress) {
+  const StoredSolverState& state = snapshot.state;
+  if (state.iter < 0 || state.current_step < 0) {
+    throw UserError(Location{snapshot.state_path}, "this state is damaged: its iteration or step is negative");
+  }
+  restore_history(snapshot, training);
+  initialize_weights(training.job(), snapshot.weights, snapshot.model_path);
+  progress.iteration = state.iter;
+  progress.schedule.restore({.current_step = state.current_step, .last_event = state.iter});
+  if (state.run) restore_run(*state.run, training.job(), progress);
+}
+
+}  // namespace cortado

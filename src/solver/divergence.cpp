@@ -1,0 +1,119 @@
+#include "solver/divergence.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "solver/inspection.h"
+
+namespace cortado {
+namespace {
+
+constexpr const char* kUsualCure =
+    "earlier snapshots are untouched; try a lower base_lr ('cortado find_lr' suggests one), warmup_iter or "
+    "clip_gradients";
+
+struct Cause {
+  Location where;
+  std::string what;
+  std::string hint = kUsualCure;
+};
+
+std::string describe(const NetLayer& layer) { return fmt::format("layer '{}' ({})", layer.name, layer.type); }
+
+// An update spreads a bad gradient to all earlier layers, so the last one with bad weights is nearest to its origin.
+Cause blame_update(const Net& net, int param) {
+  const int owner = net.params()[param].layer;
+  const NetLayer& layer = net.layers()[owner];
+  if (net.params()[param].statistic) {
+    return {layer.where, fmt::format("the running statistics of {} are not finite", describe(layer))};
+  }
+  std::string suspects;
+  for (size_t i = owner + 1; i < net.layers().size() && net.layers()[i].params.empty(); ++i) {
+    if (!net.layers()[i].bottoms.empty())
+      suspects += fmt::format("{}'{}'", suspects.empty() ? "" : ", ", net.layers()[i].name);
+  }
+  return {layer.where, fmt::format("an update made the weights of {} not finite: the gradient first went bad there{}",
+                                   describe(layer), suspects.empty() ? "" : ", or just before in " + suspects)};
+}
+
+std::optional<Cause> find_bad_weights(const Net& net, const Inspection& seen, bool updated) {
+  for (int i = static_cast<int>(net.params().size()) - 1; i >= 0; --i) {
+    if (net.params()[i].statistic || !seen.params[i].is_bad()) continue;
+    if (updated) return blame_update(net, i);
+    const NetLayer& layer = net.layers()[net.params()[i].layer];
+    return Cause{layer.where, fmt::format("the starting weights of {} are not finite", describe(layer)),
+                 "start from other weights"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Cause> find_bad_output(const Net& net, const Inspection& seen) {
+  for (const NetLayer& layer : net.layers()) {
+    for (const int top : layer.tops) {
+      if (!seen.blobs[top].is_bad()) continue;
+      Cause cause{layer.where, fmt::format("the first output that is not finite is '{}' of {}, in {:.0f} of {} values",
+                                           net.blobs()[top].name, describe(layer), seen.blobs[top].non_finite,
+                                           seen.blobs[top].count)};
+      if (layer.bottoms.empty()) cause.hint = "this batch of the data holds NaN or infinite values";
+      return cause;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Cause> find_bad_gradient(const Net& net, const Inspection& seen) {
+  for (auto layer = net.layers().rbegin(); layer != net.layers().rend(); ++layer) {
+    // A blob's gradient is the sum of what its readers give.
+    for (const int top : layer->tops) {
+      if (!seen.blob_gradients[top].is_bad()) continue;
+      Cause cause{layer->where};
+      for (const NetLayer& reader : net.layers()) {
+        if (std::find(reader.bottoms.begin(), reader.bottoms.end(), top) == reader.bottoms.end()) continue;
+        cause.what += (cause.what.empty() ? "" : " or ") + describe(reader);
+        cause.where = reader.where;
+      }
+      cause.what = fmt::format("the first gradient that is not finite is that of '{}', from {}", net.blobs()[top].name,
+                               cause.what.empty() ? "its loss_weight" : cause.what);
+      return cause;
+    }
+    for (const NetLayer::Use& use : layer->params) {
+      if (!seen.param_gradients[use.param].is_bad()) continue;
+      return Cause{layer->where, "the first gradient that is not finite is that of the weights of " + describe(*layer)};
+    }
+  }
+  return std::nullopt;
+}
+
+Cause find_cause(NetRunner& runner, const Feed& feed, bool updated) {
+  Inspection seen;
+  try {
+    seen = inspect(runner, runner.add_pass("inspect", inspecting_pass(/*backward=*/true)), feed);
+  } catch (const UserError& error) {
+    return {{}, "the pass could not be replayed to find the layer at fault: " + error.message()};
+  }
+  if (auto cause = find_bad_weights(runner.net(), seen, updated)) return *cause;
+  if (auto cause = find_bad_output(runner.net(), seen)) return *cause;
+  if (auto cause = find_bad_gradient(runner.net(), seen)) return *cause;
+  return {{}, "no single value of this pass is at fault, but a sum of them overflows"};
+}
+
+}  // namespace
+
+UserError explain_divergence(NetRunner& runner, const Feed& feed, int iteration, float loss, bool updated) {
+  const Cause cause = find_cause(runner, feed, updated);
+  const char* symptom = std::isnan(loss)   ? "the loss is NaN"
+                        : std::isinf(loss) ? "the loss is infinite"
+                                           : "the gradient is not finite";
+  return UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
+      .hint(cause.hint);
+}
+
+UserError explain_bad_weights(const Net& net, int param, int iteration) {
+  const Cause cause = blame_update(net, param);
+  return UserError(cause.where, "training diverged before iteration {}, so no snapshot is written; {}", iteration,
+                   cause.what)
+      .hint(cause.hint);
+}
+
+}  // namespace cortado

@@ -1,0 +1,88 @@
+#include "solver/job.h"
+
+#include <glog/logging.h>
+
+#include <random>
+
+#include "formats/source_map.h"
+#include "proto/caffe.pb.h"
+#include "solver/memory_fit.h"
+
+namespace cortado {
+namespace {
+
+// Small enough to be typed back in as random_seed.
+uint64_t draw_seed() { return std::random_device()() >> 1; }
+
+}  // namespace
+
+Job::Job(JobOptions options, const Target& target)
+    : options_(std::move(options)),
+      target_(target),
+      seed_(options_.seed ? *options_.seed : draw_seed()),
+      memory_budget_(options_.memory_budget) {}
+
+Job::~Job() = default;
+
+NetOptions Job::net_options(bool training) const {
+  NetOptions net;
+  net.name = training ? "train" : "test";
+  net.training = training;
+  net.level = options_.level;
+  net.stages = options_.stages;
+  net.seed = seed_;
+  net.shapes = options_.shapes;
+  net.batch_size = options_.batch_size;
+  net.feed_inputs = options_.feed_inputs;
+  net.log = options_.log;
+  return net;
+}
+
+NetRunner& Job::add_net(const caffe::NetParameter& definition, NetOptions options) {
+  CORTADO_ASSERT(engine_ == nullptr);
+  runners_.push_back(std::make_unique<NetRunner>(std::make_unique<Net>(definition, options), target_));
+  return *runners_.back();
+}
+
+JobPlan Job::plan_within(int64_t budget_bytes) {
+  std::vector<Program> programs;
+  for (const auto& runner : runners_) {
+    for (Program& program : runner->trace_programs()) programs.push_back(std::move(program));
+  }
+  return plan_job(std::move(programs), budget_bytes);
+}
+
+void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
+  CORTADO_ASSERT(engine_ == nullptr);
+  backend_ = std::move(backend);
+  if (!backend_) backend_ = options_.gpus.empty() ? make_cpu_backend() : make_cuda_backend(options_.gpus[0]);
+  const DeviceInfo device = backend_->info();
+  if (options_.log) {
+    LOG(INFO) << (target_.gpu && !options_.gpus.empty() ? fmt::format("GPU {}: ", options_.gpus[0]) : "CPU: ")
+              << device.name << ", in " << name_of(target_.precision) << (target_.optimize ? "" : ", unoptimised");
+  }
+  FittedPlan fitted = fit_to_memory(*this, device);
+  memory_budget_ = fitted.budget_bytes;
+  const int programs = static_cast<int>(fitted.plan.plans.size());
+  if (options_.log) log_planned_memory(*this, fitted.plan);
+
+  if (!choices.empty()) backend_->adopt_choices(choices);
+  engine_ = std::make_unique<Engine>(*backend_, std::move(fitted.plan), memory_budget_);
+  int next_program = 0;
+  for (const auto& runner : runners_) next_program = runner->attach(*engine_, next_program);
+  for (int program = 0; program < programs; ++program) engine_->prepare(program);
+  if (options_.log && target_.gpu) log_device_memory(device, backend_->info(), engine_->allocated_bytes());
+}
+
+Engine& Job::engine() {
+  CORTADO_ASSERT(engine_ != nullptr);
+  return *engine_;
+}
+
+void log_devices(const JobOptions& options) {
+  std::string listed;
+  for (const int gpu : options.gpus) listed += fmt::format("{}{}", listed.empty() ? "" : ", ", gpu);
+  LOG(INFO) << (listed.empty() ? "Use CPU." : "Using GPUs " + listed);
+}
+
+}  // namespace cortado

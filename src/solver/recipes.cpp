@@ -1,0 +1,56 @@
+#include "solver/recipes.h"
+
+#include <set>
+
+#include "ir/builder.h"
+
+namespace cortado {
+namespace {
+
+void output_blob(const Net& net, Builder& builder, const Trace& trace, int blob) {
+  builder.set_origin(net.blobs()[blob].producer, Stage::kForward);
+  builder.output(blob_output(blob), trace.blobs[blob]);
+}
+
+}  // namespace
+
+std::string blob_output(int blob) { return "runner/" + std::to_string(blob); }
+
+std::string gradient_key(const Parameter& param) { return "gradient/" + param.key; }
+
+void output_results(const Net& net, Builder& builder, const Trace& trace) {
+  for (const NetOutput& output : net.outputs()) output_blob(net, builder, trace, output.blob);
+  builder.set_origin(-1, Stage::kForward);
+  builder.output(kLossOutput, trace.loss);
+}
+
+PassRecipe scoring_pass() {
+  return [](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    Trace trace = net.trace(builder, specs);
+    output_results(net, builder, trace);
+    return trace;
+  };
+}
+
+PassRecipe forward_pass(std::vector<int> blobs) {
+  return [wanted = std::set(blobs.begin(), blobs.end())](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    Trace trace = net.trace(builder, specs);
+    for (const int blob : wanted) output_blob(net, builder, trace, blob);
+    return trace;
+  };
+}
+
+PassRecipe gradient_pass() {
+  return [](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    Trace trace = net.trace(builder, specs, {.gradients = TraceOptions::Gradients::kTiming});
+    output_results(net, builder, trace);
+    for (size_t i = net.params().size(); i-- > 0;) {
+      if (!trace.param_gradients[i]) continue;
+      builder.set_origin(net.params()[i].layer, Stage::kBackward);
+      builder.store(gradient_key(net.params()[i]), trace.param_gradients[i], StateRole::kGradients);
+    }
+    return trace;
+  };
+}
+
+}  // namespace cortado

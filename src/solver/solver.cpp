@@ -1,0 +1,229 @@
+#include "solver/solver.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+#include <utility>
+
+#include "proto/caffe.pb.h"
+#include "solver/checkpoint.h"
+#include "solver/divergence.h"
+#include "solver/inspection.h"
+#include "solver/loss_scale.h"
+#include "solver/recipes.h"
+#include "solver/weights.h"
+
+namespace cortado {
+namespace {
+
+std::optional<Snapshot> find_snapshot(const caffe::SolverParameter& solver, const SolverStart& start) {
+  if (!start.snapshot.empty()) return read_snapshot(start.snapshot);
+  if (!start.resume) return std::nullopt;
+  std::optional<Snapshot> newest = read_newest_snapshot(solver.snapshot_prefix());
+  if (!newest)
+    LOG(INFO) << "There is no snapshot of " << solver.snapshot_prefix() << " to resume from: starting afresh.";
+  return newest;
+}
+
+std::vector<std::string> weight_files(const caffe::SolverParameter& solver, const SolverStart& start) {
+  if (!start.weights.empty()) return start.weights;
+  std::vector<std::string> files;
+  for (const std::string& list : solver.weights()) {
+    std::istringstream parts(list);
+    for (std::string file; std::getline(parts >> std::ws, file, ',');) {
+      files.push_back(file.substr(0, file.find_last_not_of(' ') + 1));
+    }
+  }
+  return files;
+}
+
+// Through carries or running statistics. Such a test cannot be taken back, so it is never interrupted.
+bool changes_state(const TrainingJob::TestNet& test) {
+  const Program& program = test.runner->plan(test.score, test.runner->net().largest_feed_specs()).program;
+  return std::any_of(program.ops.begin(), program.ops.end(), [&](const Op& op) {
+    return std::any_of(op.outputs.begin(), op.outputs.end(),
+                       [&](const View& view) { return program.buffers[view.buffer].storage == Storage::kState; });
+  });
+}
+
+}  // namespace
+
+Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, const SolverStart& start,
+               std::unique_ptr<Backend> backend) {
+  if (options.gpus.size() > 1)
+    throw UserError("training on several GPUs is not supported").hint("give --gpu one device");
+  const std::optional<Snapshot> from = find_snapshot(solver, start);
+  training_ = std::make_unique<TrainingJob>(solver, from ? options_for_resuming(options, solver, *from) : options);
+  rule_ = std::make_unique<UpdateRule>(settings());
+  progress_ = std::make_unique<Progress>(Progress{0, RateSchedule(settings()), LossWindow(solver.average_loss())});
+  if (solver.snapshot() > 0) prepare_snapshot_folder(solver.snapshot_prefix());
+
+  Job& job = training_->job();
+  job.start(from && from->state.run ? from->state.run->tuning() : "", std::move(backend));
+  if (has_loss_scale(job.engine())) {
+    write_loss_scale(job.engine(),
+                     training_->first_loss_scale() > 0 ? LossScale{training_->first_loss_scale()} : LossScale{});
+  }
+  if (from) {
+    LOG(INFO) << "Resuming from " << from->state_path;
+    restore_snapshot(*from, *training_, *progress_);
+  } else {
+    const std::vector<std::string> files = weight_files(solver, start);
+    for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
+    initialize_weights(job, files);
+  }
+  if (options.log) LOG(INFO) << "Random seed: " << job.seed();
+  first_iteration_ = iteration();
+  log_.start(iteration());
+}
+
+bool Solver::solve() {
+  if (settings().snapshot_after_train()) prepare_snapshot_folder(settings().snapshot_prefix());
+  LOG(INFO) << "Solving " << training_->train().runner->net().name();
+  LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
+  log_.start(iteration());
+  const bool completed = step(settings().max_iter() - iteration());
+  data_wait_.conclude();
+  if (skipped_steps_ > 0)
+    LOG(INFO) << skipped_steps_ << " steps overflowed fp16, and were skipped to lower the loss scale.";
+  if ((!completed || settings().snapshot_after_train()) && last_snapshot_ != iteration()) snapshot();
+  if (!completed) {
+    LOG(INFO) << "Optimization stopped early.";
+    return false;
+  }
+  if (is_due(settings().display())) log_last_loss();
+  if (is_due(settings().test_interval())) test_all();
+  LOG(INFO) << "Optimization Done.";
+  return true;
+}
+
+bool Solver::stop_is_requested() {
+  if (requests_) request_ = std::max(request_, requests_());
+  return request_ == Request::kStop;
+}
+
+bool Solver::step(int iterations) {
+  for (int done = 0; done < iterations; ++done) {
+    // A snapshot comes before its iteration's test, so a resumed run begins with that test.
+    const bool tests = is_due(settings().test_interval()) && (iteration() > 0 || settings().test_initialization());
+    if (tests && !test_all()) break;
+    run_iteration();
+    const bool stops = stop_is_requested();
+    if (is_due(settings().snapshot()) || request_ == Request::kSnapshot) snapshot();
+    if (stops) break;
+    request_ = Request::kNone;
+  }
+  finish_all_passes();
+  return std::exchange(request_, Request::kNone) != Request::kStop;
+}
+
+void Solver::run_iteration() {
+  if (progress_->schedule.needs_all_losses(iteration())) finish_all_passes();
+  const float rate = progress_->schedule.advance(iteration());
+  const StepNumbers numbers{.rate = rate, .corrected_rate = rate * rule_->rate_correction(iteration())};
+  const bool displays = is_due(settings().display());
+  for (int pass = 1; pass <= settings().iter_size(); ++pass)
+    start_pass(pass == settings().iter_size(), displays, numbers);
+
+  if (displays) {
+    const Net& net = training_->train().runner->net();
+    const Scores scores = read_scores(net, in_flight_.back().pass);
+    const float norm = read_status(in_flight_.back().pass).gradient_norm, limit = settings().clip_gradients();
+    finish_all_passes();
+    log_.display(net, iteration(), settings().display(), smoothed_loss(), scores, rate);
+    if (limit >= 0 && norm > limit) {
+      LOG(INFO) << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << limit
+                << ") by scale factor " << limit / norm;
+    }
+  }
+  ++progress_->iteration;
+}
+
+// The pass that it starts stays in flight.
+void Solver::start_pass(bool updates, bool displays, const StepNumbers& numbers) {
+  const TrainingJob::TrainNet& train = training_->train();
+  const Clock::time_point began = Clock::now();
+  Feed feed = train.runner->next_feed();
+  const double feed_seconds = seconds_since(began);
+  if (displays && train.inspect >= 0) log_debug_info(train.runner->net(), inspect(*train.runner, train.inspect, feed));
+
+  PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, numbers.as_inputs());
+  in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass)});
+  if (data_wait_.wants_lone_pass()) training_->job().engine().synchronize();
+  while (in_flight_.size() > kPassesInFlight) finish_oldest_pass();
+  data_wait_.record(feed_seconds, seconds_since(began) - feed_seconds);
+}
+
+void Solver::finish_oldest_pass() {
+  PassInFlight done = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  done.pass.finish();
+  const float loss = done.pass.output(kLossOutput)[0];
+  const StepStatus status = read_status(done.pass);
+  if (status.diverged) {
+    throw explain_divergence(*training_->train().runner, done.feed, done.iteration, loss,
+                             done.iteration > first_iteration_);
+  }
+  training_->train().runner->recycle(std::move(done.feed));
+  iteration_loss_ += loss;
+  if (!done.updates) return;
+
+  const auto mean_loss = static_cast<float>(std::exchange(iteration_loss_, 0) / settings().iter_size());
+  if (status.skipped) ++skipped_steps_;
+  if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
+  progress_->losses.add(mean_loss);
+  if (progress_->schedule.follows_loss()) progress_->schedule.observe_loss(done.iteration, smoothed_loss());
+}
+
+void Solver::finish_all_passes() {
+  while (!in_flight_.empty()) finish_oldest_pass();
+}
+
+// If it is asked to stop, it leaves the test nets as it found them, and returns false.
+bool Solver::test_all() {
+  finish_all_passes();
+  const std::vector<TrainingJob::TestNet>& tests = training_->tests();
+  std::vector<NetRunner::Cursor> cursors;
+  cursors.reserve(tests.size());
+  for (const TrainingJob::TestNet& test : tests) cursors.push_back(test.runner->cursor());
+  const bool may_stop = std::none_of(tests.begin(), tests.end(), changes_state);
+  const auto interrupted = [&] { return may_stop && stop_is_requested(); };
+
+  for (size_t i = 0; i < tests.size(); ++i) {
+    TrainingLog::test_begins(iteration(), i);
+    const std::optional<Scores> scores =
+        score(*tests[i].runner, tests[i].score,
+              {.passes = tests[i].passes, .inspect = tests[i].inspect, .interrupted = interrupted});
+    if (!scores) {
+      LOG(INFO) << "Test interrupted.";
+      for (size_t k = 0; k <= i; ++k) tests[k].runner->seek(cursors[k]);
+      return false;
+    }
+    TrainingLog::test_result(tests[i].runner->net(), *scores, settings().test_compute_loss());
+  }
+  return true;
+}
+
+void Solver::log_last_loss() {
+  NetRunner& runner = *training_->train().runner;
+  const Feed feed = runner.next_feed();
+  PendingPass pass = runner.start(runner.add_pass("score", scoring_pass()), feed);
+  pass.finish();
+  const float loss = pass.output(kLossOutput)[0];
+  if (!std::isfinite(loss)) throw explain_divergence(runner, feed, iteration(), loss, iteration() > first_iteration_);
+  progress_->losses.add(loss);
+  TrainingLog::last_loss(iteration(), smoothed_loss());
+}
+
+void Solver::snapshot() {
+  finish_all_passes();
+  const std::string& prefix = settings().snapshot_prefix();
+  prepare_snapshot_folder(prefix);
+  write_snapshot(prefix, capture_snapshot(*training_, *progress_));
+  last_snapshot_ = iteration();
+  if (settings().snapshot_keep() > 0) remove_old_snapshots(prefix, iteration(), settings().snapshot_keep());
+}
+
+}  // namespace cortado

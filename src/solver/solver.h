@@ -1,0 +1,79 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "solver/data_wait.h"
+#include "solver/progress.h"
+#include "solver/signals.h"
+#include "solver/training_job.h"
+#include "solver/training_log.h"
+#include "solver/training_step.h"
+#include "solver/update_rule.h"
+
+namespace cortado {
+
+// Where a run's weights come from. With nothing set, it is the solver's `weights`, or else the fillers.
+struct SolverStart {
+  std::vector<std::string> weights;
+  std::string snapshot;  // a solverstate
+  bool resume = false;   // from the newest good snapshot; `weights` serve if there is none
+};
+
+// The training loop. It runs a few passes ahead of the device, and waits for it only to display, test or snapshot.
+class Solver {
+ public:
+  // Sets the job up and allocates it. A backend, if given, stands in for the options' device.
+  Solver(const caffe::SolverParameter& solver, const JobOptions& options, const SolverStart& start = {},
+         std::unique_ptr<Backend> backend = nullptr);
+
+  // Asked between iterations, and during tests.
+  void set_requests(std::function<Request()> requests) { requests_ = std::move(requests); }
+
+  // Trains to max_iter, and ends as Caffe does, with a snapshot, a last loss and a test. False if it was asked to stop.
+  bool solve();
+  // Runs iterations with their tests, displays and snapshots, and waits for them. False if it was asked to stop.
+  bool step(int iterations);
+  void snapshot();
+
+  int iteration() const { return progress_->iteration; }
+  // The mean over the last average_loss iterations that have finished.
+  double smoothed_loss() const { return progress_->losses.mean(); }
+  TrainingJob& training() { return *training_; }
+
+ private:
+  struct PassInFlight {
+    int iteration = 0;
+    bool updates = false;  // it is the last of its iteration
+    Feed feed;             // for a replay, should it go bad
+    PendingPass pass;
+  };
+
+  const caffe::SolverParameter& settings() const { return training_->solver(); }
+  bool is_due(int interval) const { return interval > 0 && iteration() % interval == 0; }
+  bool stop_is_requested();
+
+  void run_iteration();
+  void start_pass(bool updates, bool displays, const StepNumbers& numbers);
+  void finish_oldest_pass();
+  void finish_all_passes();
+  bool test_all();
+  void log_last_loss();
+
+  std::unique_ptr<TrainingJob> training_;
+  std::unique_ptr<UpdateRule> rule_;
+  std::unique_ptr<Progress> progress_;
+  std::function<Request()> requests_;
+  Request request_ = Request::kNone;  // not yet acted on
+  TrainingLog log_;
+  DataWait data_wait_;
+  std::deque<PassInFlight> in_flight_;
+  double iteration_loss_ = 0;  // summed over the finished passes of an iteration
+  int first_iteration_ = 0, last_snapshot_ = -1;
+  int64_t skipped_steps_ = 0;
+};
+
+}  // namespace cortado

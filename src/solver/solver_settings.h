@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "formats/caffe_fwd.h"
+
+namespace cortado {
+
+// Refuses values that make no sense, with their place in the file. The nets are not looked at.
+void check_solver_settings(const caffe::SolverParameter& solver);
+
+// Reads a solver file, and gives it the snapshot_prefix that follows from its path where it has none, or a folder.
+caffe::SolverParameter load_solver(const std::string& path);
+
+}  // namespace cortado

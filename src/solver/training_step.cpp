@@ -1,0 +1,193 @@
+#include "solver/training_step.h"
+
+#include "ir/builder.h"
+#include "proto/caffe.pb.h"
+#include "solver/loss_scale.h"
+#include "solver/recipes.h"
+#include "solver/update_rule.h"
+
+namespace cortado {
+namespace {
+
+constexpr const char* kNumbersInput = "solver/numbers";
+constexpr const char* kDivergedKey = "solver/diverged";
+const std::string kStatusOutput = "solver/status";
+
+Value element(Value vector, int index) { return reshape(slice(vector, 0, index, index + 1), {}); }
+
+Value times(Value x, float factor) { return factor == 1 ? x : x * factor; }
+
+class StepTracer {
+ public:
+  StepTracer(const caffe::SolverParameter& solver, const Net& net, Builder& builder)
+      : solver_(solver), rule_(solver), net_(net), builder_(builder) {}
+
+  Trace accumulate(const FeedSpecs& specs) {
+    forward_and_backward(specs);
+    for_each_gradient([&](const Parameter& param, Value gradient) {
+      builder_.store(gradient_key(param), gradient, StateRole::kGradients);
+    });
+    builder_.set_origin(-1, Stage::kUpdate);
+    // An overflow in fp16 is for the update to judge.
+    const Value alive = loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss);
+    report(alive, alive, Value());
+    return std::move(trace_);
+  }
+
+  Trace update(const FeedSpecs& specs) {
+    forward_and_backward(specs);
+    if (solver_.iter_size() > 1) {
+      for_each_gradient([&](const Parameter& param, Value /*gradient*/) {
+        builder_.store(gradient_key(param), builder_.constant(0, param.shape), StateRole::kGradients);
+      });
+    }
+    // Without a norm, nothing waits for all the gradients, and each is spent as soon as it is whole.
+    const bool clips = solver_.clip_gradients() >= 0;
+    const Value norm = clips || loss_scale_ ? gradient_norm() : Value();
+
+    builder_.set_origin(-1, Stage::kUpdate);
+    const Value finite = norm ? is_finite(trace_.loss) * is_finite(norm) : is_finite(trace_.loss);
+    const Value applies = exact(was_alive_ * finite);
+    report(loss_scale_ ? was_alive_ * trace_next_loss_scale(builder_, finite) : applies, applies, norm);
+
+    Value factor;
+    if (clips) factor = where(greater(norm, solver_.clip_gradients()), solver_.clip_gradients() / norm, 1);
+    const Value numbers = builder_.input(kNumbersInput, {.shape = {2}});
+    for (size_t i = net_.params().size(); i-- > 0;) update_parameter(i, factor, numbers, applies);
+    return std::move(trace_);
+  }
+
+ private:
+  struct Guarded {
+    std::string key;
+    StateRole role;
+    Value before;
+  };
+
+  // Leaves in trace_ the true gradients, summed over the passes so far.
+  void forward_and_backward(const FeedSpecs& specs) {
+    loss_scale_ = trace_loss_scale(builder_);
+    std::vector<Guarded> guarded;
+    for (const Carry& carry : net_.carries()) {
+      guarded.push_back({carry.key, StateRole::kOther, builder_.state(carry.key, carry.shape, StateRole::kOther)});
+    }
+    trace_ = net_.trace(builder_, specs, {.gradients = TraceOptions::Gradients::kLearning, .loss_scale = loss_scale_});
+    output_results(net_, builder_, trace_);
+
+    builder_.set_origin(-1, Stage::kUpdate);
+    was_alive_ = 1 - builder_.state(kDivergedKey, {}, StateRole::kOther);
+    // A bad pass must not reach the carries that its replay reads, nor the statistics of a run that goes on after it.
+    for (size_t i = 0; loss_scale_ && i < net_.params().size(); ++i) {
+      if (net_.params()[i].statistic) guarded.push_back({net_.params()[i].key, StateRole::kWeights, trace_.params[i]});
+    }
+    for (const Guarded& state : guarded) {
+      const Value after = builder_.state(state.key, state.before.shape(), state.role);
+      const Value keeps = was_alive_ * is_finite(trace_.loss) * is_finite(after);
+      builder_.store(state.key, where(keeps, after, state.before), state.role);
+    }
+
+    const Value unscale = loss_scale_ ? 1 / loss_scale_ : Value();
+    for_each_gradient([&](const Parameter& param, Value& gradient) {
+      gradient = exact(gradient);
+      if (unscale) gradient = gradient * unscale;
+      if (solver_.iter_size() > 1) {
+        gradient = builder_.state(gradient_key(param), param.shape, StateRole::kGradients) + gradient;
+      }
+    });
+  }
+
+  // In the order in which the backward pass makes them.
+  template <typename Action>
+  void for_each_gradient(Action action) {
+    for (size_t i = net_.params().size(); i-- > 0;) {
+      if (!trace_.param_gradients[i]) continue;
+      builder_.set_origin(net_.params()[i].layer, Stage::kUpdate);
+      action(net_.params()[i], trace_.param_gradients[i]);
+    }
+  }
+
+  Value gradient_norm() {
+    std::vector<Value> squares;
+    for_each_gradient(
+        [&](const Parameter& /*param*/, Value gradient) { squares.push_back(reshape(sum(gradient * gradient), {1})); });
+    builder_.set_origin(-1, Stage::kUpdate);
+    return squares.empty() ? builder_.constant(0) : exact(sqrt(sum(concat(squares, 0))));
+  }
+
+  void report(Value alive, Value applies, Value norm) {
+    builder_.store(kDivergedKey, 1 - alive, StateRole::kOther);
+    // One pointwise op, where a concat would be three.
+    const Value place = iota(alive, {3}, 0);
+    const Operand third = norm ? Operand(norm) : Operand(0);
+    builder_.output(kStatusOutput, where(equal(place, 0), alive, where(equal(place, 1), applies, third)));
+  }
+
+  void update_parameter(size_t index, Value factor, Value numbers, Value applies) {
+    const Parameter& param = net_.params()[index];
+    Value gradient = trace_.param_gradients[index];
+    const bool frozen = param.lr_mult == 0;
+    const bool has_pull = gradient || solver_.weight_decay() * param.decay_mult != 0;
+    if (param.statistic || (frozen && (rule_.history_holds_rate() || !has_pull))) return;
+
+    builder_.set_origin(param.layer, Stage::kUpdate);
+    if (!gradient) gradient = builder_.constant(0, param.shape);
+    if (factor) gradient = gradient * factor;
+    std::vector<Value> history;
+    history.reserve(rule_.history_slots());
+    for (int slot = 0; slot < rule_.history_slots(); ++slot) {
+      history.push_back(builder_.state(history_key(param, slot), param.shape, StateRole::kHistory));
+    }
+    const std::vector<Value> old_history = history;
+    const Value weights = trace_.params[index];
+    const Value change = rule_.change({.weights = weights,
+                                       .gradient = times(gradient, 1 / static_cast<float>(solver_.iter_size())),
+                                       .rate = times(element(numbers, 0), param.lr_mult),
+                                       .corrected_rate = times(element(numbers, 1), param.lr_mult),
+                                       .decay_mult = param.decay_mult},
+                                      history);
+    for (int slot = 0; slot < rule_.history_slots(); ++slot) {
+      builder_.store(history_key(param, slot), where(applies, history[slot], old_history[slot]), StateRole::kHistory);
+    }
+    if (frozen) return;
+    builder_.store(param.key, where(applies, weights - change, weights), StateRole::kWeights);
+    if (solver_.snapshot_diff())
+      builder_.store(last_change_key(param), where(applies, change, 0), StateRole::kGradients);
+  }
+
+  const caffe::SolverParameter& solver_;
+  const UpdateRule rule_;
+  const Net& net_;
+  Builder& builder_;
+  Trace trace_;
+  Value loss_scale_, was_alive_;
+};
+
+}  // namespace
+
+PassRecipe accumulating_pass(const caffe::SolverParameter& solver) {
+  return [&solver](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    return StepTracer(solver, net, builder).accumulate(specs);
+  };
+}
+
+PassRecipe updating_pass(const caffe::SolverParameter& solver) {
+  return [&solver](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    return StepTracer(solver, net, builder).update(specs);
+  };
+}
+
+Inputs StepNumbers::as_inputs() const {
+  static_assert(sizeof(StepNumbers) == 2 * sizeof(float));
+  return {{kNumbersInput, std::as_bytes(std::span(this, 1))}};
+}
+
+StepStatus read_status(PendingPass& pass) {
+  const std::vector<float>& status = pass.output(kStatusOutput);
+  return {.diverged = status[0] == 0, .skipped = status[1] == 0, .gradient_norm = status[2]};
+}
+
+std::string history_key(const Parameter& param, int slot) { return fmt::format("history{}/{}", slot, param.key); }
+
+std::string last_change_key(const Parameter& param) { return "change/" + param.key; }
+
+}  // namespace cortado

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+
+#include "formats/caffe_fwd.h"
+#include "solver/net_runner.h"
+
+// One iteration, said in ops: forward, backward and the update.
+//
+// The host learns of a step's loss a few steps late. So a step that goes bad sets a flag in the state, and from then on
+// no step changes the weights: they can be examined as that step met them.
+namespace cortado {
+
+// Forward and backward, with the gradients added to those in the state. For all but the last of iter_size passes.
+PassRecipe accumulating_pass(const caffe::SolverParameter& solver);
+// Forward, backward and the update. Both kinds of pass output the loss and the net's outputs (solver/recipes.h).
+// `solver` must outlive them.
+PassRecipe updating_pass(const caffe::SolverParameter& solver);
+
+// The updating pass's own input.
+struct StepNumbers {
+  float rate = 0;
+  float corrected_rate = 0;  // see UpdateRule
+
+  Inputs as_inputs() const;  // they point into this
+};
+
+// What both kinds of pass say of themselves.
+struct StepStatus {
+  bool diverged = false;    // in this pass or an earlier one
+  bool skipped = false;     // the weights did not change
+  float gradient_norm = 0;  // before clipping; known only with clipping or loss scaling
+};
+StepStatus read_status(PendingPass& pass);
+
+// State that exists only for the parameters that need it.
+std::string history_key(const Parameter& param, int slot);
+std::string last_change_key(const Parameter& param);  // with snapshot_diff
+
+}  // namespace cortado

@@ -1,0 +1,170 @@
+"""No run is lost: snapshots, signals and resuming."""
+
+import random
+import shutil
+import signal
+import time
+
+import pytest
+from tiny_project import (
+    BODY,
+    TRAIN,
+    edit,
+    figures,
+    model_bytes,
+    read_until,
+    snapshot_iterations,
+    write_project,
+    write_solver,
+)
+
+TESTED = {"test_iter": 3, "test_interval": 5}
+LSTM = """
+layer { name: "steps" type: "Reshape" bottom: "data" top: "steps" reshape_param { shape { dim: 2 dim: 2 dim: -1 } } }
+layer { name: "cont" type: "DummyData" top: "cont"
+  dummy_data_param { shape { dim: 2 dim: 2 } data_filler { value: 1 } } }
+layer { name: "lstm" type: "LSTM" bottom: "steps" bottom: "cont" top: "lstm"
+  recurrent_param { num_output: 3 weight_filler { type: "xavier" } } }
+layer { name: "rows" type: "Reshape" bottom: "lstm" top: "conv" reshape_param { shape { dim: 4 dim: -1 } } }
+"""
+ENDLESS = {"max_iter": 10**8, "snapshot": None, "display": 50}
+
+
+@pytest.mark.parametrize(
+    ("body", "settings", "flags"),
+    [
+        pytest.param(BODY, {"type": '"Adam"', "average_loss": 4, **TESTED}, [], id="adam-with-tests"),
+        pytest.param(BODY, {"iter_size": 3, "clip_gradients": 0.5}, [], id="accumulated-and-clipped"),
+        pytest.param(BODY, {"lr_policy": '"plateau"', "gamma": 0.5, "plateau_winsize": [2, 2, 2]}, [], id="plateau"),
+        pytest.param(BODY, TESTED, ["--precision=fp16"], id="loss-scale"),
+        pytest.param(LSTM, TESTED, [], id="recurrent-carry"),
+        pytest.param(BODY, {"random_seed": None}, [], id="no-seed"),
+    ],
+)
+def test_a_resumed_run_equals_the_unbroken_one(cortado, body, settings, flags):
+    write_project(cortado, body, **settings)
+    unbroken = figures(cortado.ok(*TRAIN, *flags).stderr)
+    expected = model_bytes(cortado, 10)
+    assert expected != model_bytes(cortado, 5)
+    (cortado.folder / "snaps").rename(cortado.folder / "moved")
+
+    resumed = figures(cortado.ok(*TRAIN, *flags, "--snapshot=moved/tiny_iter_5.solverstate").stderr)
+    assert model_bytes(cortado, 10) == expected
+    assert resumed[0].startswith("Iteration 5")
+    assert resumed == unbroken[-len(resumed) :]
+
+
+def test_hdf5_snapshots_resume_exactly(cortado):
+    write_project(cortado, snapshot_format="HDF5", **TESTED)
+    unbroken = figures(cortado.ok(*TRAIN).stderr)
+    resumed = figures(cortado.ok(*TRAIN, "--snapshot=snaps/tiny_iter_5.solverstate.h5").stderr)
+    assert resumed[0].startswith("Iteration 5")
+    assert resumed == unbroken[-len(resumed) :]
+
+
+def test_a_run_killed_at_50_random_moments_ends_with_the_unbroken_weights(cortado):
+    settings = {"type": '"Adam"', "snapshot": 7, "snapshot_keep": 2, "display": 0, **TESTED}
+    write_project(cortado, max_iter=10**8, **settings)
+    moments = random.Random(1)
+    for kill in range(50):
+        with cortado.start(*TRAIN, "--resume") as process:
+            # Half of the kills fall into a snapshot or just after it.
+            read_until(process, "Snapshotting to" if kill % 2 else "Solving")
+            time.sleep(moments.uniform(0, 0.02))
+            process.kill()
+    last = snapshot_iterations(cortado)[-1] + 10
+    assert last > 50
+
+    write_solver(cortado, max_iter=last, **settings)
+    assert "Resuming from" in cortado.ok(*TRAIN, "--resume").stderr
+    survivor = model_bytes(cortado, last)
+    shutil.rmtree(cortado.folder / "snaps")
+    write_solver(cortado, max_iter=last, **{**settings, "snapshot": None})
+    cortado.ok(*TRAIN)
+    assert model_bytes(cortado, last) == survivor
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_snapshot_that_resumes_exactly(cortado, number):
+    write_project(cortado, **ENDLESS)
+    with cortado.start(*TRAIN) as process:
+        read_until(process, "Iteration 50,")
+        process.send_signal(number)
+        assert "Optimization stopped early." in process.stderr.read()
+    assert process.returncode == 0
+    (stopped,) = snapshot_iterations(cortado)
+
+    write_solver(cortado, **{**ENDLESS, "max_iter": stopped + 3})
+    cortado.ok(*TRAIN, "--resume")
+    resumed = model_bytes(cortado, stopped + 3)
+    cortado.ok(*TRAIN)
+    assert model_bytes(cortado, stopped + 3) == resumed
+
+
+def test_a_signal_cuts_a_long_test_short_and_the_resumed_run_repeats_it(cortado):
+    write_project(cortado, test_iter=10**8, test_interval=5, test_initialization="false", snapshot=None)
+    with cortado.start(*TRAIN) as process:
+        read_until(process, "Testing net")
+        time.sleep(0.05)
+        process.terminate()
+        assert "Test interrupted." in process.stderr.read()
+    assert snapshot_iterations(cortado) == [5]
+
+    write_solver(cortado, test_initialization="false", **TESTED)
+    resumed = figures(cortado.ok(*TRAIN, "--resume").stderr)
+    assert resumed == figures(cortado.ok(*TRAIN).stderr)[-len(resumed) :]
+
+
+def test_ctrl_c_still_snapshots_when_the_reader_of_the_log_is_gone(cortado):
+    write_project(cortado, **ENDLESS)
+    with cortado.start(*TRAIN) as process:
+        read_until(process, "Iteration 50,")
+        process.stderr.close()
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    assert len(snapshot_iterations(cortado)) == 1
+
+
+def test_sighup_snapshots_and_goes_on(cortado):
+    write_project(cortado, **ENDLESS)
+    with cortado.start(*TRAIN) as process:
+        read_until(process, "Iteration 50,")
+        process.send_signal(signal.SIGHUP)
+        read_until(process, "Snapshotting solver state")
+        read_until(process, "lr = ")
+        process.kill()
+    assert len(snapshot_iterations(cortado)) == 1
+
+
+@pytest.mark.parametrize("damaged", ["tiny_iter_10.solverstate", "tiny_iter_10.caffemodel"])
+def test_resume_passes_over_a_damaged_snapshot(cortado, damaged):
+    write_project(cortado)
+    assert "starting afresh" in cortado.ok(*TRAIN, "--resume").stderr
+    expected = model_bytes(cortado, 10)
+    path = cortado.folder / "snaps" / damaged
+    path.write_bytes(path.read_bytes()[:-40])
+    cortado.refused(*TRAIN, "--snapshot=snaps/tiny_iter_10.solverstate", saying=damaged)
+    assert "Resuming from snaps/tiny_iter_5.solverstate" in cortado.ok(*TRAIN, "--resume").stderr
+    assert model_bytes(cortado, 10) == expected
+
+
+def test_a_state_of_another_solver_type_is_refused(cortado):
+    write_project(cortado)
+    cortado.ok(*TRAIN)
+    write_solver(cortado, type='"Adam"')
+    cortado.refused(*TRAIN, "--resume", saying=["tiny_iter_10.solverstate", "history", "--weights"])
+
+
+def test_snapshot_keep_leaves_the_newest_and_those_of_other_runs(cortado):
+    write_project(cortado, snapshot=2, snapshot_keep=2)
+    others = [cortado.write(f"snaps/{name}.caffemodel", "x") for name in ("tiny_iter_99", "tiny_2_iter_2")]
+    cortado.ok(*TRAIN)
+    assert snapshot_iterations(cortado) == [8, 10]
+    assert len(list(cortado.folder.glob("snaps/*"))) == 6
+    assert all(path.exists() for path in others)
+
+
+def test_an_unwritable_snapshot_path_is_found_before_training(cortado):
+    write_project(cortado, snapshot=None)
+    edit(cortado, "solver.prototxt", "snaps/tiny", "list.txt/tiny")
+    assert "Iteration 0" not in cortado.refused(*TRAIN, saying=["list.txt", "snapshot_prefix"]).stderr

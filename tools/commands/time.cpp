@@ -1,0 +1,74 @@
+#include <glog/logging.h>
+
+#include "command.h"
+#include "formats/prototxt.h"
+#include "job_flags.h"
+#include "proto/caffe.pb.h"
+#include "solver/loss_scale.h"
+#include "solver/recipes.h"
+#include "solver/solver_settings.h"
+#include "solver/timing.h"
+#include "solver/training_job.h"
+#include "solver/training_step.h"
+#include "solver/weights.h"
+
+namespace cortado {
+namespace {
+
+void start_with_fillers(Job& job, const Net& net) {
+  job.start();
+  fill_weights(net, job.engine());
+}
+
+void time_model(const Arguments& arguments, int iterations) {
+  const bool training = arguments.one_of("phase", {"TRAIN", "TEST"}) == "TRAIN";
+  const caffe::NetParameter definition = read_net(arguments.required("model"));
+  const JobOptions options = job_options(arguments);
+  log_devices(options);
+  Job job(options, choose_target(options, definition));
+  NetRunner& runner = job.add_net(definition, job.net_options(training));
+  const int kind = runner.add_pass("gradient", gradient_pass());
+  start_with_fillers(job, runner.net());
+  time_pass(job, runner, kind, {}, iterations);
+}
+
+void time_solver(const Arguments& arguments, int iterations) {
+  if (arguments.one_of("phase", {"TRAIN", "TEST"}) == "TEST") {
+    throw UserError("--solver times a training step, so the phase cannot be TEST").hint("use --model");
+  }
+  caffe::SolverParameter solver = load_solver(arguments.text("solver"));
+  solver.clear_test_iter();
+  solver.clear_test_net();
+  solver.clear_test_net_param();
+  solver.clear_test_state();
+  const JobOptions options = job_options(arguments, &solver);
+  log_devices(options);
+  TrainingJob training(solver, options);
+  Job& job = training.job();
+  start_with_fillers(job, training.train().runner->net());
+  if (has_loss_scale(job.engine())) write_loss_scale(job.engine(), {});
+  // At a rate of 0 the step does all its work, and the weights stay fit for the next.
+  const StepNumbers numbers;
+  time_pass(job, *training.train().runner, training.train().update, numbers.as_inputs(), iterations);
+}
+
+void run(const Arguments& arguments) {
+  const int iterations = static_cast<int>(arguments.integer("iterations", 1));
+  if (arguments.has("solver") && !arguments.has("model")) return time_solver(arguments, iterations);
+  if (arguments.has("solver")) LOG(WARNING) << "--solver has no effect beside --model, as in Caffe";
+  time_model(arguments, iterations);
+}
+
+const RegisterCommand kTime(
+    {.name = "time",
+     .summary = "Time a net's layers and the kernels that they become",
+     .usage = "--model=FILE | --solver=FILE [--iterations=N] [FLAGS]",
+     .details = "Layers are fused, so a kernel's time counts for one of its layers, and the others show 0.",
+     .flags = with_job_flags({{"model", "FILE", "Time this net's forward and backward pass"},
+                              {"solver", "FILE", "Time this solver's whole step, with the update"},
+                              {"phase", "TRAIN|TEST", "The phase of --model", "TRAIN"},
+                              {"iterations", "N", "How many passes to time", "50"}}),
+     .run = run});
+
+}  // namespace
+}  // namespace cortado

@@ -1,0 +1,40 @@
+#include "job_flags.h"
+
+#include "base/byte_size.h"
+#include "cortado/error.h"
+
+namespace cortado {
+
+std::vector<Flag> with_job_flags(std::vector<Flag> own) {
+  own.insert(
+      own.end(),
+      {{"gpu", "N|auto|none", "The GPU to use; auto takes one if there is one. Overrides a solver's solver_mode"},
+       {"precision", "NAME", "fp32, tf32, bf16 or fp16 (default: tf32 on a GPU, fp32 on the CPU)"},
+       {"batch_size", "N", "Replaces the batch size of the net, or of a solver's train net"},
+       {"memory_budget", "SIZE", "A cap on the job's memory, such as 8GiB, met by recomputing"},
+       {"optimize", "", "--optimize=false fuses nothing and reuses no memory, as a reference", "true"},
+       {"level", "N", "The level that the layers' rules see"},
+       {"stage", "A[,B]", "The stages that the layers' rules see"}});
+  return own;
+}
+
+JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver) {
+  JobOptions options;
+  options.gpus = choose_gpus(arguments.text("gpu"), solver);
+  if (arguments.has("precision")) options.precision = parse_precision(arguments.text("precision"));
+  options.optimize = arguments.is_on("optimize");
+  if (arguments.has("batch_size")) options.batch_size = arguments.integer("batch_size", 1);
+  if (arguments.has("memory_budget")) {
+    try {
+      options.memory_budget = parse_byte_size(arguments.text("memory_budget"));
+    } catch (const UserError& error) {
+      throw error.within("--memory_budget");
+    }
+    if (options.memory_budget == 0) throw UserError("--memory_budget must be more than 0");
+  }
+  if (arguments.has("level")) options.level = static_cast<int>(arguments.integer("level"));
+  options.stages = arguments.list("stage");
+  return options;
+}
+
+}  // namespace cortado

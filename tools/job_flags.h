@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "command.h"
+#include "solver/job_options.h"
+
+namespace cortado {
+
+// A command's own flags, followed by those that every command which runs a net takes: --gpu, --precision,
+// --batch_size, --memory_budget, --optimize, --level and --stage.
+std::vector<Flag> with_job_flags(std::vector<Flag> own);
+
+// From those flags. Without --gpu, the solver chooses the device.
+JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver = nullptr);
+
+}  // namespace cortado

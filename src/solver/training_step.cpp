@@ -88,7 +88,7 @@ class StepTracer {
 
     const Value unscale = loss_scale_ ? 1 / loss_scale_ : Value();
     for_each_gradient([&](const Parameter& param, Value& gradient) {
-      gradient = exact(gradient);
+      if (is_narrow(builder_.dtype(gradient))) gradient = exact(gradient);
       if (unscale) gradient = gradient * unscale;
       if (solver_.iter_size() > 1) {
         gradient = builder_.state(gradient_key(param), param.shape, StateRole::kGradients) + gradient;

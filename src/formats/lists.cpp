@@ -34,8 +34,12 @@ std::string_view unquote(std::string_view text) {
   return quoted ? text.substr(1, text.size() - 2) : text;
 }
 
+// "1.000" is one or a thousand, by country.
+bool may_be_thousands(std::string_view word) { return word.ends_with(".000") && !word.starts_with('0'); }
+
 // Also "+3" and "3.0", as NumPy and spreadsheets write whole numbers.
 std::optional<int> parse_label(std::string_view word) {
+  if (may_be_thousands(word)) return std::nullopt;
   if (word.starts_with('+')) word.remove_prefix(1);
   double number = 0;
   const auto parsed = std::from_chars(word.data(), word.data() + word.size(), number);
@@ -47,6 +51,9 @@ std::optional<int> parse_label(std::string_view word) {
 
 [[noreturn]] void refuse_label(const Location& place, std::string_view line, std::string_view word, bool is_first) {
   if (line.starts_with('#')) throw UserError(place, "a list cannot hold comments").hint("remove the line");
+  if (may_be_thousands(word)) {
+    throw UserError(place, "the label '{}' can be read in two ways", excerpt(word)).hint("write it in digits alone");
+  }
   const size_t separator = line.find_last_of(",;");
   if (separator != kNone && parse_label(unquote(line.substr(separator + 1)))) {
     throw UserError(place, "'{}' has a '{}' before its label", excerpt(line), line[separator])

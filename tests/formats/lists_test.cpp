@@ -43,6 +43,7 @@ TEST(ImageList, RefusesALineInDoubt) {
       {"a.png 1\n\nb.png\n", "list.txt:3", "no label"},
       {"7\n", "list.txt:1", "no label"},
       {"a.png 0.5\n", "list.txt:1", "'0.5'"},
+      {"a.png 1.000\n", "list.txt:1", "two ways"},
       {"a.png nan\n", "list.txt:1", "'nan'"},
       {"a.png 3000000000\n", "list.txt:1", "3000000000"},
       {"a.png,1\n", "list.txt:1", "','"},

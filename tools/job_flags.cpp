@@ -1,9 +1,39 @@
 #include "job_flags.h"
 
+#include <algorithm>
+
 #include "base/byte_size.h"
 #include "cortado/error.h"
 
 namespace cortado {
+namespace {
+
+// Each entry is NAME:32x3x224x224. A blob's name may hold colons of its own.
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& entries) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& entry : entries) {
+    const size_t colon = entry.rfind(':');
+    if (colon == std::string::npos || colon == 0) {
+      throw UserError("--shape has '{}', which is not NAME:SIZES", entry)
+          .hint("write --shape=data:32x3x224x224,label:32");
+    }
+    const std::string name = entry.substr(0, colon);
+    std::vector<int64_t> dims;
+    for (size_t begin = colon + 1, end = 0; begin <= entry.size(); begin = end + 1) {
+      end = std::min(entry.find('x', begin), entry.size());
+      dims.push_back(parse_integer(entry.substr(begin, end - begin), fmt::format("a size of '{}' in --shape", name), 1,
+                                   Shape::kMaxCount));
+    }
+    if (!shapes.emplace(name, Shape(dims)).second) throw UserError("--shape names '{}' twice", name);
+  }
+  return shapes;
+}
+
+}  // namespace
+
+Flag shape_flag() {
+  return {"shape", "NAME:SIZES[,...]", "Stands in for the tops of data layers, as in data:32x3x224x224,label:32"};
+}
 
 std::vector<Flag> with_job_flags(std::vector<Flag> own) {
   own.insert(
@@ -33,6 +63,7 @@ JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter*
     if (options.memory_budget == 0) throw UserError("--memory_budget must be more than 0");
   }
   if (arguments.has("level")) options.level = static_cast<int>(arguments.integer("level"));
+  if (arguments.has("shape")) options.shapes = parse_shapes(arguments.list("shape"));
   options.stages = arguments.list("stage");
   return options;
 }

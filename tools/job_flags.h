@@ -11,6 +11,9 @@ namespace cortado {
 // --batch_size, --memory_budget, --optimize, --level and --stage.
 std::vector<Flag> with_job_flags(std::vector<Flag> own);
 
+// --shape, for the commands that can do without data.
+Flag shape_flag();
+
 // From those flags. Without --gpu, the solver chooses the device.
 JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver = nullptr);
 

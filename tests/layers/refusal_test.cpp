@@ -1,0 +1,89 @@
+#include <gtest/gtest.h>
+
+#include "layer_text.h"
+
+namespace cortado {
+namespace {
+
+TEST(Layers, RefuseWhatCannotWork) {
+  // clang-format off
+  const struct {
+    const char *type, *options, *bottoms, *words;
+    int tops = 1;
+  } cases[] = {
+      {"Relu", "", "2", "did you mean 'ReLU'?"},
+      {"PriorBox", "", "2", "SSD"},
+      {"Python", "", "2", "does not run Python"},
+      {"WindowData", "", "", "does not run WindowData"},
+      {"MemoryData", "", "", "MemoryData layer runs only", 2},
+      {"Input", "", "", "no shape"},
+      {"Input", "input_param { shape { dim: [2, 0] } }", "", "blob 't0' would be 2x0"},
+      {"Input", "input_param { shape { dim: [65536, 65536, 65536] } }", "", "over the limit"},
+      {"DummyData", "dummy_data_param { shape { dim: 1 } shape { dim: 1 } }", "", "shape is given 2 times", 3},
+      {"ReLU", "", "2 2", "needs 1 bottom, but has 2"},
+      {"ReLU", "", "2", "needs 1 top, but has 0", 0},
+      {"ReLU", "param {}", "2", "1 param blocks"},
+      {"Dropout", "dropout_param { dropout_ratio: 1 }", "2", "dropout_ratio"},
+      {"Exp", "exp_param { base: 0 }", "2", "base"},
+      {"Clip", "clip_param { min: 1 max: 0 }", "2", "above its max"},
+      {"Convolution", "convolution_param { kernel_size: 1 }", "1x1x3x3", "num_output"},
+      {"Convolution", "convolution_param { num_output: 1 }", "1x1x3x3", "needs a kernel_size"},
+      {"Convolution", "convolution_param { num_output: 1 kernel_size: 1 stride: 0 }", "1x1x3x3", "stride is 0"},
+      {"Convolution", "convolution_param { num_output: 1 kernel_size: 3 dilation: 2 }", "1x1x4x4", "kernel spans 5"},
+      {"Convolution", "convolution_param { num_output: 1 kernel_h: 3 }", "1x1x4x4", "together"},
+      {"Convolution", "convolution_param { num_output: 1 kernel_size: [1, 1, 1] }", "1x1x4x4", "3 values"},
+      {"Convolution", "convolution_param { num_output: 4 kernel_size: 1 group: 2 }", "1x3x4x4", "2 groups"},
+      {"Convolution", "convolution_param { num_output: 1 kernel_size: 1 weight_filler { type: 'xaiver' } }", "1x1x1x1", "'xavier'"},
+      {"Deconvolution", "convolution_param { num_output: 1 kernel_size: 1 pad: 2 }", "1x1x3x3", "leaves nothing"},
+      {"InnerProduct", "inner_product_param { num_output: 1 axis: 3 }", "2x2", "axis 3"},
+      {"InnerProduct", "inner_product_param { num_output: 4000000000 }", "2x2", "over the limit"},
+      {"InnerProduct", "inner_product_param { num_output: 1 weight_filler { type: 'bilinear' } }", "2x2", "bilinear"},
+      {"Pooling", "", "1x1x3x3", "kernel_size or global_pooling"},
+      {"Pooling", "pooling_param { kernel_size: 2 stride: 0 }", "1x1x3x3", "stride is 0"},
+      {"Pooling", "pooling_param { kernel_size: 4 }", "1x1x3x3", "kernel spans 4"},
+      {"Pooling", "pooling_param { kernel_size: 2 pad: 2 }", "1x1x3x3", "pad is 2"},
+      {"Pooling", "pooling_param { kernel_size: 2 }", "1x3x3", "four axes"},
+      {"Pooling", "pooling_param { kernel_size: 2 pool: AVE }", "1x1x3x3", "needs 1 top", 2},
+      {"Pooling", "pooling_param { kernel_size: 2 ceil_mode: true round_mode: FLOOR }", "1x1x3x3", "disagree"},
+      {"SPP", "spp_param { pyramid_height: 4000000000 }", "1x1x3x3", "pyramid_height"},
+      {"Upsample", "", "1x1x3x3", "YOLO"},
+      {"Upsample", "", "1x1x3x3 1x1x2x2", "their mask"},
+      {"Interp", "", "1x1x3x3", "exactly one of"},
+      {"BatchNorm", "param { lr_mult: 1 }", "2x2", "lr_mult"},
+      {"BN", "bn_param { bn_mode: LEARN frozen: true }", "2x2x1x1", "two forks"},
+      {"LRN", "lrn_param { local_size: 4 }", "1x1x3x3", "odd"},
+      {"Scale", "", "2x3 2", "does not match"},
+      {"Eltwise", "", "2x3 3x2", "bottom 1 is 3x2"},
+      {"Eltwise", "eltwise_param { coeff: 1 }", "2 2", "coeff"},
+      {"Reshape", "reshape_param { shape { dim: [4, -1] } }", "2x3", "a multiple of 4"},
+      {"Reshape", "reshape_param { shape { dim: [-1, -1] } }", "2x3", "only one"},
+      {"Concat", "", "2x3 3x3", "only in axis 1"},
+      {"Slice", "", "2x3", "equal parts", 2},
+      {"Slice", "slice_param { slice_point: 3 }", "2x3", "slice_point", 2},
+      {"Crop", "crop_param { offset: 2 }", "1x1x3x3 1x1x2x2", "do not fit"},
+      {"Tile", "", "2x3", "tiles"},
+      {"Permute", "permute_param { order: [1, 1] }", "2x3", "twice"},
+      {"ShuffleChannel", "shuffle_channel_param { group: 2 }", "2x3", "do not divide"},
+      {"Filter", "", "2x3 3", "selector"},
+      {"LSTM", "recurrent_param { num_output: 2 }", "3x2x4 2x3", "cont is 2x3"},
+      {"SoftmaxWithLoss", "", "4x3 4x3", "not one-hot"},
+      {"SoftmaxWithLoss", "loss_param { weight_by_label_freqs: true class_weighting: 1 }", "4x3 4", "class_weighting"},
+      {"SoftmaxWithLoss", "loss_param { label_smoothing: 2 }", "4x3 4", "label_smoothing"},
+      {"HingeLoss", "loss_param { label_smoothing: 0.1 }", "4x3 4", "label_smoothing"},
+      {"InfogainLoss", "", "4x3 4", "third bottom"},
+      {"EuclideanLoss", "", "4x3 4", "same batch size"},
+      {"Accuracy", "accuracy_param { top_k: 5 }", "4x3 4", "top_k"},
+  };
+  // clang-format on
+  for (const auto& c : cases) {
+    const std::string text = layer_text(c.type, c.options, c.bottoms, c.tops);
+    const std::string error = error_from([&] { net_from(text); });
+    SCOPED_TRACE(text + "\n" + error);
+    EXPECT_TRUE(error.starts_with("net.prototxt:2:"));
+    EXPECT_NE(error.find("layer 'it'"), std::string::npos);
+    EXPECT_NE(error.find(c.words), std::string::npos);
+  }
+}
+
+}  // namespace
+}  // namespace cortado

@@ -51,6 +51,7 @@ std::vector<Flag> with_job_flags(std::vector<Flag> own) {
 JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver) {
   JobOptions options;
   options.gpus = choose_gpus(arguments.text("gpu"), solver);
+  if (solver == nullptr && options.gpus.size() > 1) options.gpus.resize(1);  // as in Caffe, only training uses more
   if (arguments.has("precision")) options.precision = parse_precision(arguments.text("precision"));
   options.optimize = arguments.is_on("optimize");
   if (arguments.has("batch_size")) options.batch_size = arguments.integer("batch_size", 1);

@@ -58,8 +58,8 @@ void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
   if (!backend_) backend_ = options_.gpus.empty() ? make_cpu_backend() : make_cuda_backend(options_.gpus[0]);
   const DeviceInfo device = backend_->info();
   if (options_.log) {
-    LOG(INFO) << (target_.gpu && !options_.gpus.empty() ? fmt::format("GPU {}: ", options_.gpus[0]) : "CPU: ")
-              << device.name << ", in " << name_of(target_.precision) << (target_.optimize ? "" : ", unoptimised");
+    LOG(INFO) << "Device: " << device.name << ", in " << name_of(target_.precision)
+              << (target_.optimize ? "" : ", unoptimised");
   }
   FittedPlan fitted = fit_to_memory(*this, device);
   memory_budget_ = fitted.budget_bytes;

@@ -84,7 +84,13 @@ bool Solver::solve() {
   LOG(INFO) << "Solving " << training_->train().runner->net().name();
   LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
   log_.start(iteration());
-  const bool completed = step(settings().max_iter() - iteration());
+  bool completed = false;
+  try {
+    completed = step(settings().max_iter() - iteration());
+  } catch (const UserError&) {
+    save_what_was_learned();
+    throw;
+  }
   data_wait_.conclude();
   if (skipped_steps_ > 0)
     LOG(INFO) << skipped_steps_ << " steps overflowed fp16, and were skipped to lower the loss scale.";
@@ -108,7 +114,11 @@ bool Solver::step(int iterations) {
   for (int done = 0; done < iterations; ++done) {
     // A snapshot comes before its iteration's test, so a resumed run begins with that test.
     const bool tests = is_due(settings().test_interval()) && (iteration() > 0 || settings().test_initialization());
-    if (tests && !test_all()) break;
+    note_cursors();
+    if (tests && !test_all()) {
+      rewind();
+      break;
+    }
     run_iteration();
     const bool stops = stop_is_requested();
     if (is_due(settings().snapshot()) || request_ == Request::kSnapshot) snapshot();
@@ -121,18 +131,27 @@ bool Solver::step(int iterations) {
 
 void Solver::run_iteration() {
   if (progress_->schedule.needs_all_losses(iteration())) finish_all_passes();
-  const float rate = progress_->schedule.advance(iteration());
-  const StepNumbers numbers{.rate = rate, .corrected_rate = rate * rule_->rate_correction(iteration())};
   const bool displays = is_due(settings().display());
-  for (int pass = 1; pass <= settings().iter_size(); ++pass)
-    start_pass(pass == settings().iter_size(), displays, numbers);
+  StepNumbers numbers;
+  for (int pass = 1; pass <= settings().iter_size(); ++pass) {
+    const Clock::time_point began = Clock::now();
+    Feed feed = training_->train().runner->next_feed();
+    const double feed_seconds = seconds_since(began);
+    if (pass == 1) {
+      cursors_.clear();
+      numbers.rate = progress_->schedule.advance(iteration());
+      numbers.corrected_rate = numbers.rate * rule_->rate_correction(iteration());
+    }
+    start_pass(std::move(feed), pass == settings().iter_size(), displays, numbers);
+    data_wait_.record(feed_seconds, seconds_since(began) - feed_seconds);
+  }
 
   if (displays) {
     const Net& net = training_->train().runner->net();
     const Scores scores = read_scores(net, in_flight_.back().pass);
     const float norm = read_status(in_flight_.back().pass).gradient_norm, limit = settings().clip_gradients();
     finish_all_passes();
-    log_.display(net, iteration(), settings().display(), smoothed_loss(), scores, rate);
+    log_.display(net, iteration(), settings().display(), smoothed_loss(), scores, numbers.rate);
     if (limit >= 0 && norm > limit) {
       LOG(INFO) << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << limit
                 << ") by scale factor " << limit / norm;
@@ -142,23 +161,20 @@ void Solver::run_iteration() {
 }
 
 // The pass that it starts stays in flight.
-void Solver::start_pass(bool updates, bool displays, const StepNumbers& numbers) {
+void Solver::start_pass(Feed feed, bool updates, bool displays, const StepNumbers& numbers) {
   const TrainingJob::TrainNet& train = training_->train();
-  const Clock::time_point began = Clock::now();
-  Feed feed = train.runner->next_feed();
-  const double feed_seconds = seconds_since(began);
   if (displays && train.inspect >= 0) log_debug_info(train.runner->net(), inspect(*train.runner, train.inspect, feed));
 
   PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, numbers.as_inputs());
   in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass)});
   if (data_wait_.wants_lone_pass()) training_->job().engine().synchronize();
   while (in_flight_.size() > kPassesInFlight) finish_oldest_pass();
-  data_wait_.record(feed_seconds, seconds_since(began) - feed_seconds);
 }
 
 void Solver::finish_oldest_pass() {
   PassInFlight done = std::move(in_flight_.front());
   in_flight_.pop_front();
+  std::vector<NetRunner::Cursor> cursors = std::exchange(cursors_, {});  // lost if the pass failed
   done.pass.finish();
   const float loss = done.pass.output(kLossOutput)[0];
   const StepStatus status = read_status(done.pass);
@@ -166,6 +182,7 @@ void Solver::finish_oldest_pass() {
     throw explain_divergence(*training_->train().runner, done.feed, done.iteration, loss,
                              done.iteration > first_iteration_);
   }
+  cursors_ = std::move(cursors);
   training_->train().runner->recycle(std::move(done.feed));
   iteration_loss_ += loss;
   if (!done.updates) return;
@@ -181,13 +198,10 @@ void Solver::finish_all_passes() {
   while (!in_flight_.empty()) finish_oldest_pass();
 }
 
-// If it is asked to stop, it leaves the test nets as it found them, and returns false.
+// False if it was asked to stop.
 bool Solver::test_all() {
   finish_all_passes();
   const std::vector<TrainingJob::TestNet>& tests = training_->tests();
-  std::vector<NetRunner::Cursor> cursors;
-  cursors.reserve(tests.size());
-  for (const TrainingJob::TestNet& test : tests) cursors.push_back(test.runner->cursor());
   const bool may_stop = std::none_of(tests.begin(), tests.end(), changes_state);
   const auto interrupted = [&] { return may_stop && stop_is_requested(); };
 
@@ -198,7 +212,6 @@ bool Solver::test_all() {
               {.passes = tests[i].passes, .inspect = tests[i].inspect, .interrupted = interrupted});
     if (!scores) {
       LOG(INFO) << "Test interrupted.";
-      for (size_t k = 0; k <= i; ++k) tests[k].runner->seek(cursors[k]);
       return false;
     }
     TrainingLog::test_result(tests[i].runner->net(), *scores, settings().test_compute_loss());
@@ -215,6 +228,28 @@ void Solver::log_last_loss() {
   if (!std::isfinite(loss)) throw explain_divergence(runner, feed, iteration(), loss, iteration() > first_iteration_);
   progress_->losses.add(loss);
   TrainingLog::last_loss(iteration(), smoothed_loss());
+}
+
+void Solver::note_cursors() {
+  cursors_.clear();
+  for (const auto& runner : training_->job().runners()) cursors_.push_back(runner->cursor());
+}
+
+void Solver::rewind() {
+  for (size_t i = 0; i < cursors_.size(); ++i) training_->job().runners()[i]->seek(cursors_[i]);
+}
+
+// After an error that did not touch the weights, such as a damaged record or a bad label in a test.
+void Solver::save_what_was_learned() {
+  const bool snapshots = settings().snapshot() > 0 || settings().snapshot_after_train();
+  if (!snapshots || cursors_.empty() || iteration() <= std::max(first_iteration_, last_snapshot_)) return;
+  finish_all_passes();  // should one have failed, that is the earlier error
+  try {
+    rewind();
+    snapshot();
+  } catch (const UserError& error) {
+    LOG(WARNING) << "The run cannot be saved: " << error.message();
+  }
 }
 
 void Solver::snapshot() {

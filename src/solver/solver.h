@@ -57,11 +57,14 @@ class Solver {
   bool stop_is_requested();
 
   void run_iteration();
-  void start_pass(bool updates, bool displays, const StepNumbers& numbers);
+  void start_pass(Feed feed, bool updates, bool displays, const StepNumbers& numbers);
   void finish_oldest_pass();
   void finish_all_passes();
   bool test_all();
   void log_last_loss();
+  void note_cursors();
+  void rewind();
+  void save_what_was_learned();
 
   std::unique_ptr<TrainingJob> training_;
   std::unique_ptr<UpdateRule> rule_;
@@ -71,6 +74,8 @@ class Solver {
   TrainingLog log_;
   DataWait data_wait_;
   std::deque<PassInFlight> in_flight_;
+  // Of each net, before the present iteration. Empty once that can no longer be gone back to.
+  std::vector<NetRunner::Cursor> cursors_;
   double iteration_loss_ = 0;  // summed over the finished passes of an iteration
   int first_iteration_ = 0, last_snapshot_ = -1;
   int64_t skipped_steps_ = 0;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr const char* kNumbersInput = "solver/numbers";
 constexpr const char* kDivergedKey = "solver/diverged";
-const std::string kStatusOutput = "solver/status";
+const std::string kAliveOutput = "solver/alive", kAppliedOutput = "solver/applied", kNormOutput = "solver/norm";
 
 Value element(Value vector, int index) { return reshape(slice(vector, 0, index, index + 1), {}); }
 
@@ -29,8 +29,7 @@ class StepTracer {
     });
     builder_.set_origin(-1, Stage::kUpdate);
     // An overflow in fp16 is for the update to judge.
-    const Value alive = loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss);
-    report(alive, alive, Value());
+    report_alive(loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss));
     return std::move(trace_);
   }
 
@@ -48,7 +47,10 @@ class StepTracer {
     builder_.set_origin(-1, Stage::kUpdate);
     const Value finite = norm ? is_finite(trace_.loss) * is_finite(norm) : is_finite(trace_.loss);
     const Value applies = exact(was_alive_ * finite);
-    report(loss_scale_ ? was_alive_ * trace_next_loss_scale(builder_, finite) : applies, applies, norm);
+    // Not from `applies`, whose readers would need a launch of their own.
+    report_alive((loss_scale_ ? trace_next_loss_scale(builder_, finite) : finite) * was_alive_);
+    if (loss_scale_) builder_.output(kAppliedOutput, applies);
+    if (clips) builder_.output(kNormOutput, norm);
 
     Value factor;
     if (clips) factor = where(greater(norm, solver_.clip_gradients()), solver_.clip_gradients() / norm, 1);
@@ -114,12 +116,9 @@ class StepTracer {
     return squares.empty() ? builder_.constant(0) : exact(sqrt(sum(concat(squares, 0))));
   }
 
-  void report(Value alive, Value applies, Value norm) {
+  void report_alive(Value alive) {
     builder_.store(kDivergedKey, 1 - alive, StateRole::kOther);
-    // One pointwise op, where a concat would be three.
-    const Value place = iota(alive, {3}, 0);
-    const Operand third = norm ? Operand(norm) : Operand(0);
-    builder_.output(kStatusOutput, where(equal(place, 0), alive, where(equal(place, 1), applies, third)));
+    builder_.output(kAliveOutput, alive);
   }
 
   void update_parameter(size_t index, Value factor, Value numbers, Value applies) {
@@ -182,8 +181,9 @@ Inputs StepNumbers::as_inputs() const {
 }
 
 StepStatus read_status(PendingPass& pass) {
-  const std::vector<float>& status = pass.output(kStatusOutput);
-  return {.diverged = status[0] == 0, .skipped = status[1] == 0, .gradient_norm = status[2]};
+  return {.diverged = pass.output(kAliveOutput)[0] == 0,
+          .skipped = pass.has_output(kAppliedOutput) && pass.output(kAppliedOutput)[0] == 0,
+          .gradient_norm = pass.has_output(kNormOutput) ? pass.output(kNormOutput)[0] : 0};
 }
 
 std::string history_key(const Parameter& param, int slot) { return fmt::format("history{}/{}", slot, param.key); }

@@ -28,8 +28,8 @@ struct StepNumbers {
 // What both kinds of pass say of themselves.
 struct StepStatus {
   bool diverged = false;    // in this pass or an earlier one
-  bool skipped = false;     // the weights did not change
-  float gradient_norm = 0;  // before clipping; known only with clipping or loss scaling
+  bool skipped = false;     // for an overflow in fp16
+  float gradient_norm = 0;  // before clipping; 0 without it
 };
 StepStatus read_status(PendingPass& pass);
 

@@ -168,3 +168,24 @@ def test_an_unwritable_snapshot_path_is_found_before_training(cortado):
     write_project(cortado, snapshot=None)
     edit(cortado, "solver.prototxt", "snaps/tiny", "list.txt/tiny")
     assert "Iteration 0" not in cortado.refused(*TRAIN, saying=["list.txt", "snapshot_prefix"]).stderr
+
+
+# The last image is in the fourth batch.
+@pytest.mark.parametrize(
+    ("test_iter", "saved"), [pytest.param(1, 3, id="met-in-training"), pytest.param(4, 2, id="met-in-a-test")]
+)
+def test_a_damaged_record_ends_the_run_with_a_snapshot_to_go_on_from(cortado, test_iter, saved):
+    write_project(cortado, snapshot=None, test_iter=test_iter, test_interval=2, test_initialization="false")
+    edit(cortado, "net.prototxt", "shuffle: true", "")
+    unbroken = figures(cortado.ok(*TRAIN).stderr)
+    expected = model_bytes(cortado, 10)
+    shutil.rmtree(cortado.folder / "snaps")
+
+    image = (cortado.folder / "12.ppm").read_bytes()
+    cortado.write("12.ppm", image[:50])
+    cortado.refused(*TRAIN, saying="12.ppm")
+    assert snapshot_iterations(cortado) == [saved]
+    cortado.write("12.ppm", image)
+    resumed = figures(cortado.ok(*TRAIN, "--resume").stderr)
+    assert resumed == unbroken[-len(resumed) :]
+    assert model_bytes(cortado, 10) == expected

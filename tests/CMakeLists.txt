@@ -20,3 +20,26 @@ foreach(folder ${folders})
   target_link_libraries(${folder}_test PRIVATE test_support GTest::gtest_main)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endforeach()
+
+add_subdirectory(fuzz)
+
+# The suites that drive the binary. Each runs on the CPU, and under the label `gpu` on the first GPU.
+find_program(CORTADO_PYTHON python3 DOC "A Python with the packages of tests/requirements.txt")
+function(cortado_add_python_test name)
+  add_test(NAME ${name} COMMAND ${CORTADO_PYTHON} -B ${ARGN} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1 TIMEOUT 1800)
+  if(name MATCHES "_gpu$")
+    set_tests_properties(${name} PROPERTIES LABELS gpu)
+  endif()
+endfunction()
+set(binary $<TARGET_FILE:cortado_tool>)
+
+cortado_add_python_test(cli -m pytest -q -rs cli --cortado=${binary})
+cortado_add_python_test(conformance conformance/run.py --binary=${binary})
+cortado_add_python_test(troubles troubles/run.py --binary=${binary})
+cortado_add_python_test(project -m pytest -q project)
+
+cortado_add_python_test(cli_gpu -m pytest -q -rs cli --cortado=${binary} "--flags=--gpu=0 --precision=fp32")
+cortado_add_python_test(conformance_gpu conformance/run.py --binary=${binary} --jobs=4 -- --gpu=0 --precision=fp32)
+cortado_add_python_test(troubles_gpu troubles/run.py --binary=${binary} --only=resume-* --only=signal-* --only=label-*
+                        --only=solver-diverges -- --gpu=0)

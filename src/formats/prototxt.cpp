@@ -27,7 +27,9 @@ void check_kind(std::string_view start, const std::string& file) {
 
 std::string read_prototxt(const std::string& path) {
   if (is_plain_file(path)) check_kind(read_file_start(path, kContentSampleBytes), path);
-  return read_file(path, limits::kMaxPrototxtBytes);
+  std::string bytes = read_file(path, limits::kMaxPrototxtBytes);
+  if (trim(bytes).empty()) throw UserError(Location{path}, "the file is empty");
+  return bytes;
 }
 
 template <typename Parsed>

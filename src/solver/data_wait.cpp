@@ -4,7 +4,8 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <thread>
+
+#include "base/threads.h"
 
 namespace cortado {
 namespace {
@@ -36,7 +37,7 @@ void DataWait::conclude() {
     LOG(WARNING) << fmt::format(
         "Training waits for data {:.0f}% of the time. It would help to store the images at the size that the net "
         "needs, in an LMDB on a local disk and not encoded (convert_imageset), or to have more than {} cores.",
-        100 * idle_share(), std::thread::hardware_concurrency());
+        100 * idle_share(), usable_cores());
   }
   counted_passes_ = 0;
   feed_seconds_ = all_seconds_ = 0;

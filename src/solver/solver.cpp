@@ -55,6 +55,8 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
   if (options.gpus.size() > 1)
     throw UserError("training on several GPUs is not supported").hint("give --gpu one device");
   const std::optional<Snapshot> from = find_snapshot(solver, start);
+  const std::vector<std::string> files = from ? std::vector<std::string>() : weight_files(solver, start);
+  check_weight_files(files);
   training_ = std::make_unique<TrainingJob>(solver, from ? options_for_resuming(options, solver, *from) : options);
   rule_ = std::make_unique<UpdateRule>(settings());
   progress_ = std::make_unique<Progress>(Progress{0, RateSchedule(settings()), LossWindow(solver.average_loss())});
@@ -70,7 +72,6 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
     LOG(INFO) << "Resuming from " << from->state_path;
     restore_snapshot(*from, *training_, *progress_);
   } else {
-    const std::vector<std::string> files = weight_files(solver, start);
     for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
     initialize_weights(job, files);
   }

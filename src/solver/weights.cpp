@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/atomic_file.h"
+
 namespace cortado {
 namespace {
 
@@ -148,6 +150,10 @@ std::vector<int> fill_weights(const Net& net, Engine& engine, const ParameterKey
     if (std::all_of(values.begin(), values.end(), [](float value) { return value == 0; })) all_zero.push_back(i);
   }
   return all_zero;
+}
+
+void check_weight_files(const std::vector<std::string>& files) {
+  for (const std::string& file : files) read_file_start(file, 1);
 }
 
 void initialize_weights(Job& job, const std::vector<std::string>& files) {

@@ -43,6 +43,7 @@ def test_gflags_spellings_are_accepted(cortado, words):
         ([*TRAIN, "--gpu=0,"], "0,"),
         ([*TRAIN, "--memory_budget=lots"], "--memory_budget"),
         ([*TRAIN, "--sigint_effect=pause"], "pause"),
+        ([*TRAIN, "--weights=absent.caffemodel"], "absent.caffemodel"),
         ([*TRAIN, "--weights=a", "--snapshot=b"], "together"),
         (["extract_features", "a", "b"], "6 arguments"),
     ],

@@ -51,7 +51,11 @@ def test_fp16_skips_steps_that_overflow_and_recovers(cortado):
         pytest.param(LOG_OF_NEGATIVE, {}, [], ["iteration 0", "output", "'logarithm'"], id="output"),
         pytest.param(LOG_OF_NEGATIVE, {"iter_size": 2}, [], ["iteration 0", "'logarithm'"], id="accumulating"),
         pytest.param(
-            LOG_OF_NEGATIVE, {"max_iter": 99, "snapshot": 99}, ["--precision=fp16"], ["'logarithm'"], id="scale-at-floor"
+            LOG_OF_NEGATIVE,
+            {"max_iter": 99, "snapshot": 99},
+            ["--precision=fp16"],
+            ["'logarithm'"],
+            id="scale-at-floor",
         ),
         pytest.param(ROOT_OF_ZERO, {"clip_gradients": 5}, [], ["iteration 0", "gradient", "'root'"], id="gradient"),
         pytest.param(ROOT_OF_ZERO, {}, [], ["iteration 1", "'conv'", "'root'"], id="gradient-seen-a-step-later"),
@@ -160,7 +164,12 @@ def test_extract_features_writes_a_database_that_a_data_layer_reads(cortado):
     edit(cortado, "net.prototxt", "shuffle: true", "")
     edit(cortado, "net.prototxt", "mirror: true", "")
     cortado.ok("extract_features", "snaps/tiny_iter_10.caffemodel", "net.prototxt", "fc", "features", 2, "lmdb")
-    edit(cortado, "net.prototxt", 'type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss"', 'type: "Silence" bottom: "label"')
+    edit(
+        cortado,
+        "net.prototxt",
+        'type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" top: "loss"',
+        'type: "Silence" bottom: "label"',
+    )
     expected = re.findall(r"Batch \d, fc = (\S+)", cortado.ok(*TEST, "--gpu=none").stderr)
 
     data = 'layer { name: "read" type: "Data" top: "fc" data_param { source: "features" backend: LMDB batch_size: 4 } }'

@@ -34,6 +34,7 @@ void run(const Arguments& arguments) {
   ScoringOptions scoring{.passes = iterations,
                          .on_pass = [&](int number, PendingPass& pass) { log_batch(net, number, pass); }};
   if (net.debug_info()) scoring.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
+  check_weight_files(weights);
   job.start();
   initialize_weights(job, weights);
 

@@ -1,0 +1,59 @@
+#include "report/job_description.h"
+
+#include <algorithm>
+
+#include "proto/caffe.pb.h"
+#include "solver/inspection.h"
+#include "solver/recipes.h"
+#include "solver/training_job.h"
+
+namespace cortado {
+namespace {
+
+bool has_memory_data(const caffe::NetParameter& net) {
+  return std::any_of(net.layer().begin(), net.layer().end(),
+                     [](const caffe::LayerParameter& layer) { return layer.type() == "MemoryData"; });
+}
+
+}  // namespace
+
+JobDescription::JobDescription(const caffe::SolverParameter& solver, JobOptions options)
+    : solver_(std::make_shared<caffe::SolverParameter>(solver)), options_(std::move(options)) {}
+
+JobDescription::JobDescription(const caffe::NetParameter& net, bool training, JobOptions options)
+    : net_(std::make_shared<caffe::NetParameter>(net)), training_(training), options_(std::move(options)) {
+  // Only a program that embeds the net can run this one, and it gives the inputs.
+  if (has_memory_data(net)) options_.feed_inputs = true;
+}
+
+std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
+  JobOptions options = options_;
+  options.log = false;
+  // Shapes stand in for data, which has to be uploaded.
+  if (!options.shapes.empty()) options.feed_inputs = true;
+  if (changes.batch_size > 0) options.batch_size = changes.batch_size;
+  if (changes.precision) options.precision = changes.precision;
+
+  if (solver_) {
+    caffe::SolverParameter solver = *solver_;
+    if (changes.iter_size > 0) solver.set_iter_size(changes.iter_size);
+    const auto training = std::make_shared<TrainingJob>(solver, options);
+    return {training, &training->job()};
+  }
+  auto job = std::make_shared<Job>(options, choose_target(options, *net_));
+  NetRunner& runner = job->add_net(*net_, job->net_options(training_));
+  runner.add_pass(training_ ? "gradient" : "score", training_ ? gradient_pass() : scoring_pass());
+  if (!training_ && runner.net().debug_info()) runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
+  return job;
+}
+
+int64_t batch_size_of(const Net& net) {
+  for (const NetLayer& layer : net.layers()) {
+    if (!layer.bottoms.empty() || !layer.params.empty() || layer.tops.empty()) continue;
+    const Shape& shape = net.blobs()[layer.tops[0]].shape;
+    if (shape.rank() > 0) return shape[0];
+  }
+  return 0;
+}
+
+}  // namespace cortado

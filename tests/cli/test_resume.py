@@ -68,12 +68,17 @@ def test_a_run_killed_at_50_random_moments_ends_with_the_unbroken_weights(cortad
     moments = random.Random(1)
     for kill in range(50):
         with cortado.start(*TRAIN, "--resume") as process:
-            # Half of the kills fall into a snapshot or just after it.
-            read_until(process, "Snapshotting to" if kill % 2 else "Solving")
-            time.sleep(moments.uniform(0, 0.02))
+            # Most kills fall anywhere in a round of steps and a snapshot, however slow the disk is.
+            window = 0.02
+            if kill % 5:
+                read_until(process, "Snapshotting to")
+                began = time.monotonic()
+                read_until(process, "Snapshotting to")
+                window = time.monotonic() - began
+            time.sleep(moments.uniform(0, window))
             process.kill()
     last = snapshot_iterations(cortado)[-1] + 10
-    assert last > 50
+    assert last > 40 * settings["snapshot"]
 
     write_solver(cortado, max_iter=last, **settings)
     assert "Resuming from" in cortado.ok(*TRAIN, "--resume").stderr

@@ -80,9 +80,10 @@ class Patch {
         origin_(((image * height_ + top_) * width_ + left_) * channels_ + least(group * V, images.channels - V)) {}
 
   CORTADO_HOST_DEVICE bool has(int row, int column) const { return top_ + row < height_ && left_ + column < width_; }
-  CORTADO_HOST_DEVICE T* at(int row, int column) const {
-    return data_ + (origin_ + row * (width_ * channels_) + column * channels_);
+  CORTADO_HOST_DEVICE uint32_t offset(int row, int column) const {
+    return origin_ + row * (width_ * channels_) + column * channels_;
   }
+  CORTADO_HOST_DEVICE T* at(int row, int column) const { return data_ + offset(row, column); }
   CORTADO_HOST_DEVICE Stored<T, V> read(int row, int column, float outside = 0) const {
     Stored<T, V> stored = splat_stored<T, V>(outside);
     if (has(row, column)) stored = load_bits<Stored<T, V>>(at(row, column));

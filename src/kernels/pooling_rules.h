@@ -16,11 +16,26 @@ struct PoolingOperands {
   CORTADO_HOST_DEVICE float share(int row, int column) const {
     const int height = least(window.kernel_h, image.height + 2 * window.pad_h - row * window.stride_h);
     const int width = least(window.kernel_w, image.width + 2 * window.pad_w - column * window.stride_w);
-    return 1.F / static_cast<float>(greatest(height, 1) * greatest(width, 1));
+    const auto area = static_cast<float>(greatest(height, 1) * greatest(width, 1));
+#ifdef __CUDA_ARCH__
+    return __fdividef(1.F, area);  // the exact quotient has a branch, which would keep loads apart
+#else
+    return 1.F / area;
+#endif
   }
 };
 
 // Forward rules. A rule starts from one element, and merges what follows it `tap` places later in the window.
+
+// fn_maximum(), in one instruction where there is one.
+CORTADO_HOST_DEVICE float larger(float a, float b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return fn_maximum(a, b);
+#endif
+}
 
 // The first of equal values wins, and NaN passes.
 template <typename T, int V, typename Tap, bool = kPaired<T, V>>
@@ -35,7 +50,7 @@ struct Winner {
     for (int i = 0; i < V; ++i) {
       const int32_t held = taps[i], challenger = later.taps[i] + tap;
       taps[i] = later.best[i] > best[i] ? challenger : held;
-      best[i] = fn_maximum(later.best[i], best[i]);
+      best[i] = larger(later.best[i], best[i]);
     }
   }
   CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
@@ -109,24 +124,56 @@ struct Average {
 // Backward rules. A rule reads one window's gradient, which is 0 if there is no such window, and gives the element at
 // `tap` its part.
 
+template <typename Tap, int V, typename = void>
+struct Taps {
+  Pack<Tap, V> lanes;
+
+  // 0 in the lanes that hold `tap`.
+  CORTADO_HOST_DEVICE Pack<int32_t, V> differences(int tap) const {
+    Pack<int32_t, V> result;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) result[i] = lanes[i] ^ tap;
+    return result;
+  }
+};
+
+#ifdef __CUDA_ARCH__
+// (word ^ tap) & byte is one instruction, where taking the byte out and comparing it are three.
+template <int V>
+struct Taps<uint8_t, V, std::enable_if_t<V % 4 == 0>> {
+  Pack<uint32_t, V / 4> words;
+
+  CORTADO_HOST_DEVICE Pack<int32_t, V> differences(int tap) const {
+    Pack<int32_t, V> result;
+    CORTADO_LANES
+    for (int i = 0; i < V; ++i) {
+      asm("lop3.b32 %0, %1, %2, %3, 0x28;"
+          : "=r"(result[i])
+          : "r"(words[i / 4]), "r"(tap * 0x01010101U), "r"(0xffU << i % 4 * 8));
+    }
+    return result;
+  }
+};
+#endif
+
 template <typename T, int V, typename Tap, bool kReplace = false>
 struct ToWinner {
   Stored<T, V> gradient;
-  Pack<Tap, V> taps;
+  Taps<Tap, V> taps;
 
   CORTADO_HOST_DEVICE static ToWinner read(const PoolingOperands& p, int image, int row, int column, int group) {
-    return {Patch<T, V>(p.pooled, image, row, column, group).read(0, 0),
-            Patch<Tap, V>(p.taps, image, row, column, group).read(0, 0)};
+    const Patch<T, V> pooled(p.pooled, image, row, column, group);
+    ToWinner window{pooled.read(0, 0), {}};
+    if (pooled.has(0, 0)) window.taps = load_bits<Taps<Tap, V>>(static_cast<Tap*>(p.taps.data) + pooled.offset(0, 0));
+    return window;
   }
   CORTADO_HOST_DEVICE void give(Floats<V>& element, int tap) const {
     const Floats<V> part = unpack<T, V>(gradient);
-    Pack<int32_t, V> winners;
-    CORTADO_LANES
-    for (int i = 0; i < V; ++i) winners[i] = taps[i];
+    const Pack<int32_t, V> misses = taps.differences(tap);
     CORTADO_LANES
     for (int i = 0; i < V; ++i) {
       const float held = element[i], given = kReplace ? part[i] : held + part[i];
-      element[i] = winners[i] == tap ? given : held;
+      element[i] = misses[i] == 0 ? given : held;
     }
   }
 };

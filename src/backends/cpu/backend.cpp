@@ -26,9 +26,7 @@ class FinishedRun final : public Run {
 
 class StepList final : public Executable {
  public:
-  explicit StepList(const BoundPlan& bound) {
-    for (size_t i = 0; i < bound.program().ops.size(); ++i) steps_.push_back(prepare_step(bound, i));
-  }
+  explicit StepList(std::vector<Step> steps) : steps_(std::move(steps)) {}
 
   std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
     copy_in(uploads);
@@ -105,7 +103,9 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool /*tune*/) override {
-    return std::make_unique<StepList>(bound);
+    std::vector<Step> steps;
+    for (size_t i = 0; i < bound.program().ops.size(); ++i) steps.push_back(prepare_step(bound, i));
+    return make_executable(std::move(steps));
   }
 
  private:
@@ -113,6 +113,11 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+std::unique_ptr<Executable> make_executable(std::vector<Step> steps) {
+  return std::make_unique<StepList>(std::move(steps));
+}
+
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<cpu::CpuBackend>(); }

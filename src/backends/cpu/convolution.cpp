@@ -9,7 +9,12 @@ Step prepare(const ConvolutionOp& convolution, const Operands& operands) {
   const kernels::ConvolutionOperands p = kernel_operands(convolution, operands.op, operands.bound);
   CORTADO_ASSERT(p.dtype == DType::kF32 && p.result_type == DType::kF32);
   if (std::optional<Step> step = prepare_onednn_convolution(p, operands.scratch)) return *step;
-  return HostDevice(cost_of(operands.bound.program(), operands.op).flops).launch("plain", kernels::PlainConvolution{p});
+  return prepare_plain_convolution(convolution, operands);
+}
+
+Step prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands) {
+  const kernels::PlainConvolution kernel{kernel_operands(convolution, operands.op, operands.bound)};
+  return HostDevice(cost_of(operands.bound.program(), operands.op).flops).launch("plain", kernel);
 }
 
 }  // namespace cortado::cpu

@@ -31,7 +31,12 @@ Step prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Step prepare(const ScatterPlanesOp& scatter, const Operands& operands);
 Step prepare(const CustomOp& custom, const Operands& operands);
 
-// Any of the above.
+// For convolutions that oneDNN declines. Unlike it, this takes narrow types too.
+Step prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands);
+
+// Any op.
 Step prepare_step(const BoundPlan& bound, size_t index);
+// Runs the steps in turn, on the calling thread and its team.
+std::unique_ptr<Executable> make_executable(std::vector<Step> steps);
 
 }  // namespace cortado::cpu

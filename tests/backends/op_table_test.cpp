@@ -1,0 +1,91 @@
+// One table of cases for every op, run on every backend in every precision against a reference in double.
+#include <gtest/gtest.h>
+
+#include "backends/gpu_logic_backend.h"
+#include "backends/guarded_run.h"
+
+namespace cortado::op_table {
+namespace {
+
+enum class Place : uint8_t { kCpu, kGpuLogic, kCuda };
+
+Backend& backend_for(Place place) {
+  static const std::unique_ptr<Backend> cpu = make_cpu_backend(), gpu_logic = make_gpu_logic_backend(*cpu);
+  if (place != Place::kCuda) return place == Place::kCpu ? *cpu : *gpu_logic;
+  // Never destroyed, since CUDA may shut down first.
+  static Backend* const cuda = make_cuda_backend(0).release();
+  return *cuda;
+}
+
+struct Row {
+  Place place;
+  Precision precision;
+};
+
+std::string name_of_row(const Row& row) {
+  constexpr const char* kPlaces[] = {"cpu", "gpu_logic", "cuda"};
+  return std::string(kPlaces[static_cast<int>(row.place)]) + "_" + name_of(row.precision);
+}
+std::ostream& operator<<(std::ostream& stream, const Row& row) { return stream << name_of_row(row); }
+
+class OpTable : public testing::TestWithParam<Row> {
+ protected:
+  void SetUp() override {
+    if (GetParam().place == Place::kCuda && count_cuda_devices() == 0) GTEST_SKIP() << "there is no CUDA device";
+  }
+
+  static void check(std::vector<Case>& cases) {
+    const auto [place, precision] = GetParam();
+    for (Case& c : cases) {
+      std::string report;
+      try {
+        Trial trial({.gpu = place != Place::kCpu, .precision = precision}, c.memo);
+        c.build(trial);
+        ASSERT_FALSE(trial.expected.empty());
+        const Outcome outcome = run_guarded(backend_for(place), trial);
+        for (const std::string& fault : outcome.faults) report += "\n  " + fault;
+        if (!report.empty()) report += "\n  ran: " + outcome.kernels;
+      } catch (const std::exception& error) {
+        report = std::string("\n  ") + error.what();
+      }
+      if (!report.empty()) ADD_FAILURE() << GetParam() << ": " << c.name << report;
+    }
+  }
+
+  // The cases outlive a row, and with them their references.
+  template <std::vector<Case> (*kMake)()>
+  static void check() {
+    static std::vector<Case> cases = kMake();
+    check(cases);
+  }
+};
+
+// The families for which src/kernels has code of its own for a GPU.
+class KernelTable : public OpTable {};
+
+TEST_P(OpTable, Pointwise) { check<pointwise_cases>(); }
+TEST_P(OpTable, Reductions) { check<reduction_cases>(); }
+TEST_P(OpTable, MatrixProducts) { check<matmul_cases>(); }
+TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
+TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
+TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
+TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }
+TEST_P(KernelTable, Depthwise) { check<depthwise_cases>(); }
+
+std::vector<Row> rows(const std::vector<Place>& places) {
+  std::vector<Row> result;
+  for (const Place place : places) {
+    for (const Precision precision : {Precision::kFp32, Precision::kTf32, Precision::kBf16, Precision::kFp16}) {
+      result.push_back({place, precision});
+    }
+  }
+  return result;
+}
+
+INSTANTIATE_TEST_SUITE_P(, OpTable, testing::ValuesIn(rows({Place::kCpu, Place::kCuda})),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, KernelTable, testing::ValuesIn(rows({Place::kCpu, Place::kGpuLogic, Place::kCuda})),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace cortado::op_table

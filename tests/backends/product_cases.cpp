@@ -1,0 +1,190 @@
+#include "backends/reference.h"
+
+namespace cortado::op_table {
+namespace {
+
+Tensor product(Trial& t, const Tensor& a, const Tensor& b) {
+  const Value value = matmul(a.value, b.value);
+  return as_product(t, t.derive(value, {}, [&] {
+    const int64_t m = a.shape()[-2], k = a.shape()[-1], n = b.shape()[-1], count = value.shape().count();
+    Sums sums(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const double *row = &a.numbers()[i / n * k], *column = &b.numbers()[i / (m * n) * k * n + i % n];
+      for (int64_t j = 0; j < k; ++j) sums.add(i, row[j] * column[j * n]);
+    }
+    return std::move(sums).finish();
+  }));
+}
+
+Case matrices(const std::string& why, int64_t m, int64_t k, int64_t n) {
+  return {why, [=](Trial& t) {
+            const Tensor a = t.matrix({m, k}), a_turned = permuted(t, t.matrix({k, m}), {1, 0});
+            const Tensor b = t.matrix({k, n}), b_turned = permuted(t, t.matrix({n, k}), {1, 0});
+            t.expect("a b", product(t, a, b));
+            t.expect("a' b", product(t, a_turned, b));
+            t.expect("a b'", product(t, a, b_turned));
+            t.expect("a' b'", product(t, a_turned, b_turned));
+          }};
+}
+
+void batches(Trial& t) {
+  const Tensor a = t.matrix({5, 9, 16}), b = t.matrix({1, 16, 24});
+  t.expect("both vary", product(t, a, permuted(t, t.matrix({5, 7, 16}), {0, 2, 1})));
+  const Value repeated = broadcast(b.value, {5, 16, 24});
+  t.expect("one repeats",
+           product(t, a, picked(t, repeated, b, [&] { return broadcast_offsets(b.shape(), repeated.shape()); })));
+}
+
+void parts_of_matrices(Trial& t) {
+  t.expect("y", product(t, sliced(t, t.matrix({12, 40}), 1, 3, 20), sliced(t, t.matrix({17, 33}), 1, 8, 24)));
+}
+
+// Numbers that need all of float32's digits, so that tf32 in its place would show.
+double fine(double uniform, int64_t /*index*/) { return uniform * 2 - 1; }
+
+void full_precision_matrices(Trial& t) {
+  t.expect("y", product(t, t.input({{32, 64}}, fine), t.input({{64, 48}}, fine)));
+}
+
+struct Convolution {
+  Shape x, weights;
+  std::vector<int64_t> stride, pad, dilation;
+  int64_t groups = 1;
+
+  ConvolutionGeometry geometry() const {
+    const auto each = [&](const std::vector<int64_t>& given, int64_t usual) {
+      return given.size() > 1 ? given : std::vector<int64_t>(x.rank() - 2, given.empty() ? usual : given[0]);
+    };
+    return {each(stride, 1), each(pad, 0), each(dilation, 1), groups};
+  }
+};
+
+// Calls visit(x, w, y) with the row-major offsets of each product's two factors and of its sum.
+template <typename Visit>
+void for_each_term(const Convolution& c, const Shape& y, Visit visit) {
+  const ConvolutionGeometry g = c.geometry();
+  const int rank = y.rank();
+  const int64_t x_places = c.x.count(2, rank), y_places = y.count(2, rank), taps = c.weights.count(2, rank);
+  const int64_t channels = c.x[1], filters = y[1], depth = c.weights[1], planes = y.count(0, 2);
+  for (int64_t pair = 0; pair < y_places * taps; ++pair) {
+    int64_t source = 0;
+    bool inside = true;
+    for (int axis = 2; axis < rank; ++axis) {
+      const int64_t out = pair / taps / y.count(axis + 1, rank) % y[axis];
+      const int64_t tap = pair % taps / c.weights.count(axis + 1, rank) % c.weights[axis];
+      const int64_t in = out * g.stride[axis - 2] + tap * g.dilation[axis - 2] - g.pad[axis - 2];
+      inside = inside && in >= 0 && in < c.x[axis];
+      source = source * c.x[axis] + in;
+    }
+    for (int64_t plane = 0; inside && plane < planes; ++plane) {
+      const int64_t filter = plane % filters,
+                    first = plane / filters * channels + filter / (filters / g.groups) * depth;
+      for (int64_t i = 0; i < depth; ++i) {
+        visit((first + i) * x_places + source, (filter * depth + i) * taps + pair % taps,
+              plane * y_places + pair / taps);
+      }
+    }
+  }
+}
+
+Tensor convolved(Trial& t, const Convolution& c, const Tensor& x, const Tensor& w) {
+  const Value y = convolution(x.value, w.value, c.geometry());
+  return as_product(t, t.derive(y, {}, [&] {
+    const double *xs = x.numbers().data(), *ws = w.numbers().data();
+    Sums sums(y.shape().count());
+    for_each_term(c, y.shape(), [&](int64_t i, int64_t j, int64_t k) { sums.add(k, xs[i] * ws[j]); });
+    return std::move(sums).finish();
+  }));
+}
+
+void expect_all_directions(Trial& t, const Convolution& c) {
+  const Tensor x = t.image(c.x), w = t.image(c.weights), y = convolved(t, c, x, w), dy = t.image(y.shape());
+  const double *xs = x.numbers().data(), *ws = w.numbers().data(), *dys = dy.numbers().data();
+  const auto gradient = [&](Value value, auto add_term) {
+    return as_product(t, t.derive(value, {}, [&] {
+      Sums sums(value.shape().count());
+      for_each_term(c, y.shape(), [&](int64_t i, int64_t j, int64_t k) { add_term(sums, i, j, k); });
+      return std::move(sums).finish();
+    }));
+  };
+  t.expect("y", y);
+  t.expect("dx", gradient(convolution_data_gradient(dy.value, w.value, c.x, c.geometry()),
+                          [&](Sums& sums, int64_t i, int64_t j, int64_t k) { sums.add(i, ws[j] * dys[k]); }));
+  t.expect("dw", gradient(convolution_weight_gradient(x.value, dy.value, c.weights, c.geometry()),
+                          [&](Sums& sums, int64_t i, int64_t j, int64_t k) { sums.add(j, xs[i] * dys[k]); }));
+}
+
+Case directions(const std::string& why, const Convolution& c, bool tune = false) {
+  return {why + ", " + c.x.to_string() + " * " + c.weights.to_string(), [=](Trial& t) {
+            t.tune = tune;
+            expect_all_directions(t, c);
+          }};
+}
+
+Case with_bias(const std::string& why, const Convolution& c, bool rectify) {
+  return {why, [=](Trial& t) {
+            const Tensor bias = reshaped(t.state("bias", {c.weights[0]}), {1, c.weights[0], 1, 1});
+            const Tensor y = added(t, convolved(t, c, t.image(c.x), t.image(c.weights)), bias);
+            t.expect_output("y", rectify ? rectified(t, y) : y);
+          }};
+}
+
+void full_precision_convolution(Trial& t) {
+  const Convolution c = {{2, 16, 6, 6}, {16, 16, 3, 3}};
+  t.expect("y",
+           convolved(t, c, t.input({c.x, DType::kF32, true}, fine), t.input({c.weights, DType::kF32, true}, fine)));
+}
+
+Case depthwise(const std::string& why, const Shape& x, int64_t kernel, int64_t stride, int64_t pad) {
+  return directions(why, {x, {x[1], 1, kernel, kernel}, {stride}, {pad}, {}, x[1]});
+}
+
+}  // namespace
+
+std::vector<Case> matmul_cases() {
+  return {matrices("whole vectors", 40, 64, 72),
+          matrices("odd sizes", 13, 37, 21),
+          matrices("few rows", 5, 300, 131),
+          matrices("short sums", 70, 6, 150),
+          matrices("one row", 1, 24, 10),
+          matrices("one column", 9, 16, 1),
+          matrices("outer product", 7, 1, 12),
+          {"batches", batches},
+          {"parts of wider matrices", parts_of_matrices},
+          {"full precision", full_precision_matrices}};
+}
+
+// A convolution is the shapes of x and the weights, then stride, pad, dilation and groups.
+std::vector<Case> convolution_cases() {
+  return {directions("3x3, tuned", {{2, 16, 9, 8}, {24, 16, 3, 3}, {1}, {1}}, true),
+          directions("1x1", {{3, 40, 5, 5}, {32, 40, 1, 1}}),
+          directions("1x1 at stride 2", {{2, 16, 7, 8}, {24, 16, 1, 1}, {2}}),
+          directions("3x3 at stride 2", {{2, 16, 10, 9}, {16, 16, 3, 3}, {2}, {1}}),
+          directions("LeNet's channels", {{2, 20, 7, 6}, {50, 20, 5, 5}}),
+          directions("a first layer on gray", {{3, 1, 12, 13}, {20, 1, 5, 5}}),
+          directions("a strided first layer", {{2, 3, 19, 18}, {16, 3, 7, 7}, {2}, {3}}),
+          directions("groups", {{2, 16, 6, 7}, {24, 8, 3, 3}, {1}, {1}, {}, 2}),
+          directions("two filters a channel", {{2, 5, 6, 6}, {10, 1, 3, 3}, {1}, {1}, {}, 5}),
+          directions("dilated, nothing square", {{2, 8, 11, 12}, {8, 8, 3, 2}, {1, 3}, {2, 0}, {2, 3}}),
+          directions("more padding than kernel", {{1, 8, 4, 5}, {8, 8, 2, 2}, {1}, {3}}),
+          directions("one axis", {{2, 8, 21}, {6, 8, 4}, {2}, {1}}),
+          directions("three axes", {{2, 4, 5, 4, 6}, {8, 4, 3, 2, 3}, {1, 1, 2}, {1, 0, 1}}),
+          directions("four axes", {{2, 4, 3, 4, 3, 5}, {6, 2, 2, 2, 1, 3}, {1, 2, 1, 2}, {1}, {}, 2}),
+          with_bias("bias and ReLU", {{2, 16, 7, 7}, {32, 16, 3, 3}, {1}, {1}}, true),
+          with_bias("bias, odd channels", {{2, 5, 7, 7}, {11, 5, 3, 3}}, false),
+          with_bias("bias and ReLU in groups", {{2, 16, 5, 5}, {16, 8, 1, 1}, {}, {}, {}, 2}, true),
+          {"full precision", full_precision_convolution}};
+}
+
+std::vector<Case> depthwise_cases() {
+  return {depthwise("3x3, several tiles a worker", {3, 32, 15, 13}, 3, 1, 1),
+          depthwise("3x3 at stride 2", {2, 24, 14, 12}, 3, 2, 1),
+          depthwise("3x3 at stride 2, odd sizes, no padding", {2, 8, 11, 9}, 3, 2, 0),
+          depthwise("3x3, padded by 2", {1, 8, 5, 6}, 3, 1, 2),
+          depthwise("3x3, channels in uneven slices", {1, 296, 4, 3}, 3, 1, 1),
+          depthwise("3x3, odd channels", {2, 7, 6, 6}, 3, 1, 1),
+          depthwise("5x5", {2, 10, 9, 7}, 5, 1, 2),
+          depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2)};
+}
+
+}  // namespace cortado::op_table

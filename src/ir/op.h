@@ -69,6 +69,28 @@ struct ScatterAddRowsOp {};
 // See scatter_planes(). Channels-last values and f32 index -> channels-last result.
 struct ScatterPlanesOp {};
 
+// Sums over runs of a sorted list: the edges of each node or relation, or the nodes of each graph. ir/graph_ops.h has
+// the mathematics. Inputs are the i32 starts of the runs, the i32 list, and then f32 operands. The result is row-major
+// f32, and the workspace holds the partial results of long runs.
+struct SegmentOp {
+  enum class Kind : uint8_t {
+    kMix,
+    kMixGradient,
+    kMixedLookUp,
+    kTransform,
+    kTransformGradient,
+    kLookUp,
+    kLookUpGradient,
+    kSumNodes,
+    kMaxNodes,
+  };
+  enum class Key : uint8_t { kSource, kTarget, kRelation, kGraph };  // what the list is sorted by
+  Kind kind = Kind::kMix;
+  Key key = Key::kTarget;
+  bool normalize = false;
+  int blocks = 1;
+};
+
 // Lowered to copies by the passes; backends never see it.
 struct ConcatOp {
   int axis = 0;
@@ -78,8 +100,8 @@ struct CustomOp {
   CustomKernel kernel;
 };
 
-using OpKind =
-    std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, ConcatOp, CustomOp>;
+using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
+                            ConcatOp, CustomOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

@@ -20,6 +20,12 @@ struct OpNamer {
   std::string operator()(const LrnOp& lrn) const { return lrn.gradient ? "lrn_gradient" : "lrn"; }
   std::string operator()(const ScatterAddRowsOp& /*op*/) const { return "scatter_add_rows"; }
   std::string operator()(const ScatterPlanesOp& /*op*/) const { return "scatter_planes"; }
+  std::string operator()(const SegmentOp& segment) const {
+    constexpr const char* kNames[] = {
+        "edge_mix",     "edge_mix_gradient",     "edge_mixed_look_up", "edge_transform", "edge_transform_gradient",
+        "edge_look_up", "edge_look_up_gradient", "sum_nodes",          "max_nodes"};
+    return kNames[static_cast<int>(segment.kind)];
+  }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }
   std::string operator()(const CustomOp& custom) const { return custom.kernel.name; }
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/graph_ops.h"
+
 namespace cortado {
 namespace {
 
@@ -80,6 +82,7 @@ int64_t workspace_bytes(const Program& program, const Op& op) {
   const bool gpu = program.target.gpu;
   if (op.as<ConvolutionOp>() != nullptr) return gpu ? gpu_convolution_bytes(program, op) : cpu_convolution_bytes(op);
   if (op.as<MatmulOp>() != nullptr) return gpu ? std::min(4 * kMiB, 1024 + 4 * cost_of(program, op).bytes) : 0;
+  if (op.as<SegmentOp>() != nullptr) return SegmentChunks(op).partial_bytes();
   if (const auto* map = op.as<MapOp>()) return gpu ? gpu_reduction_bytes(*map) : 0;
   return 0;
 }

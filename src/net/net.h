@@ -35,6 +35,9 @@ struct NetOptions {
   int64_t batch_size = 0;
   // Input and MemoryData layers take their tops from the host. Otherwise Input gives zeros and MemoryData is refused.
   bool feed_inputs = false;
+  // Batches of graphs may get idle nodes, so that their shapes repeat. No loss, output or gradient of a parameter
+  // changes, but the blobs in between have more rows.
+  bool pad_graphs = false;
   // A net whose blobs this one uses wherever layer names match. It is read only by the constructor.
   const Net* weights_from = nullptr;
 
@@ -103,6 +106,8 @@ struct NetLayer {
   std::vector<Use> params;           // in the order of a caffemodel
   std::vector<int> carries;          // in Net::carries()
   int feeder = -1;
+  // GraphData layers, in Net::layers(): the one whose feeds it reads, and the one whose idle nodes are among its rows.
+  int graph_from = -1, padding_from = -1;
   uint64_t salt = 0;  // tells its random numbers from those of other layers
 };
 

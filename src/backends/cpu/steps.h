@@ -29,6 +29,7 @@ Step prepare(const PoolOp& pool, const Operands& operands);
 Step prepare(const LrnOp& lrn, const Operands& operands);
 Step prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Step prepare(const ScatterPlanesOp& scatter, const Operands& operands);
+Step prepare(const SegmentOp& segment, const Operands& operands);
 Step prepare(const CustomOp& custom, const Operands& operands);
 
 // For convolutions that oneDNN declines. Unlike it, this takes narrow types too.

@@ -11,6 +11,7 @@ Launch prepare(const PoolOp& pool, const Operands& operands);
 Launch prepare(const LrnOp& lrn, const Operands& operands);
 Launch prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Launch prepare(const ScatterPlanesOp& scatter, const Operands& operands);
+Launch prepare(const SegmentOp& segment, const Operands& operands);
 
 // Any convolution, slowly. For shapes that cuDNN declines.
 Launch prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands);

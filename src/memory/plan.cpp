@@ -21,15 +21,16 @@ Plan place(Program program, bool room_for_overlap) {
   return plan;
 }
 
-Plan fit(Program program, int64_t arena_limit) {
+// The first plan that is within the limit, or else the smallest, which may be the one given.
+Plan fit(Plan best, int64_t arena_limit) {
   constexpr int kAttempts = 6;
-  Plan best;
+  Program program = best.program;
   int64_t live_limit = arena_limit;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int64_t peak = recompute_to_fit(program, live_limit);
     Plan plan = place(program, false);
     const int64_t excess = plan.arena_bytes - arena_limit;
-    if (attempt == 0 || plan.arena_bytes < best.arena_bytes) best = std::move(plan);
+    if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
     if (excess <= 0 || peak > live_limit) break;
     // The values fit, but the gaps between them do not.
     live_limit = peak - std::max(excess / 2, arena_limit / 100);
@@ -46,7 +47,7 @@ Plan plan_without_scratch(Program program, int64_t arena_limit) {
   if (target.optimize) recompute_cheap_values(program);
   Plan plan = place(std::move(program), target.optimize && target.gpu);
   if (target.optimize && arena_limit > 0 && plan.arena_bytes > arena_limit) {
-    plan = fit(std::move(plan.program), arena_limit);
+    plan = fit(std::move(plan), arena_limit);
   }
   plan.staging_bytes = staging_bytes;
   verify(plan.program);

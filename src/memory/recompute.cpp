@@ -137,6 +137,18 @@ class Round {
     return copies;
   }
 
+  // A copy of a concatenation has only the pieces that were written before its last reader, since the rest is pruned.
+  // Such a one cannot stand in for another copy.
+  bool is_complete(BufferId id) const {
+    int64_t written = 0;
+    for (size_t i = 0; i < writers_[id].size(); ++i) {
+      if (i > 0 && writers_[id][i] == writers_[id][i - 1]) continue;
+      for (const View& view : program_.ops[writers_[id][i]].outputs)
+        written += view.buffer == id ? view.footprint() : 0;
+    }
+    return written >= program_.buffers[id].count;
+  }
+
   // Adds the ops that write the buffer, and whatever those need. Work that is due later anyway is not `charged`.
   bool remake(BufferId id, Eviction& eviction, bool charged) const {
     if (!eviction.remade.insert(id).second) return true;
@@ -162,8 +174,9 @@ class Round {
 
     bool is_due_later = false;
     for (const BufferId copy : copies_of(id)) {
-      const bool is_whole = writers_[copy].empty() || writers_[copy].back() < eviction.needed_at;
-      if (is_whole && lifetimes_[copy].last >= peak_step_ && copy != eviction.buffer) {
+      if (copy != id && !is_complete(copy)) continue;
+      const bool is_ready = writers_[copy].empty() || writers_[copy].back() < eviction.needed_at;
+      if (is_ready && lifetimes_[copy].last >= peak_step_ && copy != eviction.buffer) {
         eviction.sources[id] = copy;
         return true;
       }
@@ -198,7 +211,8 @@ class Round {
       const BufferId fresh = renamed[id] = add_copy(id);
       // Later readers of any copy take this one, which spares the repeat that was planned for them.
       for (const BufferId copy : copies_of(id)) {
-        if (copy == id || lifetimes_[copy].first >= eviction.needed_at) redirects_[copy] = {eviction.needed_at, fresh};
+        const bool is_spared = lifetimes_[copy].first >= eviction.needed_at && is_complete(id);
+        if (copy == id || is_spared) redirects_[copy] = {eviction.needed_at, fresh};
       }
     }
     for (const int step : eviction.steps) {

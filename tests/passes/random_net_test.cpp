@@ -62,21 +62,28 @@ void expect_close(const Net& net, const Outcome& actual, const Outcome& expected
 using Comparison =
     std::function<void(const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed)>;
 
-void for_random_nets(uint64_t count, bool smooth, const Comparison& compare) {
+// The first `count` seeds, and `more` that reach something rare.
+std::vector<uint64_t> seeds(uint64_t count, std::vector<uint64_t> more = {}) {
   uint64_t first = 0, last = count - 1;
   if (const char* range = std::getenv("CORTADO_RANDOM_NETS")) {
     const std::string text = range;
     first = std::stoull(text);
     last = std::stoull(text.substr(text.find('-') + 1));
+    more.clear();
   }
-  for (uint64_t seed = first; seed <= last; ++seed) {
+  for (uint64_t seed = first; seed <= last; ++seed) more.push_back(seed);
+  return more;
+}
+
+void for_random_nets(const std::vector<uint64_t>& seeds, bool smooth, const Comparison& compare) {
+  for (const uint64_t seed : seeds) {
     const std::string text = random_net(seed, smooth);
     const auto net = net_from(text, {.seed = seed});
     // Every device is held to the CPU's reference.
     const Outcome reference = train_step(*net, test_devices()[0], {.optimize = false});
     ASSERT_TRUE(std::isfinite(reference.loss)) << text;
     for (const TestDevice& device : test_devices()) {
-      SCOPED_TRACE(fmt::format("seed {} on the {}{}", seed, device.name, first == last ? ":\n" + text : ""));
+      SCOPED_TRACE(fmt::format("seed {} on the {}{}", seed, device.name, seeds.size() == 1 ? ":\n" + text : ""));
       EXPECT_NO_THROW(compare(*net, device, reference, seed));
     }
   }
@@ -85,7 +92,7 @@ void for_random_nets(uint64_t count, bool smooth, const Comparison& compare) {
 constexpr double kFloatTolerance = 2e-4;
 
 TEST(RandomNets, OptimizedMatchesTheReference) {
-  for_random_nets(60, /*smooth=*/false,
+  for_random_nets(seeds(60), /*smooth=*/false,
                   [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
                     const Outcome optimized = train_step(net, device, device.target);
                     expect_close(net, optimized, reference, kFloatTolerance);
@@ -94,7 +101,7 @@ TEST(RandomNets, OptimizedMatchesTheReference) {
 
 // Fusions and layouts follow the target and not the backend, so the CPU can check those of a GPU.
 TEST(RandomNets, ProgramsForAGpuMatchTheReferenceOnTheCpu) {
-  for_random_nets(30, /*smooth=*/false,
+  for_random_nets(seeds(30), /*smooth=*/false,
                   [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
                     if (!device.target.gpu)
                       expect_close(net, train_step(net, device, {.gpu = true}), reference, kFloatTolerance);
@@ -103,15 +110,17 @@ TEST(RandomNets, ProgramsForAGpuMatchTheReferenceOnTheCpu) {
 
 TEST(RandomNets, ABudgetChangesNoResult) {
   int shrunk = 0;
-  for_random_nets(
-      40, /*smooth=*/false, [&](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed) {
-        const int64_t free = train_step(net, device, device.target).bytes;
-        const auto budget = static_cast<int64_t>(static_cast<double>(free) * (0.4 + 0.6 * Random(seed).uniform(0)));
-        const Outcome tight = train_step(net, device, device.target, budget);
-        expect_close(net, tight, reference, kFloatTolerance);
-        EXPECT_LE(tight.bytes, free);
-        shrunk += tight.bytes < free ? 1 : 0;
-      });
+  // Four that remake only a part of a concatenation, and one that recomputing makes no smaller.
+  for_random_nets(seeds(40, {186, 204, 315, 410, 274}), /*smooth=*/false,
+                  [&](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed) {
+                    const int64_t free = train_step(net, device, device.target).bytes;
+                    const auto budget =
+                        static_cast<int64_t>(static_cast<double>(free) * (0.4 + 0.6 * Random(seed).uniform(0)));
+                    const Outcome tight = train_step(net, device, device.target, budget);
+                    expect_close(net, tight, reference, kFloatTolerance);
+                    EXPECT_LE(tight.bytes, free);
+                    shrunk += tight.bytes < free ? 1 : 0;
+                  });
   EXPECT_GT(shrunk, 0);
 }
 
@@ -119,7 +128,7 @@ TEST(RandomNets, Bfloat16StaysNearTheReference) {
   // It has 8 bits, so each stored value is off by up to 0.4%.
   constexpr double kTolerance = 0.1;
   for_random_nets(
-      30, /*smooth=*/true, [&](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
+      seeds(30), /*smooth=*/true, [&](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
         expect_close(net, train_step(net, device, {.gpu = device.target.gpu, .precision = Precision::kBf16}), reference,
                      kTolerance);
       });

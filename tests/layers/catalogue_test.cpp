@@ -1,7 +1,9 @@
-// Every layer's shapes, and its gradients against finite differences.
+// Every layer's shapes, and its gradients against finite differences and the unoptimised reference.
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "formats/prototxt.h"
@@ -180,6 +182,78 @@ TEST(Layers, MatchFiniteDifferences) {
                                       {.training = true, .seed = 1, .log = false}, *device.backend,
                                       {.target = device.target, .samples = 24}, judge));
       EXPECT_EQ(gradients, c.gradients);
+    }
+  }
+}
+
+// The case with a gradient flowing into every top. With `as_images`, each image among the bottoms first goes through a
+// pooling that changes nothing but its layout and storage type, as after a convolution.
+std::string text_with_objective(const Case& c, bool as_images) {
+  std::string text = text_of(c), images;
+  const std::vector<std::string> bottoms = words_of(c.bottoms), tops = words_of(c.tops);
+  for (size_t i = 0; as_images && i < bottoms.size(); ++i) {
+    const bool is_index = i > 0 && bottoms[i].find(':') != std::string::npos;
+    if (is_index || std::count(bottoms[i].begin(), bottoms[i].end(), 'x') != 3) continue;
+    images +=
+        fmt::format("layer {{ type: 'Pooling' bottom: 'b{0}' top: 'b{0}' pooling_param {{ kernel_size: 1 }} }}", i);
+  }
+  text.insert(text.find('\n'), images);
+  for (size_t i = 0; i < tops.size(); ++i) {
+    text += fmt::format(
+        "layer {{ name: 'r{0}' type: 'DummyData' top: 'r{0}' dummy_data_param {{ {1} data_filler {{ type: 'gaussian' "
+        "}} }} }}"
+        "layer {{ type: 'Eltwise' bottom: ['t{0}', 'r{0}'] top: 'o{0}' eltwise_param {{ operation: PROD }} "
+        "loss_weight: 1 }}",
+        i, shape_block(shape_from(tops[i])));
+  }
+  return text;
+}
+
+// The tops, then the gradients of the bottoms and the weights.
+std::vector<std::vector<float>> results_of(const Case& c, const TestDevice& device, const Target& target,
+                                           bool as_images) {
+  const auto net = net_from(text_with_objective(c, as_images));
+  NetProbe probe(*net, *device.backend,
+                 {.target = target,
+                  .trace = {.gradients = TraceOptions::Gradients::kAll},
+                  .blobs = net->layers()[net->find_layer("it")].tops,
+                  .blob_gradients = net->layers()[0].tops},
+                 {});
+  for (int i = 0; i < static_cast<int>(net->params().size()); ++i) {
+    std::vector<float> weights(net->params()[i].shape.count());
+    for (size_t k = 0; k < weights.size(); ++k)
+      weights[k] = Random(i).uniform(k) + (net->params()[i].statistic ? 1 : -0.5F);
+    probe.write_param(i, weights);
+  }
+  const NetProbe::Result result = probe.run();
+  std::vector<std::vector<float>> tensors;
+  for (const auto* kind : {&result.blobs, &result.blob_gradients, &result.param_gradients}) {
+    for (const auto& entry : *kind) tensors.push_back(entry.second);
+  }
+  return tensors;
+}
+
+TEST(Layers, MatchTheReferenceInEveryLayoutAndPrecision) {
+  for (const Case& c : kCases) {
+    // Its rows are found by a pass of their own.
+    if (std::string(c.type) == "Filter") continue;
+    const auto reference = results_of(c, test_devices()[0], {.optimize = false}, /*as_images=*/false);
+    for (const TestDevice& device : test_devices()) {
+      for (const Precision precision : {Precision::kFp32, Precision::kBf16, Precision::kFp16}) {
+        SCOPED_TRACE(fmt::format("{} in {}: {}", device.name, name_of(precision), text_of(c)));
+        const auto actual =
+            results_of(c, device, {.gpu = device.target.gpu, .precision = precision}, /*as_images=*/true);
+        const double tolerance = precision == Precision::kFp32 ? 1e-5 : precision == Precision::kFp16 ? 5e-3 : 4e-2;
+        ASSERT_EQ(actual.size(), reference.size());
+        for (size_t i = 0; i < actual.size(); ++i) {
+          double error = 0, size = 0;
+          for (size_t k = 0; k < reference[i].size(); ++k) {
+            error = std::hypot(error, actual[i].at(k) - reference[i][k]);
+            size = std::hypot(size, reference[i][k]);
+          }
+          EXPECT_LE(error, tolerance * size) << "tensor " << i;
+        }
+      }
     }
   }
 }

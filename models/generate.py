@@ -87,7 +87,9 @@ class Net:
             self.layer("prob", "Softmax", [scores], *softmax)
             return
         bottoms = [scores, "label"]
-        self.layer("accuracy", "Accuracy", bottoms, "include { phase: TEST }", *given("accuracy_param", along + ignoring))
+        self.layer(
+            "accuracy", "Accuracy", bottoms, "include { phase: TEST }", *given("accuracy_param", along + ignoring)
+        )
         self.layer("loss", "SoftmaxWithLoss", bottoms, *softmax, *given("loss_param", ignoring))
 
 
@@ -169,7 +171,9 @@ def segnet_basic(net: Net) -> None:
     def conv_bn(name: str, x: str) -> str:
         x = net.conv(name, x, 64, 7)
         fields = ["scale_filler { value: 1 }"] + ["bn_mode: INFERENCE"] * net.deploy
-        return net.layer(f"{name}_bn", "BN", [x], *["param { decay_mult: 0 }"] * 2, block("bn_param", *fields), tops=[x])
+        return net.layer(
+            f"{name}_bn", "BN", [x], *["param { decay_mult: 0 }"] * 2, block("bn_param", *fields), tops=[x]
+        )
 
     def pairs(phase: str, name: str) -> str:
         fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"', "batch_size: 4"]

@@ -57,6 +57,8 @@ class CarryingLayer : public Layer {
 class SinkLayer : public Layer {
  public:
   virtual void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& bottoms) = 0;
+  // Writes out whatever it has held back.
+  virtual void flush() {}
   void forward(Forward& /*f*/) const final {}
 };
 

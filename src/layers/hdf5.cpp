@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <array>
+#include <utility>
 
 #include "data/hdf5_source.h"
 #include "formats/source_map.h"
@@ -57,9 +58,10 @@ class HDF5Output final : public SinkLayer {
   explicit HDF5Output(const LayerParameter& layer) : path_(layer.hdf5_output_param().file_name()) {
     if (path_.empty()) throw UserError(where(layer, "hdf5_output_param"), "hdf5_output_param.file_name is missing");
   }
+  // For a run that was stopped.
   ~HDF5Output() override {
     try {
-      if (saved_rows_ < rows()) save();
+      flush();
     } catch (const std::exception& error) {
       LOG(ERROR) << error.what();
     }
@@ -80,7 +82,14 @@ class HDF5Output final : public SinkLayer {
     for (size_t i = 0; i < shapes.size(); ++i)
       values_[i].insert(values_[i].end(), bottoms[i].begin(), bottoms[i].end());
     // The file is replaced whole, so writing it only when it has doubled keeps the work in proportion to its size.
-    if (rows() >= 2 * saved_rows_) save();
+    if (rows() >= 2 * saved_rows_) flush();
+  }
+
+  void flush() override {
+    if (std::exchange(saved_rows_, rows()) == rows()) return;  // so a failure is reported once
+    Hdf5Writer writer(path_);
+    for (size_t i = 0; i < shapes_.size(); ++i) writer.write(kDatasets[i], shapes_[i], values_[i]);
+    writer.commit();
   }
 
  private:
@@ -101,13 +110,6 @@ class HDF5Output final : public SinkLayer {
           .hint("extract_features writes any number of batches to a database");
     }
     return before.with(0, before[0] + added[0]);
-  }
-
-  void save() {
-    saved_rows_ = rows();  // a failure is reported once
-    Hdf5Writer writer(path_);
-    for (size_t i = 0; i < shapes_.size(); ++i) writer.write(kDatasets[i], shapes_[i], values_[i]);
-    writer.commit();
   }
 
   std::string path_;

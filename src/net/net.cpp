@@ -129,4 +129,10 @@ void Net::deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) 
   }
 }
 
+void Net::flush_sinks() const {
+  for (const NetLayer& layer : layers_) {
+    if (auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get())) in_layer(layer, [&] { sink->flush(); });
+  }
+}
+
 }  // namespace cortado

@@ -209,6 +209,8 @@ class Net {
   void verify(const std::vector<Check>& checks, const OutputReader& read) const;
   // After a run: hands the sinks their bottoms.
   void deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) const;
+  // After the last run, or the last of a test: makes the sinks write out all that they were handed.
+  void flush_sinks() const;
 
  private:
   friend class NetAssembler;

@@ -73,6 +73,7 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
     while (!in_flight.empty() && (in_flight.size() > kPassesInFlight || in_flight.front().ready())) finish_oldest();
   }
   while (!in_flight.empty()) finish_oldest();
+  runner.net().flush_sinks();
   if (finished < options.passes) return std::nullopt;
   return means.means();
 }

@@ -101,6 +101,7 @@ bool Solver::solve() {
     return false;
   }
   if (is_due(settings().display())) log_last_loss();
+  training_->train().runner->net().flush_sinks();
   if (is_due(settings().test_interval())) test_all();
   LOG(INFO) << "Optimization Done.";
   return true;

@@ -138,7 +138,13 @@ def test_cifar_batches_become_two_databases(cortado):
     for label, name in enumerate([*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]):
         cortado.write(f"in/{name}.bin", bytes([label] + [label] * 1024 + [50] * 1024 + [200] * 1024))
     cortado.ok("convert_cifar_data", "in", "out", "leveldb")
-    assert first_batch(cortado, data_layer("out/cifar10_train_leveldb", 5, "crop_size: 1"))[1].tolist() == [0, 1, 2, 3, 4]
+    assert first_batch(cortado, data_layer("out/cifar10_train_leveldb", 5, "crop_size: 1"))[1].tolist() == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
     assert channel_means(cortado, "out/cifar10_test_leveldb") == [5, 50, 200]
 
     cortado.write("in/test_batch.bin", bytes(3000))

@@ -68,7 +68,9 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
             cortado.write(f"data/camvid/{split}{i}.png", png(colors[labels] + random.integers(-30, 30, (24, 32, 3))))
             labels[0] = 11  # ignored
             cortado.write(f"data/camvid/{split}{i}_labels.png", png(labels))
-        cortado.write(f"data/camvid/{split}.txt", "".join(f"{split}{i}.png {split}{i}_labels.png\n" for i in range(count)))
+        cortado.write(
+            f"data/camvid/{split}.txt", "".join(f"{split}{i}.png {split}{i}_labels.png\n" for i in range(count))
+        )
 
     smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
     solver = shrink(cortado, "segnet_basic", smaller, max_iter=300, test_interval=300, test_iter=4)
@@ -80,7 +82,9 @@ def test_the_lstm_learns_what_only_memory_can_tell(cortado):
     # the best accuracy is 13/16, and with no memory it is 9/16.
     letters = np.random.default_rng(0).choice(list("abcd"), 10_000)
     text = cortado.write("text.txt", "".join(f"{letter}..{letter.upper()}" for letter in letters))
-    subprocess.run([sys.executable, MODELS / "char_lstm/prepare.py", text, "--streams=8"], cwd=cortado.folder, check=True)
+    subprocess.run(
+        [sys.executable, MODELS / "char_lstm/prepare.py", text, "--streams=8"], cwd=cortado.folder, check=True
+    )
 
     smaller = {"num_output: 512": "num_output: 32", "batch_size: 64": "batch_size: 10"}
     solver = shrink(cortado, "char_lstm", smaller, base_lr=0.02, max_iter=500, test_interval=500)

@@ -9,7 +9,7 @@
 #include "formats/database.h"
 #include "formats/datum.h"
 #include "formats/hdf5.h"
-#include "support/refused.h"
+#include "support/error_text.h"
 #include "support/sample_images.h"
 #include "support/scratch_folder.h"
 
@@ -155,7 +155,7 @@ TEST_F(Sources, NameABadRecordWhenItIsDue) {
   const std::string sound = serialize_datum({1, 1, 1, 0, false, "a"});
   const auto source = open_database_source(database({sound, sound, sound, "\xff", "\xff"}), {.batch_size = 2}, {});
   EXPECT_EQ(take(*source, 1).size(), 2U);
-  EXPECT_TRUE(refused([&] { source->next(); }, {"key003", "pets", "not a Datum"}));
+  EXPECT_TRUE(is_refused([&] { source->next(); }, {"key003", "pets", "not a Datum"}));
   EXPECT_EQ(source->position(), 2);
 }
 
@@ -163,7 +163,7 @@ TEST_F(Sources, FeedFloatRecordsAsFloats) {
   const std::string path = database({serialize_datum({2, 1, 3, 0, false, "", {0.5F, 1, 2, 3, -4, 5}})});
   EXPECT_EQ(take(*open_database_source(path, {.transform = {.crop = {1, 1}}}, {}), 1, kPixelsFeed), (Floats{1, -4}));
   const auto jittered = open_database_source(path, {.transform = {.jitter = ColorJitter{}}}, {});
-  EXPECT_TRUE(refused([&] { jittered->next(); }, {"color_jitter", "floats"}));
+  EXPECT_TRUE(is_refused([&] { jittered->next(); }, {"color_jitter", "floats"}));
 }
 
 TEST_F(Sources, NeedEncodedRecordsToAgreeOnChannels) {
@@ -171,7 +171,7 @@ TEST_F(Sources, NeedEncodedRecordsToAgreeOnChannels) {
     return serialize_datum({.encoded = true, .data = encode_png(ramp_image(channels, {1, 2}))});
   };
   const std::string path = database({encoded(3), encoded(1)});
-  EXPECT_TRUE(refused([&] { take(*open_database_source(path, {}, {}), 2); }, {"key001", "force_color"}));
+  EXPECT_TRUE(is_refused([&] { take(*open_database_source(path, {}, {}), 2); }, {"key001", "force_color"}));
   const auto forced = open_database_source(path, {.batch_size = 2, .colors = Colors::kBgr}, {});
   EXPECT_TRUE(forced->specs()[kPixelsFeed].channels_last);
   EXPECT_EQ(take(*forced, 1, kPixelsFeed), (Floats{0, 100, 200, 1, 101, 201, 0, 0, 0, 1, 1, 1}));
@@ -196,15 +196,15 @@ TEST_F(Sources, LetSizesChangeBetweenBatchesButNotWithinOne) {
   const auto single = list("a.png 0\nb.png 1\n", {.colors = Colors::kBgr});
   EXPECT_EQ(single->next()[kPixelsFeed].spec.shape, (Shape{1, 3, 2, 3}));
   EXPECT_EQ(single->next()[kPixelsFeed].spec.shape, (Shape{1, 3, 5, 4}));
-  EXPECT_TRUE(refused([&] { list("a.png 0\nb.png 1\n", {.batch_size = 2})->next(); },
-                      {"list.txt:2", "b.png", "1x5x4", "1x2x3"}));
+  EXPECT_TRUE(is_refused([&] { list("a.png 0\nb.png 1\n", {.batch_size = 2})->next(); },
+                         {"list.txt:2", "b.png", "1x5x4", "1x2x3"}));
   EXPECT_EQ(take(*list("a.png 0\nb.png 1\n", {.batch_size = 2, .resize = {2, 2}}), 1, kPixelsFeed).size(), 8U);
 }
 
 TEST_F(Sources, NameAMissingImageAndAMeanOfAnotherSize) {
   png("a.png", ramp_image(1, {2, 3}));
-  EXPECT_TRUE(refused([&] { take(*list("a.png 0\n\nlost.png 1\n", {}), 2); }, {"list.txt:3", "lost.png"}));
-  EXPECT_TRUE(refused(
+  EXPECT_TRUE(is_refused([&] { take(*list("a.png 0\n\nlost.png 1\n", {}), 2); }, {"list.txt:3", "lost.png"}));
+  EXPECT_TRUE(is_refused(
       [&] {
         list("a.png 0\n", {.mean = MeanFile{"mean.binaryproto", 1, {17, 17}}});
       },
@@ -225,7 +225,7 @@ TEST_F(Sources, ResizeLabelsWithoutBlendingThem) {
   png("a.png", ramp_image(3, {3, 3}));
   png("labels.png", {1, 1, 2, {0, 9}});
   EXPECT_EQ(take(*pairs("a.png labels.png\n", {.resize = {1, 5}}), 1), (Floats{0, 0, 0, 9, 9}));
-  EXPECT_TRUE(refused([&] { pairs("a.png labels.png\n", {})->next(); }, {"list.txt:1", "labels.png", "1x2", "3x3"}));
+  EXPECT_TRUE(is_refused([&] { pairs("a.png labels.png\n", {})->next(); }, {"list.txt:1", "labels.png", "1x2", "3x3"}));
 }
 
 TEST_F(Sources, ReadHdf5FilesInTurnOrShuffled) {
@@ -245,8 +245,8 @@ TEST_F(Sources, ReadHdf5FilesInTurnOrShuffled) {
 
 TEST_F(Sources, RefuseHdf5FilesThatDoNotAgree) {
   const std::string path = folder().write("list.txt", hdf5("a.h5", 0, 2) + hdf5("b.h5", 0, 2, 3));
-  EXPECT_TRUE(refused([&] { open_hdf5_source({path, {"data"}}, {}); }, {"list.txt:2", "b.h5", "a.h5"}));
-  EXPECT_TRUE(refused([&] { open_hdf5_source({path, {"labels"}}, {}); }, {"list.txt:1", "a.h5", "'label'"}));
+  EXPECT_TRUE(is_refused([&] { open_hdf5_source({path, {"data"}}, {}); }, {"list.txt:2", "b.h5", "a.h5"}));
+  EXPECT_TRUE(is_refused([&] { open_hdf5_source({path, {"labels"}}, {}); }, {"list.txt:1", "a.h5", "'label'"}));
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "support/refused.h"
+#include "support/error_text.h"
 #include "support/sample_images.h"
 
 namespace cortado::testing {
@@ -74,7 +74,7 @@ TEST(Transform, AMirrorKeepsTheOrderOfChannels) {
 }
 
 TEST(Transform, RefusesAnImageSmallerThanTheCrop) {
-  EXPECT_TRUE(refused([] { choose_placement({.crop = {9, 9}}, {12, 8}, Random(0)); }, {"8 wide", "9x9"}));
+  EXPECT_TRUE(is_refused([] { choose_placement({.crop = {9, 9}}, {12, 8}, Random(0)); }, {"8 wide", "9x9"}));
 }
 
 TEST(Transform, ResizedCropsSpanTheirRange) {

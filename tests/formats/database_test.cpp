@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "formats/datum.h"
 #include "proto/caffe.pb.h"
-#include "support/refused.h"
+#include "support/error_text.h"
 #include "support/scratch_folder.h"
 
 namespace cortado::testing {
@@ -74,7 +74,7 @@ TEST(Database, ACutOneIsRefusedByName) {
     const std::string path = write_records(folder, kind, 200), file = largest_file(path);
     for (auto size = static_cast<int64_t>(fs::file_size(file)) - 4096; size >= 0; size = size * 2 / 3 - 1) {
       fs::resize_file(file, size);
-      ASSERT_TRUE(refused([&] { read_all(path); }, {"pets"})) << size;
+      ASSERT_TRUE(is_refused([&] { read_all(path); }, {"pets"})) << size;
     }
   }
 }
@@ -86,7 +86,7 @@ TEST(Database, AZeroedStretchIsRefusedByName) {
     std::string bytes = read_file(file);
     bytes.replace(bytes.size() / 2, bytes.size() / 4, bytes.size() / 4, '\0');
     write_file_atomically(file, bytes);
-    EXPECT_TRUE(refused([&] { read_all(path); }, {"pets", "damaged"}));
+    EXPECT_TRUE(is_refused([&] { read_all(path); }, {"pets", "damaged"}));
   }
 }
 
@@ -101,20 +101,20 @@ TEST(Database, NoDamageToAnLmdbCrashes) {
     bytes[random.below(0, bytes.size() / 4096) * 4096 + random.below(1, trial % 2 == 0 ? 40 : 160)] =
         static_cast<char>(random.bits(2));
     folder.write("pets/data.mdb", bytes);
-    refusals += refused([&] { read_all(path); }, {"pets"}) ? 1 : 0;
+    refusals += is_refused([&] { read_all(path); }, {"pets"}) ? 1 : 0;
   }
   EXPECT_GT(refusals, 50);
 }
 
 TEST(Database, WhatIsNoDatabaseIsRefusedByName) {
   const ScratchFolder folder;
-  EXPECT_TRUE(refused([&] { open_database(folder.path("absent")); }, {"absent", "No such"}));
-  EXPECT_TRUE(refused([&] { open_database(folder.path()); }, {"not a database"}));
-  EXPECT_TRUE(refused([&] { open_database(folder.write("list.txt", "a.png 1\nb.png 2\nc.png 3\n")); },
-                      {"list.txt", "not an LMDB"}));
+  EXPECT_TRUE(is_refused([&] { open_database(folder.path("absent")); }, {"absent", "No such"}));
+  EXPECT_TRUE(is_refused([&] { open_database(folder.path()); }, {"not a database"}));
+  EXPECT_TRUE(is_refused([&] { open_database(folder.write("list.txt", "a.png 1\nb.png 2\nc.png 3\n")); },
+                         {"list.txt", "not an LMDB"}));
   for (const DatabaseKind kind : kKinds) {
     const ScratchFolder other;
-    EXPECT_TRUE(refused([&] { open_database(write_records(other, kind, 0)); }, {"pets", "no records"}));
+    EXPECT_TRUE(is_refused([&] { open_database(write_records(other, kind, 0)); }, {"pets", "no records"}));
   }
 }
 
@@ -125,7 +125,7 @@ TEST(DatabaseWriter, LeavesNothingUntilCommitted) {
       DatabaseWriter writer(folder.path("pets"), kind);
       writer.put("a", "b");
       EXPECT_FALSE(fs::exists(folder.path("pets")));
-      EXPECT_TRUE(refused([&] { DatabaseWriter(folder.path("pets"), kind); }, {"pets", "being written"}));
+      EXPECT_TRUE(is_refused([&] { DatabaseWriter(folder.path("pets"), kind); }, {"pets", "being written"}));
     }
     EXPECT_TRUE(fs::is_empty(folder.path()));
   }
@@ -137,7 +137,7 @@ TEST(DatabaseWriter, ClearsWhatAKilledOneLeftAndSparesAFinishedOne) {
   folder.write(".pets.partial/data.mdb", "half");
   const std::string path = write_records(folder, DatabaseKind::kLmdb, 2);
   EXPECT_FALSE(fs::exists(folder.path(".pets.partial")));
-  EXPECT_TRUE(refused([&] { DatabaseWriter(path + "/", DatabaseKind::kLmdb); }, {"pets", "exists"}));
+  EXPECT_TRUE(is_refused([&] { DatabaseWriter(path + "/", DatabaseKind::kLmdb); }, {"pets", "exists"}));
   EXPECT_EQ(open_database(path)->size(), 2);
 }
 
@@ -164,10 +164,10 @@ TEST(Datum, ReadsPackedFloats) {
 }
 
 TEST(Datum, RefusesWhatDoesNotAddUp) {
-  EXPECT_TRUE(refused([] { parse_datum(serialize_datum({3, 2, 2, 0, false, "short"})); }, {"5 bytes", "3x2x2"}));
-  EXPECT_TRUE(refused([] { parse_datum(serialize_datum({-1, -1, 1, 0, false, "a"})); }, {"-1x-1x1"}));
-  EXPECT_TRUE(refused([] { parse_datum(serialize_datum({1, 2, 2, 0, false, "abcd"}).substr(0, 9)); }, {"damaged"}));
-  EXPECT_TRUE(refused([] { parse_datum(""); }, {"no data"}));
+  EXPECT_TRUE(is_refused([] { parse_datum(serialize_datum({3, 2, 2, 0, false, "short"})); }, {"5 bytes", "3x2x2"}));
+  EXPECT_TRUE(is_refused([] { parse_datum(serialize_datum({-1, -1, 1, 0, false, "a"})); }, {"-1x-1x1"}));
+  EXPECT_TRUE(is_refused([] { parse_datum(serialize_datum({1, 2, 2, 0, false, "abcd"}).substr(0, 9)); }, {"damaged"}));
+  EXPECT_TRUE(is_refused([] { parse_datum(""); }, {"no data"}));
 }
 
 }  // namespace

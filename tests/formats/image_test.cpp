@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/random.h"
-#include "support/refused.h"
+#include "support/error_text.h"
 #include "support/sample_images.h"
 #include "support/scratch_folder.h"
 
@@ -85,10 +85,12 @@ TEST(Image, ACutFileIsRefusedEvenIfOnlyItsStartIsWanted) {
     for (size_t size = 0; size < file.size() - 2; size += 7) {
       const std::string cut = file.substr(0, size);
       Image image;
-      ASSERT_TRUE(refused([&] {
-        open_image(cut, Colors::kBgr)->decode_part(image, {0, 0, 1, 1}, {});
-      })) << name
-          << " cut at " << size;
+      ASSERT_TRUE(is_refused(
+          [&] {
+            open_image(cut, Colors::kBgr)->decode_part(image, {0, 0, 1, 1}, {});
+          },
+          {}))
+          << name << " cut at " << size;
     }
   }
 }
@@ -100,7 +102,7 @@ TEST(Image, ADamagedFileIsRefusedOrDecoded) {
     for (uint64_t trial = 0; trial < 40; ++trial) {
       std::string file = sample(recorded.name);
       file[Random(trial).below(0, std::min<size_t>(file.size(), 700))] = static_cast<char>(Random(trial).bits(1));
-      refusals += refused([&] { decode_image(file, Colors::kAsStored); }) ? 1 : 0;
+      refusals += is_refused([&] { decode_image(file, Colors::kAsStored); }, {}) ? 1 : 0;
     }
   }
   EXPECT_GT(refusals, 300);
@@ -128,7 +130,7 @@ TEST(Image, RefusalsNameTheFileAndTheCause) {
   const ScratchFolder folder;
   for (const auto& c : cases) {
     const std::string path = folder.write("pet.jpg", c.file);
-    EXPECT_TRUE(refused([&] { read_image(path, Colors::kBgr); }, {"pet.jpg", c.cause})) << c.why;
+    EXPECT_TRUE(is_refused([&] { read_image(path, Colors::kBgr); }, {"pet.jpg", c.cause})) << c.why;
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "support/refused.h"
+#include "support/error_text.h"
 #include "support/scratch_folder.h"
 
 namespace cortado::testing {
@@ -50,7 +50,8 @@ TEST(ImageList, RefusesALineInDoubt) {
       {"# pets\na.png 1\n", "list.txt:1", "comment"},
       {"\n\n", "list.txt", "empty"},
   };
-  for (const auto& c : cases) EXPECT_TRUE(refused([&] { parse_image_list(c.text, "list.txt"); }, {c.place, c.cause}));
+  for (const auto& c : cases)
+    EXPECT_TRUE(is_refused([&] { parse_image_list(c.text, "list.txt"); }, {c.place, c.cause}));
 }
 
 TEST(ImagePairs, SplitWhereThereIsNoDoubt) {
@@ -67,8 +68,8 @@ TEST(ImagePairs, SplitWhereThereIsNoDoubt) {
     EXPECT_EQ(pair.image, c.image);
     EXPECT_EQ(pair.label_image, c.labels);
   }
-  EXPECT_TRUE(refused([] { parse_image_pairs("a b\nc\n", "list.txt"); }, {"list.txt:2", "one name"}));
-  EXPECT_TRUE(refused([] { parse_image_pairs("my a.png b.png\n", "list.txt"); }, {"list.txt:1", "tab"}));
+  EXPECT_TRUE(is_refused([] { parse_image_pairs("a b\nc\n", "list.txt"); }, {"list.txt:2", "one name"}));
+  EXPECT_TRUE(is_refused([] { parse_image_pairs("my a.png b.png\n", "list.txt"); }, {"list.txt:1", "tab"}));
 }
 
 TEST(LabelNames, AreWholeLines) {

@@ -17,6 +17,7 @@ ORDER = [
     "backends",
     "runtime",
     "solver",
+    "deploy",
     "report",
     "onnx",
     "api",

@@ -14,12 +14,18 @@ set_source_files_properties(support/sample_images.cpp PROPERTIES
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(TRANSFORM tests REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+if(NOT TARGET cortado_cuda)
+  list(REMOVE_ITEM folders cuda)
+endif()
 foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE test_support GTest::gtest_main)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endforeach()
+if(TARGET cortado_cuda)
+  target_link_libraries(cuda_test PRIVATE cortado_cuda)
+endif()
 
 add_subdirectory(fuzz)
 

@@ -69,6 +69,8 @@ class Inliner {
       return;
     }
 
+    if (readers_[id].empty()) return;
+
     std::vector<Op> definitions{definition(producer, output, false)};
     if (producer.outputs.size() > 1) definitions.push_back(definition(producer, output, true));
     std::vector<Rewrite> rewrites;
@@ -86,7 +88,7 @@ class Inliner {
     for (Rewrite& rewrite : rewrites) {
       if (vanishes || rewrite.extra_bytes < -buffer.bytes() / 4) replace(rewrite.step, std::move(rewrite.op));
     }
-    if (readers_[id].empty()) {
+    if (vanishes) {
       Op rest = producer;
       trim_map(rest, [&](const View& view) { return view.buffer != id; });
       replace(step, std::move(rest));
@@ -170,16 +172,12 @@ class Inliner {
       if (!restated || !state_is_intact(*restated, producer, step)) return std::nullopt;
       inlined.emplace_back(view, composer.append(*restated, nullptr)[restated->as<MapOp>()->results[0].node]);
     }
-    const std::vector<int> numbers = composer.append(reader, [&](const View& view) {
+    composer.absorb(reader, [&](const View& view) {
       const auto found = std::find_if(inlined.begin(), inlined.end(), [&](auto& each) { return each.first == view; });
       return found == inlined.end() ? -1 : found->second;
     });
 
-    MapOp& fused = *op.as<MapOp>();
-    if (op.inputs.size() > kMostMapOperands || fused.nodes.size() > kMostMapNodes) return std::nullopt;
-    fused.reduced_axes = map->reduced_axes;
-    for (const MapOp::Result& result : map->results) fused.results.push_back({numbers[result.node], result.reduction});
-    op.outputs = reader.outputs;
+    if (op.inputs.size() > kMostMapOperands || op.as<MapOp>()->nodes.size() > kMostMapNodes) return std::nullopt;
     const int64_t extra_bytes = bytes_read(op) - bytes_read(reader);
     return Rewrite{step, std::move(op), extra_bytes};
   }

@@ -37,6 +37,14 @@ std::vector<int> MapComposer::append(const Op& source, const std::function<int(c
   return numbers;
 }
 
+void MapComposer::absorb(const Op& source, const std::function<int(const View&)>& replace_load) {
+  const std::vector<int> numbers = append(source, replace_load);
+  const MapOp& guest = *source.as<MapOp>();
+  map_.reduced_axes |= guest.reduced_axes;
+  for (const MapOp::Result& result : guest.results) map_.results.push_back({numbers[result.node], result.reduction});
+  op_.outputs.insert(op_.outputs.end(), source.outputs.begin(), source.outputs.end());
+}
+
 Op empty_map_like(const Op& model) {
   return {.kind = MapOp{model.as<MapOp>()->domain}, .layer = model.layer, .stage = model.stage};
 }

@@ -16,13 +16,14 @@ class MapComposer {
  public:
   explicit MapComposer(Op& op) : op_(op), map_(*op.as<MapOp>()) {}
 
-  int load(const View& view) { return add({.fn = Fn::kLoad}, &view); }
   // `view` is the input that the node reads, if any.
   int add(Node node, const View* view = nullptr);
 
   // Copies the nodes of `source`, which has the same domain, and returns their new numbers. `replace_load` may give a
   // node to use in place of a load, or -1.
   std::vector<int> append(const Op& source, const std::function<int(const View&)>& replace_load);
+  // The same, and takes over its results.
+  void absorb(const Op& source, const std::function<int(const View&)>& replace_load);
 
  private:
   Op& op_;

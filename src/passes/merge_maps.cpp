@@ -8,8 +8,6 @@ namespace {
 
 // How far back an op looks for a sibling. Moving further up would keep its results alive for long.
 constexpr int kSiblingReach = 12;
-// Kernels over so few elements cost only their launch, so any two are worth merging.
-constexpr int64_t kTinyDomain = 4096;
 
 // Takes the ops in order, and moves each MapOp up into an earlier one where its dependencies allow.
 class Merger {
@@ -29,7 +27,7 @@ class Merger {
       if (is_new) {
         merged_.push_back(std::move(op));
       } else {
-        absorb(merged_[place], op);
+        MapComposer(merged_[place]).absorb(op, [&](const View& view) { return stored_node(merged_[place], view); });
       }
     }
     program_.ops = std::move(merged_);
@@ -97,21 +95,10 @@ class Merger {
 
   static bool is_sibling(const Op& host, const Op& op) {
     const int64_t count = op.as<MapOp>()->domain.count();
-    if (count <= kTinyDomain && op.stage == Stage::kUpdate) return true;
     return std::any_of(op.inputs.begin(), op.inputs.end(), [&](const View& view) {
       return !view.is_index() && view.footprint() == count &&
              std::find(host.inputs.begin(), host.inputs.end(), view) != host.inputs.end();
     });
-  }
-
-  void absorb(Op& host, const Op& op) const {
-    const std::vector<int> numbers =
-        MapComposer(host).append(op, [&](const View& view) { return stored_node(host, view); });
-    MapOp& map = *host.as<MapOp>();
-    const MapOp& guest = *op.as<MapOp>();
-    map.reduced_axes |= guest.reduced_axes;
-    for (const MapOp::Result& result : guest.results) map.results.push_back({numbers[result.node], result.reduction});
-    host.outputs.insert(host.outputs.end(), op.outputs.begin(), op.outputs.end());
   }
 
   Program& program_;

@@ -26,6 +26,9 @@ void fuse_epilogues(Program& program);
 // Moves each parameter's update up to where its gradient is whole, so that the gradient can be freed.
 void hoist_updates(Program& program);
 
+// Joins the many tiny ops that only write state, such as the updates of biases and running statistics.
+void bundle_small_stores(Program& program);
+
 // Converts to float32 around narrow convolutions and products, which the CPU backend lacks.
 void widen_products(Program& program);
 

@@ -1,0 +1,49 @@
+# libcortado_cuda.so, which libcortado loads at run time. It is left out where the toolkit or cuDNN is missing.
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS}
+            PATH_SUFFIXES include)
+  find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_LIBRARY_DIR}
+               PATH_SUFFIXES lib lib64)
+endif()
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
+  message(STATUS "No CUDA Toolkit 12 or later with cuDNN 9 was found: building for the CPU only")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
+endif()
+# One architecture keeps the build short: that of the card at hand, or else Hopper's.
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE cards ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+  list(TRANSFORM cards REPLACE "\\." "")
+  list(REMOVE_DUPLICATES cards)
+  if(NOT cards)
+    set(cards 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "Compute capabilities to compile for")
+endif()
+enable_language(CUDA)
+# Debian 12's CMake 3.25.1 is one patch too old to know this flag.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+# The kernels of MapOps are compiled at run time, from these texts and one that is generated for the op.
+set(prelude_files ${PROJECT_SOURCE_DIR}/src/kernels/pointwise.h ${CMAKE_CURRENT_SOURCE_DIR}/map_prelude.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_files})
+foreach(file ${prelude_files})
+  file(READ ${file} text)
+  string(APPEND prelude "${text}")
+endforeach()
+file(CONFIGURE OUTPUT map_prelude.inc CONTENT "R\"prelude(@prelude@)prelude\"" @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+add_library(cortado_cuda SHARED ${sources})
+set_target_properties(cortado_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
+target_compile_options(cortado_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_include_directories(cortado_cuda SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
+                                               PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(cortado_cuda PRIVATE cortado cortado_internals ${CUDNN_LIBRARY} CUDA::cudart CUDA::cublasLt
+                                           CUDA::nvrtc ${CMAKE_DL_LIBS})

@@ -32,6 +32,7 @@ struct Launch {
   std::function<void(cudaStream_t)> enqueue;
   std::string kernel;         // for the table of `cortado time`
   int64_t scratch_bytes = 0;  // how much of Operands::scratch it uses, from the start
+  bool needs_host = false;    // it waits for the stream, so no graph can hold it
 };
 
 }  // namespace cortado::cuda

@@ -1,0 +1,119 @@
+#include "backends/cuda/convolution.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/cudnn_engines.h"
+#include "backends/cuda/map.h"
+#include "backends/cuda/matmul.h"
+#include "backends/cuda/own_kernels.h"
+#include "ir/convolution_operands.h"
+#include "ir/primitives.h"
+
+namespace cortado::cuda {
+namespace {
+
+using Kind = ConvolutionOp::Kind;
+
+// The workspace, or as much of a larger gap as is a power of two, so that equal layers tend to share one choice.
+int64_t scratch_limit_of(const Operands& operands) {
+  constexpr uint64_t kMostUseful = uint64_t{256} << 20;
+  const int64_t own = operands.bound.program().buffers[operands.op.workspace].bytes();
+  const uint64_t gap = std::min<uint64_t>(std::bit_floor(operands.scratch.size()), kMostUseful);
+  return gap == kMostUseful || static_cast<int64_t>(gap) >= 4 * own ? std::max(own, static_cast<int64_t>(gap)) : own;
+}
+
+// In channels-last, a 1x1 convolution is a product of pixels and channels.
+std::optional<Product> as_product(const Operands& operands, const ConvolutionOperands& views) {
+  const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
+  const auto all_are = [](const std::vector<int64_t>& values, int64_t value) {
+    return std::all_of(values.begin(), values.end(), [&](int64_t each) { return each == value; });
+  };
+  const int64_t k = views.weights.shape[0];
+  const int64_t c = views.weights.shape[1];
+  if (views.weights.shape.count() != k * c || op.geometry.groups != 1 || !all_are(op.geometry.stride, 1) ||
+      !all_are(op.geometry.pad, 0)) {
+    return std::nullopt;
+  }
+  const int64_t pixels = views.y.shape.count() / k;
+  const std::byte* first = operands.input(0);
+  const std::byte* second = operands.input(1);
+  if (op.kind == Kind::kForward)
+    return Product{1, pixels, k, c, {first, false, c}, {second, true, c}, operands.output(0)};
+  if (op.kind == Kind::kDataGradient) {
+    return Product{1, pixels, c, k, {first, false, k}, {second, false, c}, operands.output(0)};
+  }
+  return Product{1, k, c, pixels, {second, true, k}, {first, false, c}, operands.output(0)};
+}
+
+// Adds the bias and applies the ReLU in place, for a kernel that did neither.
+Launch prepare_epilogue(Device& device, const Operands& operands) {
+  const View& y = operands.op.outputs[0];
+  View bias{operands.op.inputs[2].buffer, operands.op.inputs[2].offset, y.shape, std::vector<int64_t>(y.shape.rank())};
+  bias.strides[1] = operands.op.inputs[2].strides[0];
+  MapOp map{y.shape, {{.fn = Fn::kLoad, .slot = 0}, {.fn = Fn::kLoad, .slot = 1}, {.fn = Fn::kAdd, .a = 0, .b = 1}}};
+  if (operands.op.as<ConvolutionOp>()->relu) map.nodes.push_back({.fn = Fn::kRelu, .a = 2});
+  map.results = {{static_cast<int>(map.nodes.size()) - 1}};
+  const Op op{std::move(map), {y, bias}, {y}};
+  return prepare_map(device, MapDraft(operands.bound, op), {operands.bound, op, {}, operands.multiprocessors});
+}
+
+Family followed_by_epilogue(Family family, Device& device, const Operands& operands) {
+  family.name += "+bias";
+  family.most_tried = std::min(family.most_tried, 4);
+  family.build = [&device, &operands, build = std::move(family.build)](int index) {
+    std::optional<Launch> launch = build(index);
+    if (!launch) return launch;
+    launch->kernel += ", then bias";
+    launch->enqueue = [first = std::move(launch->enqueue),
+                       second = prepare_epilogue(device, operands).enqueue](cudaStream_t stream) {
+      first(stream);
+      second(stream);
+    };
+    return launch;
+  };
+  return family;
+}
+
+}  // namespace
+
+Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
+  const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
+  const ConvolutionOperands views = convolution_operands(operands.op);
+  const bool has_bias = operands.op.inputs.size() > 2;
+  const int64_t limit = scratch_limit_of(operands);
+
+  std::vector<Family> families;
+  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) {
+    families.push_back({"depthwise", [] { return 1; }, [=](int /*index*/) { return depthwise; }});
+  }
+  if (has_bias) {
+    const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
+    families.push_back(cudnn_families(device, fused, operands, limit).ready);
+  }
+  const auto add_plain = [&](const Family& family) {
+    families.push_back(has_bias ? followed_by_epilogue(family, device, operands) : family);
+  };
+  const CudnnFamilies plain = cudnn_families(device, {op, views.x, views.weights, views.y}, operands, limit);
+  add_plain(plain.ready);
+  if (const std::optional<Product> product = as_product(operands, views)) {
+    add_plain(cublas_family(device, *product, operands, limit));
+  }
+  add_plain(plain.compiled);
+
+  const ConvolutionGeometry& g = op.geometry;
+  const Program& program = operands.bound.program();
+  const std::string problem =
+      fmt::format("{}/{}/{}/{}/s{}p{}d{}g{}/{}{}/{}", op_name(operands.op), name_of(program.target.precision),
+                  views.x.shape.to_string(), views.weights.shape.to_string(), join(g.stride), join(g.pad),
+                  join(g.dilation), g.groups, has_bias ? "bias" : "", op.relu ? "+relu" : "", limit);
+  if (std::optional<Launch> launch = device.tuner().choose(problem, families, tune)) return *std::move(launch);
+  LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
+               << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
+  return prepare_plain_convolution(op, operands);
+}
+
+}  // namespace cortado::cuda

@@ -1,0 +1,293 @@
+// This calls cuDNN's backend API itself. cudnn-frontend's Graph hides the engines' numerical notes and numbers, which
+// repeatable runs depend on.
+#include "backends/cuda/cudnn_engines.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cortado/error.h"
+
+namespace cortado::cuda {
+namespace {
+
+constexpr int kMostEnginesTried = 14;
+
+// An object of cuDNN's backend API. It keeps alive those that it refers to.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t type) : shared_(std::make_shared<Shared>()) {
+    cudnnBackendDescriptor_t raw = nullptr;
+    note(cudnnBackendCreateDescriptor(type, &raw));
+    shared_->handle.reset(raw);
+  }
+
+  cudnnBackendDescriptor_t raw() const { return shared_->handle.get(); }
+  // Whether cuDNN has accepted everything so far. Declining is its usual way to say that it cannot do something.
+  bool ok() const { return shared_->ok; }
+
+  template <typename T>
+  Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const std::vector<T>& values) {
+    return note(cudnnBackendSetAttribute(raw(), name, type, static_cast<int64_t>(values.size()), values.data()));
+  }
+  template <typename T>
+  Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, T value) {
+    return note(cudnnBackendSetAttribute(raw(), name, type, 1, &value));
+  }
+  Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts) {
+    std::vector<cudnnBackendDescriptor_t> raws;
+    for (const Descriptor& part : parts) {
+      shared_->ok = ok() && part.ok();
+      shared_->parts.push_back(part.shared_);
+      raws.push_back(part.raw());
+    }
+    return ok() ? set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws) : *this;
+  }
+  Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& part) { return set(name, std::vector{part}); }
+  Descriptor finalize() { return ok() ? note(cudnnBackendFinalize(raw())) : *this; }
+
+  template <typename T>
+  std::vector<T> get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, std::vector<T> room) const {
+    int64_t count = 0;
+    const auto size = static_cast<int64_t>(room.size());
+    if (!ok() || cudnnBackendGetAttribute(raw(), name, type, size, &count, room.data()) != CUDNN_STATUS_SUCCESS)
+      count = 0;
+    room.resize(std::min(count, size));
+    return room;
+  }
+  std::vector<Descriptor> get(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type, int64_t most) const {
+    std::vector<Descriptor> parts;
+    std::vector<cudnnBackendDescriptor_t> raws;
+    for (int64_t i = 0; i < most; ++i) {
+      raws.push_back(parts.emplace_back(type).raw());
+      parts.back().shared_->parts.push_back(shared_);
+    }
+    parts.erase(parts.begin() + static_cast<int64_t>(get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws).size()),
+                parts.end());
+    return parts;
+  }
+  int64_t count(cudnnBackendAttributeName_t name) const {
+    int64_t count = 0;
+    if (ok()) cudnnBackendGetAttribute(raw(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr);
+    return count;
+  }
+
+ private:
+  struct Shared {
+    std::vector<std::shared_ptr<Shared>> parts;
+    Handle<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> handle;
+    bool ok = true;
+  };
+  Descriptor& note(cudnnStatus_t status) {
+    shared_->ok = ok() && status == CUDNN_STATUS_SUCCESS;
+    return *this;
+  }
+
+  std::shared_ptr<Shared> shared_;
+};
+
+enum TensorId : int64_t { kX = 1, kWeights, kY, kBias, kConvolved, kBiased };
+
+// cuDNN wants two spatial axes at least, so a line becomes an image of one row.
+std::vector<int64_t> with_row(std::vector<int64_t> values, size_t spatial_axes, int64_t row) {
+  if (spatial_axes == 1) values.insert(values.end() - 1, row);
+  return values;
+}
+
+Descriptor tensor(TensorId id, const Shape& shape, cudnnDataType_t type) {
+  const std::vector<int64_t> dims = with_row(shape.dims(), shape.rank() - 2, 1);
+  std::vector<int64_t> strides(dims.size(), 1);
+  int64_t stride = dims[1];
+  for (size_t axis = dims.size() - 1; axis >= 2; --axis) strides[axis] = std::exchange(stride, stride * dims[axis]);
+  strides[0] = stride;
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, dims)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, int64_t{id})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{16})
+      .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kConvolved)
+      .finalize();
+}
+
+Descriptor convolution_operation(const ConvolutionOp& op, const Descriptor& x, const Descriptor& weights,
+                                 const Descriptor& y) {
+  const ConvolutionGeometry& g = op.geometry;
+  const size_t axes = g.stride.size();
+  const Descriptor geometry =
+      Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::max<int64_t>(static_cast<int64_t>(axes), 2))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, with_row(g.pad, axes, 0))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, with_row(g.pad, axes, 0))
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, with_row(g.dilation, axes, 1))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, with_row(g.stride, axes, 1))
+          .finalize();
+
+  struct Names {
+    cudnnBackendDescriptorType_t operation;
+    cudnnBackendAttributeName_t x, weights, y, geometry, alpha, beta;
+  };
+  constexpr Names kByKind[] = {
+      {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+      {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+      {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+  };
+  const Names& names = kByKind[static_cast<int>(op.kind)];
+  return Descriptor(names.operation)
+      .set(names.x, x)
+      .set(names.weights, weights)
+      .set(names.y, y)
+      .set(names.geometry, geometry)
+      .set(names.alpha, CUDNN_TYPE_FLOAT, 1.F)
+      .set(names.beta, CUDNN_TYPE_FLOAT, 0.F)
+      .finalize();
+}
+
+Descriptor pointwise_operation(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor* b,
+                               const Descriptor& y) {
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+                Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                    .finalize());
+  if (b != nullptr) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *b);
+  return operation.set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x).set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y).finalize();
+}
+
+Descriptor operation_graph(cudnnHandle_t handle, const ConvolutionProblem& problem, DType dtype) {
+  const cudnnDataType_t type = dtype == DType::kBF16  ? CUDNN_DATA_BFLOAT16
+                               : dtype == DType::kF16 ? CUDNN_DATA_HALF
+                                                      : CUDNN_DATA_FLOAT;
+  const Shape& shape = problem.y.shape;
+  const Descriptor y = tensor(kY, shape, type);
+  const Descriptor convolved = problem.bias != nullptr ? tensor(kConvolved, shape, CUDNN_DATA_FLOAT) : y;
+  std::vector<Descriptor> operations{convolution_operation(problem.op, tensor(kX, problem.x.shape, type),
+                                                           tensor(kWeights, problem.weights.shape, type), convolved)};
+  if (problem.bias != nullptr) {
+    const Descriptor bias = tensor(kBias, Shape(std::vector<int64_t>(shape.rank(), 1)).with(1, shape[1]), type);
+    const Descriptor biased = problem.op.relu ? tensor(kBiased, shape, CUDNN_DATA_FLOAT) : y;
+    operations.push_back(pointwise_operation(CUDNN_POINTWISE_ADD, convolved, &bias, biased));
+    if (problem.op.relu) operations.push_back(pointwise_operation(CUDNN_POINTWISE_RELU_FWD, biased, nullptr, y));
+  }
+  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .finalize();
+}
+
+bool has_acceptable_numerics(const Descriptor& engine, Precision precision) {
+  const auto notes = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
+    // Transforms would also part outputs that are exactly equal, and with them Caffe's rule for ties.
+    const bool is_inexact = note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_FFT ||
+                            note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
+    return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION || (is_inexact && precision == Precision::kFp32);
+  });
+}
+
+bool needs_compiling(const Descriptor& engine) {
+  const auto notes = engine.get(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                std::vector<cudnnBackendBehaviorNote_t>(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
+  return std::find(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != notes.end();
+}
+
+// The engine configurations of one convolution, which are looked up when first asked for.
+class Engines {
+ public:
+  Engines(Device& device, const ConvolutionProblem& problem, const Operands& operands, int64_t scratch_limit)
+      : device_(device), problem_(problem), operands_(operands), scratch_limit_(scratch_limit) {}
+
+  int count() {
+    if (!std::exchange(looked_up_, true)) look_up();
+    return static_cast<int>(configurations_.size());
+  }
+
+  std::optional<Launch> build(int index, bool compiled) const {
+    const Descriptor& configuration = configurations_[index];
+    const auto engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+    if (engine.empty() || needs_compiling(engine[0]) != compiled ||
+        !has_acceptable_numerics(engine[0], operands_.bound.program().target.precision)) {
+      return std::nullopt;
+    }
+    cudnnHandle_t handle = device_.cudnn();
+    const Descriptor plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                                .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+                                .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
+                                .finalize();
+    const auto scratch = plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector<int64_t>(1));
+    if (scratch.empty() || scratch[0] > scratch_limit_) return std::nullopt;
+
+    const Descriptor pack = addresses();
+    const auto number = engine[0].get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::vector<int64_t>(1));
+    const auto enqueue = [=](cudaStream_t stream) {
+      cudnnStatus_t status = cudnnSetStream(handle, stream);
+      if (status == CUDNN_STATUS_SUCCESS) status = cudnnBackendExecute(handle, plan.raw(), pack.raw());
+      if (status != CUDNN_STATUS_SUCCESS)
+        throw UserError("cuDNN failed in a convolution: {}", cudnnGetErrorString(status));
+    };
+    return Launch{enqueue, fmt::format("cuDNN engine {} (#{})", number.empty() ? -1 : number[0], index), scratch[0]};
+  }
+
+ private:
+  void look_up() {
+    if (problem_.x.shape.rank() > 5) return;
+    const Descriptor graph = operation_graph(device_.cudnn(), problem_, operands_.dtype());
+    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+      const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                                       .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                                       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+                                       .finalize();
+      const auto found = heuristic.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                                       heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+      configurations_.insert(configurations_.end(), found.begin(), found.end());
+    }
+  }
+
+  Descriptor addresses() const {
+    const BoundPlan& bound = operands_.bound;
+    std::vector<int64_t> ids{kX, kWeights, kY};
+    std::vector<void*> pointers{bound.address(problem_.x), bound.address(problem_.weights), bound.address(problem_.y)};
+    if (problem_.bias != nullptr) {
+      ids.push_back(kBias);
+      pointers.push_back(bound.address(*problem_.bias));
+    }
+    return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+        .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, static_cast<void*>(operands_.scratch.data()))
+        .finalize();
+  }
+
+  Device& device_;
+  ConvolutionProblem problem_;
+  Operands operands_;
+  int64_t scratch_limit_;
+  bool looked_up_ = false;
+  std::vector<Descriptor> configurations_;
+};
+
+}  // namespace
+
+CudnnFamilies cudnn_families(Device& device, const ConvolutionProblem& problem, const Operands& operands,
+                             int64_t scratch_limit) {
+  const auto engines = std::make_shared<Engines>(device, problem, operands, scratch_limit);
+  const auto size = [=] { return engines->count(); };
+  return {
+      {"cudnn", size, [=](int index) { return engines->build(index, false); }, knob("K_ENGINES", kMostEnginesTried)},
+      {"cudnn-compiled", size, [=](int index) { return engines->build(index, true); }, knob("K_COMPILED", 0)}};
+}
+
+}  // namespace cortado::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cublasLt.h>
+#include <cudnn.h>
+
+#include <cstdlib>
+
+#include "backends/cuda/handles.h"
+#include "backends/cuda/kernel_compiler.h"
+#include "backends/cuda/tuner.h"
+
+namespace cortado::cuda {
+
+inline int knob(const char* name, int usual) {
+  return std::getenv(name) != nullptr ? std::atoi(std::getenv(name)) : usual;
+}
+
+// One GPU, and what all its Programs share.
+class Device {
+ public:
+  // Throws a UserError if there is no such device, or no driver.
+  explicit Device(int ordinal);
+
+  // CUDA keeps a current device for each thread.
+  void make_current() const;
+  const cudaDeviceProp& properties() const { return properties_; }
+  int attribute(cudaDeviceAttr which) const;
+  int ordinal() const { return ordinal_; }
+
+  // The one stream that all Programs run on.
+  cudaStream_t stream() const { return stream_.get(); }
+  // The libraries start when they are first needed.
+  cudnnHandle_t cudnn();
+  cublasLtHandle_t cublas();
+  KernelCompiler& compiler() { return compiler_; }
+  Tuner& tuner() { return tuner_; }
+  const Tuner& tuner() const { return tuner_; }
+
+ private:
+  int ordinal_;
+  cudaDeviceProp properties_;
+  Stream stream_;
+  Handle<cudnnHandle_t, cudnnDestroy> cudnn_;
+  Handle<cublasLtHandle_t, cublasLtDestroy> cublas_;
+  KernelCompiler compiler_;
+  Tuner tuner_;
+};
+
+}  // namespace cortado::cuda

@@ -1,0 +1,178 @@
+#include "backends/cuda/executable.h"
+
+#include <algorithm>
+
+#include "backends/cuda/convolution.h"
+#include "backends/cuda/custom.h"
+#include "backends/cuda/hazards.h"
+#include "backends/cuda/map.h"
+#include "backends/cuda/matmul.h"
+#include "backends/cuda/own_kernels.h"
+#include "cortado/error.h"
+
+namespace cortado::cuda {
+namespace {
+
+// Finding what may run side by side takes memory in the square of the ops.
+constexpr size_t kMostOpsSideBySide = 20000;
+
+std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
+  const Program& program = bound.program();
+  std::vector<MapDraft> drafts;
+  std::vector<std::string> texts;
+  for (const Op& op : program.ops) {
+    if (op.as<MapOp>() != nullptr) texts.push_back(drafts.emplace_back(bound, op).source.text);
+  }
+  device.compiler().prepare(std::move(texts));
+
+  std::vector<Launch> launches;
+  auto draft = drafts.begin();
+  for (size_t step = 0; step < program.ops.size(); ++step) {
+    const Operands operands{bound, program.ops[step], bound.scratch(step), device.properties().multiProcessorCount};
+    const auto prepare_kind = [&]<typename Kind>(const Kind& kind) -> Launch {
+      if constexpr (std::is_same_v<Kind, MapOp>) {
+        return prepare_map(device, std::move(*draft++), operands);
+      } else if constexpr (std::is_same_v<Kind, ConvolutionOp>) {
+        return prepare_convolution(device, operands, tune);
+      } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
+        return prepare_matmul(device, operands, tune);
+      } else if constexpr (std::is_same_v<Kind, ConcatOp>) {
+        fail_assertion(__FILE__, __LINE__, "concatenations to be lowered");
+      } else {
+        return prepare(kind, operands);
+      }
+    };
+    try {
+      launches.push_back(std::visit(prepare_kind, operands.op.kind));
+    } catch (const UserError& error) {
+      throw error.within(fmt::format("layer '{}'", program.layer_name(operands.op.layer)));
+    }
+    CORTADO_ASSERT(launches.back().scratch_bytes <= static_cast<int64_t>(operands.scratch.size()));
+  }
+  return launches;
+}
+
+// The nodes that whatever is captured next will wait for.
+std::vector<cudaGraphNode_t> capture_frontier(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  size_t count = 0;
+#if CUDART_VERSION >= 13000
+  CORTADO_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, nullptr, &count));
+#else
+  CORTADO_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count));
+#endif
+  return {nodes, nodes + count};
+}
+
+void set_capture_frontier(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+#if CUDART_VERSION >= 13000
+  CORTADO_CUDA_CHECK(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
+                                                         cudaStreamSetCaptureDependencies));
+#else
+  CORTADO_CUDA_CHECK(
+      cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nodes.size(), cudaStreamSetCaptureDependencies));
+#endif
+}
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(Device& device, Courier& courier, const BoundPlan& bound, bool tune)
+      : device_(device), courier_(courier), bound_(bound), launches_(prepare_launches(device, bound, tune)) {
+    can_capture_ = !launches_.empty() &&
+                   std::none_of(launches_.begin(), launches_.end(), [](const Launch& each) { return each.needs_host; });
+    if (tune && can_capture_) capture_graph();
+  }
+  ~CudaExecutable() override { cudaStreamSynchronize(device_.stream()); }
+
+  std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
+    device_.make_current();
+    if (!graph_ && can_capture_ && has_run_) capture_graph();
+    has_run_ = true;
+    return courier_.start(
+        uploads, bound_.staging, [this] { enqueue(); }, downloads);
+  }
+
+  std::vector<OpTiming> profile(std::span<const Upload> uploads, int repeats) override {
+    device_.make_current();
+    cudaStream_t stream = device_.stream();
+    std::vector<Event> marks(launches_.size() + 1);
+    std::generate(marks.begin(), marks.end(), [] { return make_event(true); });
+    const auto enqueue_marked = [&] {
+      const unsigned flags = can_capture_ ? cudaEventRecordExternal : cudaEventRecordDefault;
+      for (size_t step = 0; step < marks.size(); ++step) {
+        CORTADO_CUDA_CHECK(cudaEventRecordWithFlags(marks[step].get(), stream, flags));
+        if (step < launches_.size()) launches_[step].enqueue(stream);
+      }
+    };
+    // In a graph, so that the host's launches are not what is timed.
+    const Graph graph = can_capture_ ? capture(stream, enqueue_marked) : Graph();
+    const auto enqueue_once = [&] {
+      graph ? CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream)) : enqueue_marked();
+    };
+
+    std::vector<OpTiming> timings;
+    timings.reserve(launches_.size());
+    for (const Launch& launch : launches_) timings.push_back({0, launch.kernel});
+    for (int repeat = -1; repeat < repeats; ++repeat) {
+      courier_.start(uploads, bound_.staging, enqueue_once, {})->wait();
+      for (size_t step = 0; repeat >= 0 && step < timings.size(); ++step) {
+        timings[step].milliseconds += milliseconds_between(marks[step], marks[step + 1]) / static_cast<double>(repeats);
+      }
+    }
+    return timings;
+  }
+
+ private:
+  void enqueue() const {
+    if (graph_) return CORTADO_CUDA_CHECK(cudaGraphLaunch(graph_.get(), device_.stream()));
+    for (const Launch& launch : launches_) launch.enqueue(device_.stream());
+  }
+
+  // Each op waits only for those that it shares memory with, so small ones and the branches of a block overlap.
+  void capture_graph() {
+    cudaStream_t stream = device_.stream();
+    if (!bound_.program().target.optimize || launches_.size() > kMostOpsSideBySide || knob("K_DAG", 1) == 0) {
+      graph_ = capture(stream, [&] { enqueue(); });
+      return;
+    }
+    const std::vector<std::vector<int>> waits = find_waits(bound_, launches_);
+    std::vector<std::vector<cudaGraphNode_t>> ends(launches_.size());
+    std::vector<bool> is_awaited(launches_.size());
+    graph_ = capture(stream, [&] {
+      for (size_t step = 0; step < launches_.size(); ++step) {
+        std::vector<cudaGraphNode_t> frontier;
+        for (const int earlier : waits[step]) {
+          frontier.insert(frontier.end(), ends[earlier].begin(), ends[earlier].end());
+          is_awaited[earlier] = true;
+        }
+        set_capture_frontier(stream, std::move(frontier));
+        launches_[step].enqueue(stream);
+        ends[step] = capture_frontier(stream);
+      }
+      // The capture may end only when the stream has joined every branch.
+      std::vector<cudaGraphNode_t> leaves;
+      for (size_t step = 0; step < launches_.size(); ++step) {
+        if (!is_awaited[step]) leaves.insert(leaves.end(), ends[step].begin(), ends[step].end());
+      }
+      set_capture_frontier(stream, std::move(leaves));
+    });
+  }
+
+  Device& device_;
+  Courier& courier_;
+  const BoundPlan& bound_;
+  std::vector<Launch> launches_;
+  Graph graph_;
+  bool can_capture_ = false, has_run_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_executable(Device& device, Courier& courier, const BoundPlan& bound, bool tune) {
+  return std::make_unique<CudaExecutable>(device, courier, bound, tune);
+}
+
+}  // namespace cortado::cuda

@@ -1,0 +1,153 @@
+#include "backends/cuda/kernel_compiler.h"
+
+#include <dlfcn.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "backends/cuda/disk_cache.h"
+#include "base/atomic_file.h"
+#include "cortado/error.h"
+
+namespace cortado::cuda {
+namespace {
+
+constexpr const char* kPrelude =
+#include "map_prelude.inc"
+    ;
+
+// The driver is not linked, so that the module loads without one and can say what is missing.
+template <typename Function>
+Function* driver_function(const char* name) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  void* function = driver != nullptr ? dlsym(driver, name) : nullptr;
+  if (function == nullptr) throw UserError("NVIDIA's driver lacks {}", name).hint("install a newer driver");
+  return reinterpret_cast<Function*>(function);
+}
+#define CORTADO_DRIVER(name)                                           \
+  [] {                                                                 \
+    static auto* const found = driver_function<decltype(name)>(#name); \
+    return found;                                                      \
+  }()
+
+void check_driver(CUresult status, const char* what) {
+  if (status == CUDA_SUCCESS) return;
+  const char* cause = "unknown error";
+  CORTADO_DRIVER(cuGetErrorString)(status, &cause);
+  throw UserError("CUDA failed in {}: {}", what, cause);
+}
+
+// The newest architecture that this NVRTC knows and the card can run.
+int nearest_supported(int architecture) {
+  int count = 0;
+  nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> supported(count);
+  nvrtcGetSupportedArchs(supported.data());
+  const auto above = std::upper_bound(supported.begin(), supported.end(), architecture);
+  return above == supported.begin() ? architecture : *std::prev(above);
+}
+
+// A cached binary ends with its own fingerprint, so that a damaged one is compiled again.
+std::string cached_binary(const std::string& text, int architecture) {
+  static const std::string kPreludePrint = fingerprint(kPrelude);
+  const std::string path =
+      cache_path(fmt::format("{}-{}-{}.cubin", fingerprint(kPreludePrint + text), architecture, CUDA_VERSION));
+  try {
+    const std::string stored = read_file(path);
+    std::string binary = stored.substr(0, stored.size() - std::min(stored.size(), kPreludePrint.size()));
+    if (stored.ends_with(fingerprint(binary))) return binary;
+  } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): not cached yet
+  }
+  std::string binary = compile_kernels(text, architecture);
+  try {
+    if (!path.empty()) write_file_atomically(path, binary + fingerprint(binary));
+  } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a full disk only costs the next start some time
+  }
+  return binary;
+}
+
+}  // namespace
+
+std::string compile_kernels(const std::string& text, int architecture) {
+  // A card that is newer than the toolkit gets PTX, which its driver compiles.
+  const int target = nearest_supported(architecture);
+  const bool is_native = target == architecture;
+  const std::string target_option = fmt::format("--gpu-architecture={}_{}", is_native ? "sm" : "compute", target);
+  // Before Volta there is no __grid_constant__, and the argument is merely copied.
+  const char* options[] = {target_option.c_str(), "--std=c++17", "--disable-warnings",
+                           target < 70 ? "-DGRID_CONSTANT=" : "-DGRID_CONSTANT=__grid_constant__"};
+
+  nvrtcProgram program = nullptr;
+  nvrtcResult status = nvrtcCreateProgram(&program, (kPrelude + text).c_str(), "map.cu", 0, nullptr, nullptr);
+  if (status == NVRTC_SUCCESS) status = nvrtcCompileProgram(program, std::size(options), options);
+  const auto fetch = [&](auto get_size, auto get) {
+    size_t size = 0;
+    get_size(program, &size);
+    std::string bytes(size, '\0');
+    get(program, bytes.data());
+    return bytes;
+  };
+  std::string result = status != NVRTC_SUCCESS ? fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog)
+                       : is_native             ? fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN)
+                                               : fetch(nvrtcGetPTXSize, nvrtcGetPTX);
+  nvrtcDestroyProgram(&program);
+  if (status != NVRTC_SUCCESS) {
+    throw UserError("NVRTC could not compile a kernel: {}\n{}", nvrtcGetErrorString(status), result.c_str());
+  }
+  return result;
+}
+
+int Kernel::resident_blocks(int threads) const {
+  int blocks = 1;
+  check_driver(CORTADO_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)(&blocks, function, threads, 0), "a query");
+  return std::max(blocks, 1);
+}
+
+void Kernel::launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{grid.x,     grid.y,         1, static_cast<unsigned>(threads), 1, 1, 0, stream,
+                              &attribute, early ? 1U : 0U};
+  void* arguments[] = {const_cast<void*>(argument)};
+  check_driver(CORTADO_DRIVER(cuLaunchKernelEx)(&config, function, arguments, nullptr), "the launch of a kernel");
+}
+
+KernelCompiler::~KernelCompiler() {
+  for (const auto& [text, module] : modules_) CORTADO_DRIVER(cuModuleUnload)(module);
+}
+
+void KernelCompiler::prepare(std::vector<std::string> texts) {
+  std::erase_if(texts, [&](const std::string& text) { return modules_.contains(text); });
+  std::sort(texts.begin(), texts.end());
+  texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
+
+  std::vector<std::string> binaries(texts.size());
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> workers(
+      std::min<size_t>(texts.size(), std::max(std::thread::hardware_concurrency(), 1U)));
+  for (std::future<void>& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      for (size_t i = next++; i < texts.size(); i = next++) binaries[i] = cached_binary(texts[i], architecture_);
+    });
+  }
+  for (std::future<void>& worker : workers) worker.get();
+
+  for (size_t i = 0; i < texts.size(); ++i) {
+    CUmodule module = nullptr;
+    check_driver(CORTADO_DRIVER(cuModuleLoadData)(&module, binaries[i].data()), "the loading of a kernel");
+    modules_.emplace(std::move(texts[i]), module);
+  }
+}
+
+Kernel KernelCompiler::get(const std::string& text, const char* name) {
+  if (!modules_.contains(text)) prepare({text});
+  Kernel kernel;
+  check_driver(CORTADO_DRIVER(cuModuleGetFunction)(&kernel.function, modules_.at(text), name), "a kernel's look-up");
+  return kernel;
+}
+
+}  // namespace cortado::cuda

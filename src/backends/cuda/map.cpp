@@ -1,0 +1,81 @@
+#include "backends/cuda/map.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "memory/workspace.h"
+
+namespace cortado::cuda {
+namespace {
+
+constexpr int64_t kMostGridRows = 65535;
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+std::vector<uint64_t> pack_arguments(const MapSource& source) {
+  std::vector<uint64_t> words(source.pointers.size() + (source.numbers.size() + 1) / 2);
+  std::memcpy(words.data(), source.pointers.data(), source.pointers.size() * sizeof(void*));
+  std::memcpy(words.data() + source.pointers.size(), source.numbers.data(), source.numbers.size() * sizeof(int32_t));
+  return words;
+}
+
+}  // namespace
+
+Launch prepare_map(Device& device, MapDraft draft, const Operands& operands) {
+  const MapSchedule& schedule = draft.schedule;
+  MapSource& source = draft.source;
+  const Kernel map = device.compiler().get(source.text, "map");
+  const int threads = schedule.block_places * schedule.block_rows;
+  const int64_t wave = int64_t{operands.multiprocessors} * map.resident_blocks(threads);
+  const int64_t tiles = divide_up(schedule.places(), schedule.block_places);
+  const int64_t passes = divide_up(schedule.rows(), schedule.block_rows);  // of one block over all rows
+  const auto set = [&](MapSource::Number which, int64_t value) { source.numbers[which] = static_cast<int32_t>(value); };
+
+  int64_t splits = 1;
+  if (source.results > 0) {
+    // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
+    // cache, and to leave there what the next one starts with.
+    splits = std::clamp<int64_t>(std::min(wave * knob("K_WAVES", 1) / tiles, passes / schedule.unroll), 1,
+                                 most_reduction_splits(*operands.op.as<MapOp>()));
+    set(MapSource::kBlockStep, schedule.block_rows);
+    set(MapSource::kRowStep, splits * schedule.block_rows);
+    set(MapSource::kBlockSpan, schedule.rows());
+    set(MapSource::kBackwards, knob("K_BACK", 1));
+  } else {
+    // Several rows for each thread pay for its set-up; several waves even out the end.
+    const int64_t wanted = std::clamp<int64_t>(passes * tiles / (wave * knob("K_MAPWAVES", 2)), 1, knob("K_ROWS", 16));
+    const int64_t whole = wanted < schedule.unroll ? std::min<int64_t>(divide_up(passes * tiles, wave), schedule.unroll)
+                                                   : wanted / schedule.unroll * schedule.unroll;
+    const int64_t span = std::max(whole, divide_up(passes, kMostGridRows)) * schedule.block_rows;
+    splits = divide_up(schedule.rows(), span);
+    set(MapSource::kBlockStep, span);
+    set(MapSource::kRowStep, schedule.block_rows);
+    set(MapSource::kBlockSpan, span);
+  }
+  set(MapSource::kBlockPlaces, schedule.block_places);
+  set(MapSource::kBlockRows, schedule.block_rows);
+  set(MapSource::kSplits, splits);
+  source.pointers.back() = operands.scratch.data();
+
+  const bool is_split = source.results > 0 && splits > 1;
+  const Kernel finish = is_split ? device.compiler().get(source.text, "finish") : Kernel{};
+  const dim3 grid(tiles, splits);
+  const dim3 finish_grid(divide_up(source.results, kFinishPlaces), source.accumulators);
+  const auto finish_threads = static_cast<int>(std::clamp<uint64_t>(
+      std::bit_ceil(static_cast<uint64_t>(splits)) * kFinishPlaces / 4, 32, kMostFinishThreads / 2));
+  const int early = device.properties().major >= 9 ? knob("K_PDL", 1) : 0;
+
+  Launch launch;
+  launch.enqueue = [=, arguments = pack_arguments(source)](cudaStream_t stream) {
+    map.launch(grid, threads, arguments.data(), stream, early >= 2);
+    if (is_split) finish.launch(finish_grid, finish_threads, arguments.data(), stream, early >= 1);
+  };
+  launch.kernel = fmt::format("{}x{} blocks, {} wide", tiles, splits, schedule.width);
+  launch.scratch_bytes = is_split ? splits * source.results * source.partial_bytes_per_result : 0;
+  return launch;
+}
+
+}  // namespace cortado::cuda

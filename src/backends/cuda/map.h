@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backends/cuda/device.h"
+#include "backends/cuda/map_source.h"
+#include "backends/cuda/operands.h"
+
+namespace cortado::cuda {
+
+// A MapOp whose kernel is written, but perhaps not yet compiled.
+struct MapDraft {
+  MapSchedule schedule;
+  MapSource source;
+
+  MapDraft(const BoundPlan& bound, const Op& op)
+      : schedule(schedule_map(bound, op)), source(write_map_source(bound, op, schedule)) {}
+};
+
+Launch prepare_map(Device& device, MapDraft draft, const Operands& operands);
+
+}  // namespace cortado::cuda

@@ -1,0 +1,147 @@
+#include "backends/cuda/matmul.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "cortado/error.h"
+
+namespace cortado::cuda {
+namespace {
+
+constexpr int kMostAlgorithms = 8;
+
+void check_cublas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw UserError("cuBLAS failed: {}", cublasLtGetStatusString(status));
+}
+
+uint32_t alignment_of(const std::byte* address) {
+  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | 16U);
+}
+
+// cuBLAS is column-major, so it is asked for c' = b' a'.
+class Descriptors {
+ public:
+  Descriptors(Device& device, const Product& product, const Operands& operands, int64_t scratch_limit)
+      : handle_(device.cublas()), product_(product), scratch_(operands.scratch.data()) {
+    const DType dtype = operands.dtype();
+    type_ = dtype == DType::kBF16 ? CUDA_R_16BF : dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_32F;
+    const bool tf32 = operands.bound.program().target.precision == Precision::kTf32;
+    cublasLtMatmulDesc_t matmul = nullptr;
+    check_cublas(
+        cublasLtMatmulDescCreate(&matmul, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    matmul_.reset(matmul);
+    for (const auto& [attribute, matrix] :
+         {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, product.b), std::pair(CUBLASLT_MATMUL_DESC_TRANSB, product.a)}) {
+      const cublasOperation_t operation = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+      check_cublas(cublasLtMatmulDescSetAttribute(matmul, attribute, &operation, sizeof operation));
+    }
+    b_ = layout(product.b, product.k, product.n);
+    a_ = layout(product.a, product.m, product.k);
+    c_ = layout({product.c, false, product.n, product.m * product.n}, product.m, product.n);
+    find_algorithms(scratch_limit);
+  }
+
+  const std::vector<cublasLtMatmulHeuristicResult_t>& algorithms() const { return algorithms_; }
+
+  void run(int index, cudaStream_t stream) const {
+    const float one = 1;
+    const float zero = 0;
+    check_cublas(cublasLtMatmul(handle_, matmul_.get(), &one, product_.b.address, b_.get(), product_.a.address,
+                                a_.get(), &zero, product_.c, c_.get(), product_.c, c_.get(), &algorithms_[index].algo,
+                                scratch_, algorithms_[index].workspaceSize, stream));
+  }
+
+ private:
+  using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  Layout layout(const Product::Matrix& matrix, int64_t rows, int64_t columns) const {
+    if (matrix.transposed) std::swap(rows, columns);
+    cublasLtMatrixLayout_t made = nullptr;
+    check_cublas(cublasLtMatrixLayoutCreate(&made, type_, columns, rows, matrix.leading));
+    Layout result(made);
+    if (const auto batch = static_cast<int32_t>(product_.batch); batch > 1) {
+      check_cublas(cublasLtMatrixLayoutSetAttribute(made, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
+      check_cublas(cublasLtMatrixLayoutSetAttribute(made, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                    &matrix.batch_stride, sizeof matrix.batch_stride));
+    }
+    return result;
+  }
+
+  void find_algorithms(int64_t scratch_limit) {
+    cublasLtMatmulPreference_t preference = nullptr;
+    check_cublas(cublasLtMatmulPreferenceCreate(&preference));
+    const Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check_cublas(cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof value));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(scratch_limit));
+    // A split sum is merged in float and in a fixed order.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product_.b.address));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(product_.a.address));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(product_.c));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product_.c));
+
+    algorithms_.resize(kMostAlgorithms);
+    int found = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, matmul_.get(), b_.get(), a_.get(), c_.get(), c_.get(), preference,
+                                       kMostAlgorithms, algorithms_.data(), &found);
+    algorithms_.resize(status == CUBLAS_STATUS_SUCCESS ? found : 0);
+  }
+
+  cublasLtHandle_t handle_;
+  Product product_;
+  std::byte* scratch_;
+  cudaDataType_t type_;
+  Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> matmul_;
+  Layout a_, b_, c_;
+  std::vector<cublasLtMatmulHeuristicResult_t> algorithms_;
+};
+
+Product::Matrix matrix_of(const Operands& operands, size_t input) {
+  const View& view = operands.op.inputs[input];
+  const bool by_rows =
+      (view.shape[2] == 1 || view.strides[2] == 1) && (view.shape[1] == 1 || view.strides[1] >= view.shape[2]);
+  const int outer = by_rows ? 1 : 2;
+  return {operands.input(input), !by_rows, std::max(view.strides[outer], view.shape[3 - outer]), view.strides[0]};
+}
+
+}  // namespace
+
+Family cublas_family(Device& device, const Product& product, const Operands& operands, int64_t scratch_limit) {
+  const auto descriptors = std::make_shared<std::optional<Descriptors>>();
+  const auto size = [=, &device] {
+    if (!*descriptors) descriptors->emplace(device, product, operands, scratch_limit);
+    return static_cast<int>((*descriptors)->algorithms().size());
+  };
+  const auto build = [=](int index) {
+    return Launch{[=](cudaStream_t stream) { (*descriptors)->run(index, stream); }, fmt::format("cuBLASLt #{}", index),
+                  static_cast<int64_t>((*descriptors)->algorithms()[index].workspaceSize)};
+  };
+  return {"cublas", size, build, kMostAlgorithms};
+}
+
+Launch prepare_matmul(Device& device, const Operands& operands, bool tune) {
+  const Shape& a = operands.op.inputs[0].shape;
+  const Product product{a[0],
+                        a[1],
+                        operands.op.inputs[1].shape[2],
+                        a[2],
+                        matrix_of(operands, 0),
+                        matrix_of(operands, 1),
+                        operands.output(0)};
+  const auto scratch = static_cast<int64_t>(operands.scratch.size());
+  std::string problem = fmt::format("matmul/{}/{}x{}/{}/{}", name_of(operands.bound.program().target.precision),
+                                    a.to_string(), product.n, scratch, alignment_of(product.c));
+  for (const Product::Matrix& matrix : {product.a, product.b}) {
+    problem += fmt::format("/{}{},{},{}", matrix.transposed ? 'T' : 'N', matrix.leading, matrix.batch_stride,
+                           alignment_of(matrix.address));
+  }
+  std::optional<Launch> launch =
+      device.tuner().choose(problem, {cublas_family(device, product, operands, scratch)}, tune);
+  if (!launch) throw UserError("cuBLAS has no algorithm for the product {}", problem);
+  return *std::move(launch);
+}
+
+}  // namespace cortado::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/cuda/device.h"
+
+namespace cortado::cuda {
+
+// c [batch, m, n] = a [batch, m, k] x b [batch, k, n], with c row-major.
+struct Product {
+  struct Matrix {
+    const std::byte* address = nullptr;
+    bool transposed = false;  // stored column by column
+    int64_t leading = 0, batch_stride = 0;
+  };
+  int64_t batch = 1, m = 0, n = 0, k = 0;
+  Matrix a, b;
+  std::byte* c = nullptr;
+};
+
+// cuBLASLt's deterministic algorithms for a product in the op's storage type.
+Family cublas_family(Device& device, const Product& product, const Operands& operands, int64_t scratch_limit);
+
+Launch prepare_matmul(Device& device, const Operands& operands, bool tune);
+
+}  // namespace cortado::cuda

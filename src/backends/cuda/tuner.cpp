@@ -1,0 +1,148 @@
+#include "backends/cuda/tuner.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <limits>
+#include <sstream>
+
+#include "backends/cuda/disk_cache.h"
+#include "backends/cuda/handles.h"
+#include "cortado/error.h"
+
+namespace cortado::cuda {
+namespace {
+
+constexpr float kNever = std::numeric_limits<float>::infinity();
+
+std::string read_or_nothing(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+}  // namespace
+
+Tuner::Tuner(const std::string& machine, cudaStream_t stream)
+    : machine_(fingerprint(machine)),
+      path_(cache_path(machine_ + ".choices")),
+      stream_(stream),
+      known_(parse(read_or_nothing(path_))) {}
+
+// A line is `PROBLEM FAMILY INDEX`. Of two for one problem the later holds.
+Tuner::Choices Tuner::parse(const std::string& text) {
+  Choices choices;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    std::string problem;
+    Choice choice;
+    if (std::istringstream(line) >> problem >> choice.family >> choice.index) choices[problem] = choice;
+  }
+  return choices;
+}
+
+std::string Tuner::choices() const {
+  std::string text = machine_ + '\n';
+  for (const auto& [problem, choice] : used_) text += fmt::format("{} {} {}\n", problem, choice.family, choice.index);
+  return text;
+}
+
+void Tuner::adopt(const std::string& choices) {
+  // On another card, or with other libraries, the numbers would mean other engines.
+  if (!choices.starts_with(machine_)) return;
+  for (const auto& [problem, choice] : parse(choices)) known_[problem] = used_[problem] = choice;
+}
+
+std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed) {
+  const auto build = [&](const Choice& choice) -> std::optional<Launch> {
+    for (const Family& family : families) {
+      if (family.name == choice.family && choice.index >= 0 && choice.index < family.size())
+        return family.build(choice.index);
+    }
+    return std::nullopt;
+  };
+
+  // An untimed choice must not depend on what other runs happened to time.
+  const Choices& decided = timed ? known_ : used_;
+  if (const auto known = decided.find(problem); known != decided.end()) {
+    if (std::optional<Launch> launch = build(known->second)) {
+      used_[problem] = known->second;
+      return launch;
+    }
+  }
+  timed = timed && !path_.empty();
+  auto found = search(families, timed);
+  if (!found) return std::nullopt;
+  if (!timed) return std::move(found->second);
+
+  const Choice holding = publish(problem, found->first);
+  const bool is_own = holding.family == found->first.family && holding.index == found->first.index;
+  std::optional<Launch> others = is_own ? std::nullopt : build(holding);
+  known_[problem] = used_[problem] = others ? holding : found->first;
+  return others ? std::move(others) : std::move(found->second);
+}
+
+std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<Family>& families, bool timed) const {
+  std::optional<std::pair<Choice, Launch>> best;
+  float best_time = kNever;
+  for (const Family& family : families) {
+    if (best && family.most_tried == 0) continue;
+    const int size = family.size();
+    for (int index = 0, tried = 0; index < size && tried < std::max(family.most_tried, 1); ++index) {
+      std::optional<Launch> launch = family.build(index);
+      if (!launch) continue;
+      if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));
+      const float milliseconds = time(*launch, best_time);
+      if (milliseconds < kNever) ++tried;
+      if (milliseconds < 0.99F * best_time) {
+        best_time = milliseconds;
+        best = {{family.name, index}, *std::move(launch)};
+      }
+    }
+  }
+  return best;
+}
+
+float Tuner::time(const Launch& launch, float to_beat) const {
+  // In a graph, as it will run: the host's time to launch it would hide that of a short kernel.
+  const int repeats = to_beat < 0.03F ? 8 : to_beat < 0.3F ? 2 : 1;
+  Graph graph;
+  try {
+    graph = capture(stream_, [&] {
+      for (int i = 0; i < repeats; ++i) launch.enqueue(stream_);
+    });
+  } catch (const UserError&) {
+    return kNever;
+  }
+  const Event start = make_event(true);
+  const Event stop = make_event(true);
+  float best = kNever;
+  for (int round = 0; round < 4; ++round) {
+    // The first launch keeps the card busy while the host enqueues the one that counts.
+    CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_));
+    CORTADO_CUDA_CHECK(cudaEventRecord(start.get(), stream_));
+    CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_));
+    CORTADO_CUDA_CHECK(cudaEventRecord(stop.get(), stream_));
+    best = std::min(best, milliseconds_between(start, stop) / static_cast<float>(repeats));
+    if (best > 1.2F * to_beat || best > 5) break;
+    if (repeats == 1 && best < 0.3F && to_beat == kNever) return time(launch, best);
+  }
+  return best;
+}
+
+Tuner::Choice Tuner::publish(const std::string& problem, const Choice& choice) {
+  const int file = open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return choice;
+  flock(file, LOCK_EX);
+  const Choices stored = parse(read_or_nothing(path_));
+  // What this process knew already, it has found unusable.
+  const bool is_decided = stored.contains(problem) && !known_.contains(problem);
+  if (!is_decided)
+    std::ofstream(path_, std::ios::app) << fmt::format("{} {} {}\n", problem, choice.family, choice.index);
+  close(file);
+  return is_decided ? stored.at(problem) : choice;
+}
+
+}  // namespace cortado::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/operands.h"
+
+namespace cortado::cuda {
+
+// Some ways to run one op, the likeliest to be fastest first. `build` gives nothing for a way that turns out not to
+// apply or not to fit.
+struct Family {
+  std::string name;
+  std::function<int()> size;
+  std::function<std::optional<Launch>(int)> build;
+  // Of those that can be built. With 0, one is tried only if the families before it have none.
+  int most_tried = 1;
+};
+
+// Picks the fastest way to run an op, once. Different ways round differently, so results repeat only if the choice
+// does: it is kept on disk, where the first process to decide decides for all, and in the solverstate.
+class Tuner {
+ public:
+  // `machine` names the card and the libraries' versions.
+  Tuner(const std::string& machine, cudaStream_t stream);
+
+  // `problem` is one word that says all that matters about the op. Without `timed`, or without a cache folder to keep
+  // the outcome in, the first way that can be built is taken. Nothing if there is none.
+  std::optional<Launch> choose(const std::string& problem, const std::vector<Family>& families, bool timed);
+
+  std::string choices() const;
+  void adopt(const std::string& choices);
+
+ private:
+  struct Choice {
+    std::string family;
+    int index = 0;
+  };
+  using Choices = std::map<std::string, Choice>;  // by problem
+  static Choices parse(const std::string& text);
+
+  std::optional<std::pair<Choice, Launch>> search(const std::vector<Family>& families, bool timed) const;
+  float time(const Launch& launch, float to_beat) const;
+  // Stores the choice, unless another process was first. Returns the one that holds.
+  Choice publish(const std::string& problem, const Choice& choice);
+
+  std::string machine_, path_;
+  cudaStream_t stream_;
+  Choices known_, used_;
+};
+
+}  // namespace cortado::cuda

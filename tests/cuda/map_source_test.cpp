@@ -1,0 +1,82 @@
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backends/cuda/hazards.h"
+#include "backends/cuda/map.h"
+#include "ir/builder.h"
+
+// What can be checked of the CUDA module without a GPU. The op table checks its numbers where there is one.
+namespace cortado::cuda {
+namespace {
+
+// A plan at addresses that are never followed.
+struct PlacedProgram {
+  Plan plan;
+  BoundPlan bound;
+
+  explicit PlacedProgram(Builder& builder) : plan(plan_program(std::move(builder).finish())) {
+    bound.plan = &plan;
+    bound.arena = reinterpret_cast<std::byte*>(uintptr_t{1} << 40);  // NOLINT(performance-no-int-to-ptr)
+    std::byte* state = bound.arena + plan.arena_bytes;
+    for (size_t id = 0; id < plan.placements.size(); ++id) {
+      const Buffer& buffer = plan.program.buffers[id];
+      bound.addresses.push_back(buffer.in_arena() ? bound.arena + plan.placements[id].offset : state);
+      if (!buffer.in_arena()) state += aligned(buffer.bytes());
+    }
+  }
+};
+
+std::set<std::string> kernel_texts(const Shape& shape, DType dtype) {
+  Builder builder("test", {.gpu = true});
+  const Value x = builder.input("x", {shape, dtype, true});
+  const Value key = builder.input("key", {{2}});
+  const Moments m = moments(x, {0, 2, 3});
+  const Value y = relu((x - m.mean) * rsqrt(m.variance + 1e-5)) * builder.gaussian(key, 1, shape);
+  builder.output("y", max_pool(y, {2, 2, 2, 2, 0, 0, 4, 4}).taps);
+  builder.output("best", max(y, {1}) + sum(gather(x, 1, iota(x, shape, 3)), {1}));
+
+  const PlacedProgram placed(builder);
+  std::set<std::string> texts;
+  for (const Op& op : placed.plan.program.ops) {
+    if (op.as<MapOp>() != nullptr) texts.insert(MapDraft(placed.bound, op).source.text);
+  }
+  return texts;
+}
+
+TEST(MapSource, CompilesForOldAndNewCards) {
+  const struct {
+    const char* why;
+    Shape shape;
+    DType dtype;
+    int architecture;
+  } cases[] = {
+      {"vectors of bf16 on Hopper", {16, 64, 8, 8}, DType::kBF16, 90},
+      {"vectors of f16 on Turing", {16, 64, 8, 8}, DType::kF16, 75},
+      {"an odd number of channels", {16, 33, 8, 8}, DType::kU8, 80},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.why);
+    for (const std::string& text : kernel_texts(c.shape, c.dtype)) {
+      EXPECT_FALSE(compile_kernels(text, c.architecture).empty());
+    }
+  }
+}
+
+TEST(MapSource, IsTheSameForAnotherBatchSize) {
+  EXPECT_EQ(kernel_texts({160, 64, 8, 8}, DType::kF32), kernel_texts({230, 64, 8, 8}, DType::kF32));
+}
+
+TEST(Hazards, BranchesWaitForTheirSourceAndNotForEachOther) {
+  Builder builder("test", {.gpu = true});
+  const Value x = builder.input("x", {{8, 8}});
+  const Value source = matmul(x, x);
+  builder.output("joined", matmul(matmul(source, x), matmul(x, source)));
+  const PlacedProgram placed(builder);
+
+  const std::vector<std::vector<int>> expected{{}, {0}, {0}, {2, 1}, {3}};
+  EXPECT_EQ(find_waits(placed.bound, std::vector<Launch>(placed.plan.program.ops.size())), expected);
+}
+
+}  // namespace
+}  // namespace cortado::cuda

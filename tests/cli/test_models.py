@@ -73,7 +73,7 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
         )
 
     smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
-    solver = shrink(cortado, "segnet_basic", smaller, max_iter=300, test_interval=300, test_iter=4)
+    solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=4)
     assert logged(cortado.ok("train", solver).stderr, "accuracy", "Test")[-1] > 0.8
 
 

@@ -100,8 +100,13 @@ struct CustomOp {
   CustomKernel kernel;
 };
 
+// The sum over all ranks: row-major f32 -> the same, which may lie exactly on its input. Backends run it as they do any
+// CustomOp. All ranks must run their sums once each and in one order. So a sum is of Stage::kUpdate, which is never
+// recomputed, and has a piece of the previous sum as a second input.
+struct AllReduceOp : CustomOp {};
+
 using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
-                            ConcatOp, CustomOp>;
+                            ConcatOp, CustomOp, AllReduceOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

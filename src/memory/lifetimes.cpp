@@ -24,6 +24,13 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
   std::vector<bool> is_taken(program.buffers.size());
   for (int step = 0; step < static_cast<int>(program.ops.size()); ++step) {
     const Op& op = program.ops[step];
+    if (op.as<AllReduceOp>() != nullptr) {
+      const Buffer& bucket = program.buffers[op.inputs[0].buffer];
+      if (bucket.storage == Storage::kTemporary && bucket.count == op.outputs[0].shape.count() &&
+          lifetimes[op.inputs[0].buffer].last == step) {
+        lifetimes[op.outputs[0].buffer].overwrites = op.inputs[0].buffer;
+      }
+    }
     const MapOp* map = op.as<MapOp>();
     for (size_t i = 0; map != nullptr && i < op.outputs.size(); ++i) {
       const View& output = op.outputs[i];

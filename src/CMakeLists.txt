@@ -22,3 +22,4 @@ target_link_libraries(cortado
 if(CORTADO_CUDA)
   add_subdirectory(backends/cuda)
 endif()
+add_subdirectory(report)

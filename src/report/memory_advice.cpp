@@ -1,0 +1,134 @@
+#include "report/memory_advice.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/byte_size.h"
+#include "memory/ledger.h"
+#include "proto/caffe.pb.h"
+#include "report/text.h"
+
+namespace cortado {
+namespace {
+
+// Nothing if the net cannot be built that way, as when a Reshape fixes the batch size or a blob gets too large.
+std::optional<int64_t> total_with(const JobDescription& description, const JobDescription::Changes& changes,
+                                  int64_t limit_bytes) {
+  try {
+    const std::shared_ptr<Job> job = description.set_up(changes);
+    if (changes.batch_size > 0 && batch_size_of(job->runners()[0]->net()) != changes.batch_size) return std::nullopt;
+    return job->plan_within(limit_bytes).total_bytes();
+  } catch (const UserError&) {
+    return std::nullopt;
+  }
+}
+
+// Closes in on the largest batch that fits. A plan can take a good part of a second, so guesses follow the totals:
+// a plan that does not fit is as small as it gets, and beside the weights that grows in proportion to the batch.
+class BatchSearch {
+ public:
+  BatchSearch(int64_t limit_bytes, int64_t fixed_bytes) : limit_bytes_(limit_bytes), fixed_bytes_(fixed_bytes) {}
+
+  // Returns the next batch to try, or 0 when it is done.
+  int64_t record(int64_t batch, std::optional<int64_t> total_bytes) {
+    const bool fits = total_bytes && *total_bytes <= limit_bytes_;
+    (fits ? fitting_ : too_large_) = batch;
+    const int64_t middle = (fitting_ + too_large_) / 2;
+    if (middle == fitting_) return 0;
+    if (!total_bytes) return middle;
+
+    const double room = static_cast<double>(limit_bytes_ - fixed_bytes_) /
+                        static_cast<double>(std::max<int64_t>(*total_bytes - fixed_bytes_, 1));
+    const auto scaled = static_cast<int64_t>(std::clamp(static_cast<double>(batch) * room, 1.0, 1e9));
+    // A plan that fits does not say how much more could be recomputed, so the first guess aims too high.
+    if (too_large_ == kUnknown) return std::min(4 * scaled, kUnknown - 1);
+    stride_ = fits == fitted_last_ ? 2 * stride_ : 1;
+    fitted_last_ = fits;
+    const int64_t guess = fits ? batch + stride_ : std::min(scaled, batch - stride_);
+    return guess > fitting_ && guess < too_large_ ? guess : middle;
+  }
+  int64_t largest_fitting() const { return fitting_; }
+
+ private:
+  static constexpr int64_t kUnknown = Shape::kMaxCount;
+
+  int64_t limit_bytes_, fixed_bytes_;
+  int64_t fitting_ = 0, too_large_ = kUnknown, stride_ = 1;
+  bool fitted_last_ = true;
+};
+
+int64_t search_batches(const JobDescription& description, const Job& job, int iter_size, int64_t total_bytes,
+                       int64_t limit_bytes) {
+  const Net& net = job.runners()[0]->net();
+  const int64_t own_batch = batch_size_of(net);
+  if (own_batch == 0) return 0;
+  BatchSearch search(limit_bytes, net.parameter_count() * size_of(DType::kF32));
+  for (int64_t batch = search.record(own_batch, total_bytes); batch > 0;) {
+    batch = search.record(batch, total_with(description, {.batch_size = batch, .iter_size = iter_size}, limit_bytes));
+  }
+  return search.largest_fitting();
+}
+
+std::string largest_items(const JobPlan& job) {
+  constexpr size_t kShown = 4;
+  const Plan& plan = largest_plan(job.plans);
+  std::vector<LedgerEntry> entries = entries_of(plan);
+  std::erase_if(entries,
+                [&](const LedgerEntry& entry) { return !entry.is_state() && !entry.counts_at(plan.peak_step); });
+  std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+  entries.resize(std::min(entries.size(), kShown));
+  std::string text = fmt::format("the largest items, in {}:", plan.program.name);
+  for (const LedgerEntry& entry : entries) {
+    text += fmt::format("\n    {:>10}  layer '{}': {}", format_bytes(entry.bytes),
+                        printable(plan.program.layer_name(entry.layer)), printable(entry.what));
+  }
+  return text;
+}
+
+std::string batch_advice(const JobDescription& description, const Job& job, const DoesNotFit& refusal) {
+  const int64_t batch = batch_size_of(job.runners()[0]->net());
+  const caffe::SolverParameter* solver = description.solver();
+  // The plan is the same for every iter_size from 2 on.
+  const int64_t largest =
+      search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan().total_bytes(), refusal.limit_bytes());
+  if (largest == 0) {
+    const bool is_test_net = solver != nullptr && !largest_plan(refusal.plan().plans).program.name.starts_with("train");
+    return is_test_net ? "a test net needs the most: lower its batch_size in the net's file, and raise test_iter"
+                       : "no smaller batch would fit: the net or its input has to be smaller, or the memory larger";
+  }
+  if (solver == nullptr) return fmt::format("--batch_size={} would fit", largest);
+  int64_t divisor = largest;
+  while (batch % divisor != 0) --divisor;
+  return fmt::format(
+      "--batch_size={} would fit, and with iter_size: {} in the solver an update still covers {} samples", divisor,
+      solver->iter_size() * batch / divisor, solver->iter_size() * batch);
+}
+
+// Empty if none fits. Narrow types are slow on the CPU.
+std::string precision_advice(const JobDescription& description, const Target& target, int64_t limit_bytes) {
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+    if (!target.gpu || precision <= target.precision) continue;
+    const std::optional<int64_t> total = total_with(description, {.precision = precision}, limit_bytes);
+    if (total && *total <= limit_bytes) return fmt::format("--precision={} would fit", name_of(precision));
+  }
+  return {};
+}
+
+}  // namespace
+
+int64_t largest_batch(const JobDescription& description, const Job& job, int64_t total_bytes, int64_t limit_bytes) {
+  return search_batches(description, job, 0, total_bytes, limit_bytes);
+}
+
+UserError with_advice(const DoesNotFit& refusal, const JobDescription& description) {
+  const std::shared_ptr<Job> job = description.set_up();
+  std::string hints = largest_items(refusal.plan());
+  for (const std::string& hint :
+       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit_bytes()),
+        std::string("'cortado memory' shows where all the bytes go")}) {
+    if (!hint.empty()) hints += "\n  hint: " + hint;
+  }
+  return refusal.hint(hints);
+}
+
+}  // namespace cortado

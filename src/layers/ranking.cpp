@@ -64,6 +64,7 @@ class ArgMax final : public Layer {
     const Shape& x = expect_axes(s, 0, 1);
     const int64_t choices = p_.has_axis() ? x[p_.axis()] : x.count(1, x.rank());
     check_top_k(p_.top_k(), choices);
+    if (p_.top_k() > kLargestK) throw UserError("top_k is {}, and may be at most {}", p_.top_k(), kLargestK);
     if (choices > kMostChoices) throw UserError("a float cannot tell more than {} indices apart", kMostChoices);
     if (p_.has_axis()) return s.set_top(0, x.with(p_.axis(), p_.top_k()));
     const Shape ones(std::vector<int64_t>(std::max(x.rank(), 3) - 3, 1));
@@ -90,6 +91,8 @@ class ArgMax final : public Layer {
 
  private:
   static constexpr int64_t kMostChoices = int64_t{1} << 24;
+  // Each of the k is two ops of the Program.
+  static constexpr int64_t kLargestK = 10'000;
   caffe::ArgMaxParameter p_;
 };
 CORTADO_REGISTER_LAYER(ArgMax);

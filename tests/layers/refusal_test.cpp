@@ -1,9 +1,12 @@
 #include <gtest/gtest.h>
 
 #include "layer_text.h"
+#include "support/error_text.h"
 
 namespace cortado {
 namespace {
+
+using testing::is_refused;
 
 TEST(Layers, RefuseWhatCannotWork) {
   // clang-format off
@@ -72,16 +75,13 @@ TEST(Layers, RefuseWhatCannotWork) {
       {"HingeLoss", "loss_param { label_smoothing: 0.1 }", "4x3 4", "label_smoothing"},
       {"InfogainLoss", "", "4x3 4", "third bottom"},
       {"EuclideanLoss", "", "4x3 4", "same batch size"},
+      {"ArgMax", "argmax_param { top_k: 20000 }", "1x30000", "at most 10000"},
       {"Accuracy", "accuracy_param { top_k: 5 }", "4x3 4", "top_k"},
   };
   // clang-format on
   for (const auto& c : cases) {
     const std::string text = layer_text(c.type, c.options, c.bottoms, c.tops);
-    const std::string error = error_from([&] { net_from(text); });
-    SCOPED_TRACE(text + "\n" + error);
-    EXPECT_TRUE(error.starts_with("net.prototxt:2:"));
-    EXPECT_NE(error.find("layer 'it'"), std::string::npos);
-    EXPECT_NE(error.find(c.words), std::string::npos);
+    EXPECT_TRUE(is_refused([&] { net_from(text); }, {"net.prototxt:2:", "layer 'it'", c.words})) << text;
   }
 }
 

@@ -7,9 +7,12 @@
 #include <numeric>
 
 #include "layer_text.h"
+#include "support/error_text.h"
 
 namespace cortado {
 namespace {
+
+using testing::is_refused;
 
 using Values = std::vector<float>;
 
@@ -170,10 +173,9 @@ TEST(Layers, NameALabelOrIndexOutOfRange) {
   // clang-format on
   for (const TestDevice& device : test_devices()) {
     for (const auto& c : cases) {
-      const std::string error =
-          error_from([&] { run(device, layer_text(c.type, c.options, c.bottoms, 1, /*fed=*/true), c.inputs); });
-      EXPECT_NE(error.find(c.words), std::string::npos) << device.name << ": " << c.type << ": " << error;
-      EXPECT_NE(error.find("layer 'it'"), std::string::npos) << error;
+      const std::string text = layer_text(c.type, c.options, c.bottoms, 1, /*fed=*/true);
+      EXPECT_TRUE(is_refused([&] { run(device, text, c.inputs); }, {"layer 'it'", c.words}))
+          << device.name << ": " << text;
     }
   }
 }

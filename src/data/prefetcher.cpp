@@ -39,6 +39,7 @@ class Prefetcher final : public Source {
   ~Prefetcher() override { stop(); }
 
   std::vector<TensorSpec> specs() const override { return specs_; }
+  std::vector<TensorSpec> largest_specs() const override { return maker_->largest_specs(); }
   int64_t position() const override { return position_; }
 
   void seek(int64_t position) override {

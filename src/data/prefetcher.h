@@ -13,6 +13,7 @@ class BatchMaker {
  public:
   virtual ~BatchMaker() = default;
   virtual std::vector<TensorSpec> specs_at(int64_t position) const = 0;
+  virtual std::vector<TensorSpec> largest_specs() const { return specs_at(0); }
   // Writes every byte of the samples [begin, end) of a batch that has those specs.
   virtual void fill(int64_t position, int begin, int end, Batch& batch) const = 0;
 };

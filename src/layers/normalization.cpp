@@ -4,6 +4,7 @@
 
 #include "layers/builtin.h"
 #include "layers/helpers.h"
+#include "layers/idle_rows.h"
 
 namespace cortado {
 namespace {
@@ -21,36 +22,61 @@ Value with_channels(Value x) { return x.shape().rank() == 1 ? along(x, 0, 2) : x
 // A blob with one value for each channel, whatever its own shape, lined up with x.
 Value per_channel(Value blob, Value x) { return along(reshape(blob, {blob.shape().count()}), 1, x.shape().rank()); }
 
+// The samples that a channel's statistics are taken over: all, or those in the rows that `real_rows` marks.
+class Samples {
+ public:
+  Samples(Value x, Value real_rows)
+      : axes_(all_but_channels(x.shape())), is_real_(real_rows ? along(real_rows, 0, x.shape().rank()) : Value()) {
+    if (is_real_) count_ = sum(is_real_) * static_cast<double>(x.shape().count(2, x.shape().rank()));
+  }
+
+  Value only(Value x) const { return is_real_ ? where(is_real_, x, 0) : x; }
+  Value mean_of(Value x) const { return is_real_ ? sum(only(x), axes_) / count_ : mean(x, axes_); }
+  Moments moments_of(Value x) const {
+    if (!is_real_) return moments(x, axes_);
+    const Value centre = mean_of(x);
+    return {centre, mean_of((x - centre) * (x - centre))};
+  }
+  // What turns the variance of x into the unbiased estimate.
+  Operand bessel_factor(Value x) const {
+    if (is_real_) return count_ / maximum(count_ - 1, 1);
+    const int64_t count = x.shape().count() / x.shape()[1];
+    return count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 1;
+  }
+
+ private:
+  std::vector<int> axes_;
+  Value is_real_, count_;
+};
+
 // (x - mean) / sqrt(variance + eps) for each channel.
 class Standardized {
  public:
   // By the batch's own statistics.
-  Standardized(Value x, float eps) : Standardized(x, moments(x, all_but_channels(x.shape())), eps, true) {}
+  Standardized(Value x, float eps, Value real_rows = {})
+      : Standardized(x, Samples(x, real_rows), Samples(x, real_rows).moments_of(x), eps, true) {}
   // By stored ones.
   Standardized(Value x, Value mean, Value variance, float eps)
-      : Standardized(x, {per_channel(mean, x), per_channel(variance, x)}, eps, false) {}
+      : Standardized(x, Samples(x, {}), {per_channel(mean, x), per_channel(variance, x)}, eps, false) {}
 
   Value value() const { return y_; }
   const Moments& statistics() const { return statistics_; }
-  // Turns the batch's variance into the unbiased estimate.
-  double bessel_factor() const {
-    const int64_t samples = y_.shape().count() / y_.shape()[1];
-    return samples > 1 ? static_cast<double>(samples) / static_cast<double>(samples - 1) : 1;
-  }
+  Operand bessel_factor() const { return samples_.bessel_factor(y_); }
 
   Value gradient(Value dy) const {
     if (!from_batch_) return dy * inverse_deviation_;
-    const std::vector<int> axes = all_but_channels(dy.shape());
-    return (dy - mean(dy, axes) - y_ * mean(dy * y_, axes)) * inverse_deviation_;
+    return samples_.only((dy - samples_.mean_of(dy) - y_ * samples_.mean_of(dy * y_)) * inverse_deviation_);
   }
 
  private:
-  Standardized(Value x, const Moments& statistics, float eps, bool from_batch)
-      : statistics_(statistics),
+  Standardized(Value x, Samples samples, const Moments& statistics, float eps, bool from_batch)
+      : samples_(std::move(samples)),
+        statistics_(statistics),
         inverse_deviation_(rsqrt(statistics.variance + eps)),
-        y_((x - statistics.mean) * inverse_deviation_),
+        y_(samples_.only((x - statistics.mean) * inverse_deviation_)),
         from_batch_(from_batch) {}
 
+  Samples samples_;
   Moments statistics_;
   Value inverse_deviation_, y_;
   bool from_batch_;
@@ -121,7 +147,7 @@ class BatchNorm final : public Layer {
   }
   Standardized standardize(const Pass& pass) const {
     const Value x = with_channels(pass.bottom(0));
-    if (!uses_stored(pass)) return {x, p_.eps()};
+    if (!uses_stored(pass)) return {x, p_.eps(), real_rows(pass)};
     if (nvcaffe_) return {x, pass.param(kMean), pass.param(kVariance), p_.eps()};
     const Value divisor = pass.param(kDivisor), factor = where(divisor, 1 / divisor, 0);
     return {x, pass.param(kMean) * factor, pass.param(kVariance) * factor, p_.eps()};

@@ -8,6 +8,7 @@
 #include "formats/source_map.h"
 #include "formats/stored_blob.h"
 #include "layers/builtin.h"
+#include "net/graph_wiring.h"
 #include "net/layer_shapes.h"
 #include "net/net.h"
 #include "net/overrides.h"
@@ -25,6 +26,7 @@ class NetAssembler {
     // A layer type that Cortado lacks explains more than the wiring faults around it, so all are made first.
     make_layers();
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
+    connect_graphs(net_.layers_, net_.blobs_, options_);
     SetupLog log(net_);
     for (int layer = 0; layer < layer_count(); ++layer) {
       log.begin_layer(layer);
@@ -177,8 +179,9 @@ class NetAssembler {
       add_feeder(index, Feeder::Kind::kSelection, {{Shape{bottoms.empty() ? 1 : bottoms.back().count()}}});
     }
 
+    const int feeder = feeder_read_by(layer, net_.layers_);
     const LayerShapes shapes(layer, std::move(bottoms),
-                             layer.feeder < 0 ? std::vector<TensorSpec>() : net_.feeders_[layer.feeder].specs);
+                             feeder < 0 ? std::vector<TensorSpec>() : net_.feeders_[feeder].specs);
     std::vector<TensorSpec> tops;
     for (int i = 0; i < shapes.num_tops(); ++i) {
       net_.blobs_[layer.tops[i]].shape = shapes.top(i);

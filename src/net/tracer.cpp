@@ -5,6 +5,8 @@
 #include "ir/builder.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
+#include "layers/idle_rows.h"
+#include "net/graph_wiring.h"
 #include "net/layer_shapes.h"
 #include "net/net.h"
 
@@ -34,7 +36,7 @@ struct Walk {
 };
 
 template <typename Interface>
-class LayerPass : public Interface {
+class LayerPass : public Interface, public PaddedPass {
  public:
   LayerPass(Walk& walk, Frame& frame) : walk_(walk), frame_(frame), layer_(*frame.layer) {}
 
@@ -48,6 +50,10 @@ class LayerPass : public Interface {
   Value uniform(const Shape& shape, int draw) const override { return walk_.builder.uniform(key(), salt(draw), shape); }
   Value gaussian(const Shape& shape, int draw) const override {
     return walk_.builder.gaussian(key(), salt(draw), shape);
+  }
+  Value real_rows() const override {
+    if (layer_.padding_from < 0) return {};
+    return greater_equal(walk_.trace.blobs[walk_.net.layers()[layer_.padding_from].tops[0]], 0);
   }
 
  protected:
@@ -195,7 +201,8 @@ class Tracer {
   LayerShapes infer(const NetLayer& layer) {
     std::vector<Shape> bottoms(layer.bottoms.size());
     for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = trace().blobs[layer.bottoms[i]].shape();
-    return {layer, std::move(bottoms), layer.feeder < 0 ? std::vector<TensorSpec>() : specs_[layer.feeder]};
+    const int feeder = feeder_read_by(layer, net_.layers());
+    return {layer, std::move(bottoms), feeder < 0 ? std::vector<TensorSpec>() : specs_[feeder]};
   }
 
   void read_params(Frame& frame, const LayerShapes& shapes) {
@@ -218,9 +225,10 @@ class Tracer {
 
   std::vector<Value> feeds(const NetLayer& layer) {
     std::vector<Value> values;
-    if (layer.feeder < 0) return values;
-    const Feeder& feeder = net_.feeders()[layer.feeder];
-    for (const TensorSpec& spec : specs_[layer.feeder]) {
+    const int index = feeder_read_by(layer, net_.layers());
+    if (index < 0) return values;
+    const Feeder& feeder = net_.feeders()[index];
+    for (const TensorSpec& spec : specs_[index]) {
       const std::string& name = feeder.names.at(values.size());
       const bool is_constant = feeder.kind == Feeder::Kind::kConstant;
       CORTADO_ASSERT(!is_constant || !spec.channels_last);

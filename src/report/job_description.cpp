@@ -41,7 +41,9 @@ std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
     return {training, &training->job()};
   }
   auto job = std::make_shared<Job>(options, choose_target(options, *net_));
-  NetRunner& runner = job->add_net(*net_, job->net_options(training_));
+  NetOptions net_options = job->net_options(training_);
+  net_options.pad_graphs = true;
+  NetRunner& runner = job->add_net(*net_, net_options);
   runner.add_pass(training_ ? "gradient" : "score", training_ ? gradient_pass() : scoring_pass());
   if (!training_ && runner.net().debug_info()) runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   return job;

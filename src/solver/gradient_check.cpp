@@ -37,9 +37,10 @@ struct Slopes {
 // One layer in a net of its own. The objective is the sum of its tops' elements, each with a random weight.
 class IsolatedLayer {
  public:
-  IsolatedLayer(const caffe::LayerParameter& definition, Tensors bottoms, size_t tops, uint64_t seed, Backend& backend,
-                const GradientCheckOptions& options)
-      : options_(options), random_(Random(seed).fork(definition.name())), bottoms_(std::move(bottoms)) {
+  // `graph` is null, or the GraphData layer that the first bottom stands for.
+  IsolatedLayer(const caffe::LayerParameter& definition, const caffe::LayerParameter* graph, Tensors bottoms,
+                size_t tops, uint64_t seed, Backend& backend, const GradientCheckOptions& options)
+      : options_(options), graph_(graph), random_(Random(seed).fork(definition.name())), bottoms_(std::move(bottoms)) {
     const NetOptions net_options{.seed = seed, .feed_inputs = true, .log = false};
     net_ = std::make_unique<Net>(isolate(definition, tops), net_options);
     layer_ = &net_->layers().back();
@@ -117,6 +118,13 @@ class IsolatedLayer {
     }
 
     if (input.top_size() > 0) *net.add_layer() = input;
+    if (graph_ != nullptr) {
+      caffe::LayerParameter& data = *net.add_layer() = *graph_;
+      data.clear_include();
+      data.clear_exclude();
+      for (int i = 0; i < data.top_size(); ++i) data.set_top(i, fmt::format("graph{}", i));
+      layer.set_bottom(0, data.top(0));
+    }
     *net.add_layer() = layer;
     for (const caffe::LayerParameter& product : products) *net.add_layer() = product;
     return net;
@@ -218,6 +226,7 @@ class IsolatedLayer {
   }
 
   const GradientCheckOptions& options_;
+  const caffe::LayerParameter* graph_;
   Random random_;
   Tensors bottoms_, weights_;
   std::vector<std::vector<float>> params_;
@@ -231,6 +240,7 @@ class IsolatedLayer {
 struct Step {
   std::shared_ptr<const caffe::LayerParameter> definition;
   std::vector<int> bottoms, tops;
+  int graph_from = -1;
 };
 
 }  // namespace
@@ -243,7 +253,8 @@ void check_gradients(const caffe::NetParameter& definition, NetOptions net_optio
   {
     // It must let go of its databases before the data layers open them again.
     const Net net(definition, net_options);
-    for (const NetLayer& layer : net.layers()) steps.push_back({layer.definition, layer.bottoms, layer.tops});
+    for (const NetLayer& layer : net.layers())
+      steps.push_back({layer.definition, layer.bottoms, layer.tops, layer.graph_from});
     blobs = net.blobs();
   }
   std::vector<int> reads_left(blobs.size());
@@ -264,7 +275,8 @@ void check_gradients(const caffe::NetParameter& definition, NetOptions net_optio
       bottoms.push_back(--reads_left[blob] > 0 ? values[blob] : std::move(values[blob]));
     if (step.tops.empty()) continue;
 
-    IsolatedLayer isolated(layer, std::move(bottoms), step.tops.size(), net_options.seed, backend, options);
+    const caffe::LayerParameter* graph = step.graph_from < 0 ? nullptr : steps[step.graph_from].definition.get();
+    IsolatedLayer isolated(layer, graph, std::move(bottoms), step.tops.size(), net_options.seed, backend, options);
     for (size_t i = 0; i < step.tops.size(); ++i) values[step.tops[i]] = isolated.top(i);
     for (int i = 0; !step.bottoms.empty() && i < layer.bottom_size() + isolated.param_count(); ++i) {
       const bool is_param = i >= layer.bottom_size();

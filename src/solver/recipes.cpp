@@ -49,6 +49,15 @@ PassRecipe gradient_pass() {
       builder.set_origin(net.params()[i].layer, Stage::kBackward);
       builder.store(gradient_key(net.params()[i]), trace.param_gradients[i], StateRole::kGradients);
     }
+    // Nothing reads the gradients that force_backward asks for at the inputs, so their sums keep them from being
+    // pruned.
+    for (size_t i = 0; net.force_backward() && i < net.blobs().size(); ++i) {
+      const int producer = net.blobs()[i].producer;
+      if (!trace.blob_gradients[i] || !net.layers()[producer].bottoms.empty()) continue;
+      builder.set_origin(producer, Stage::kBackward);
+      builder.store(fmt::format("gradient/{}/blob{}", net.options().name, i), sum(trace.blob_gradients[i]),
+                    StateRole::kGradients);
+    }
     return trace;
   };
 }

@@ -15,6 +15,8 @@ namespace {
 constexpr int kMostProfileRepeats = 20;
 // A backend may take a few runs to settle, as when it captures a graph.
 constexpr int kWarmUpPasses = 2;
+// A few input shapes are compiled once in a long run, so that is not timed. More of them are a cost of every step.
+constexpr size_t kMostWarmedShapes = 4;
 
 // Milliseconds for each Stage.
 using StageTimes = std::array<double, 3>;
@@ -53,9 +55,17 @@ void time_pass(Job& job, NetRunner& runner, int kind, const Inputs& more, int it
   LOG(INFO) << "*** Benchmark begins ***";
   LOG(INFO) << "Testing for " << iterations << " iterations.";
   double total = 0;
+  std::vector<FeedSpecs> warm_shapes = {first.specs};
   for (int i = 1; i <= iterations; ++i) {
-    const Clock::time_point began = Clock::now();
+    Clock::time_point began = Clock::now();
     Feed feed = runner.next_feed();
+    if (std::find(warm_shapes.begin(), warm_shapes.end(), feed.specs) == warm_shapes.end() &&
+        warm_shapes.size() < kMostWarmedShapes) {
+      const Clock::time_point paused = Clock::now();
+      for (int k = 0; k <= kWarmUpPasses; ++k) runner.start(kind, feed, more).finish();
+      warm_shapes.push_back(feed.specs);
+      began += Clock::now() - paused;
+    }
     runner.start(kind, feed, more).finish();
     runner.recycle(std::move(feed));
     const double milliseconds = 1e3 * seconds_since(began);

@@ -100,6 +100,7 @@ void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
                                            : "specified in the solver.");
   }
   NetOptions options = job_->net_options(/*training=*/true);
+  options.pad_graphs = !solver.debug_info() && !definition.debug_info();
   apply_state(solver.train_state(), definition, options);
   NetRunner& runner = job_->add_net(definition, options);
   train_ = {.runner = &runner, .update = runner.add_pass("update", updating_pass(solver))};
@@ -125,6 +126,7 @@ void TrainingJob::add_test_net(const caffe::NetParameter& definition, const std:
   const int number = static_cast<int>(tests_.size());
   if (job_->options().log) LOG(INFO) << "Creating test net (#" << number << ") specified by " << origin;
   NetOptions options = job_->net_options(/*training=*/false);
+  options.pad_graphs = !solver_->debug_info();
   options.name = fmt::format("test{}", number);
   options.level.reset();
   options.stages.clear();

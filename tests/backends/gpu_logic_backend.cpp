@@ -5,6 +5,7 @@
 #include "backends/cpu/steps.h"
 #include "backends/forwarding_backend.h"
 #include "backends/kernel_operands.h"
+#include "backends/segment_operands.h"
 #include "kernels/depthwise_launch.h"
 #include "kernels/pooling.h"
 
@@ -75,6 +76,14 @@ cpu::Step prepare_step(const BoundPlan& bound, size_t index) {
               step.run();
             },
             step.kernel};
+  }
+  if (op.as<SegmentOp>() != nullptr) {
+    const auto stages = kernels::launch_segments(segment_operands(op, bound, bound.scratch(index)), gpu);
+    return {[stages] {
+              stages.first.run();
+              stages.second.run();
+            },
+            stages.first.kernel};
   }
   if (const auto* convolution = op.as<ConvolutionOp>()) {
     const auto depthwise =

@@ -67,6 +67,7 @@ TEST_P(OpTable, Pointwise) { check<pointwise_cases>(); }
 TEST_P(OpTable, Reductions) { check<reduction_cases>(); }
 TEST_P(OpTable, MatrixProducts) { check<matmul_cases>(); }
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
+TEST_P(KernelTable, Segments) { check<segment_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
 TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }

@@ -28,7 +28,9 @@ void run(const Arguments& arguments) {
   log_devices(options);
 
   Job job(options, choose_target(options, definition));
-  NetRunner& runner = job.add_net(definition, job.net_options(/*training=*/false));
+  NetOptions net_options = job.net_options(/*training=*/false);
+  net_options.pad_graphs = true;
+  NetRunner& runner = job.add_net(definition, net_options);
   const Net& net = runner.net();
   const int kind = runner.add_pass("score", scoring_pass());
   ScoringOptions scoring{.passes = iterations,

@@ -26,7 +26,9 @@ void time_model(const Arguments& arguments, int iterations) {
   const JobOptions options = job_options(arguments);
   log_devices(options);
   Job job(options, choose_target(options, definition));
-  NetRunner& runner = job.add_net(definition, job.net_options(training));
+  NetOptions net_options = job.net_options(training);
+  net_options.pad_graphs = true;
+  NetRunner& runner = job.add_net(definition, net_options);
   const int kind = runner.add_pass("gradient", gradient_pass());
   start_with_fillers(job, runner.net());
   time_pass(job, runner, kind, {}, iterations);

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cortado/error.h"
+
+namespace cortado {
+
+// Reads a text file as rows of fields. Its first row decides whether tabs, commas, semicolons or spaces split them.
+// Blank lines, comments and a header of familiar words are passed over, and a field may stand in double quotes.
+class TextTable {
+ public:
+  // `form` names the fields for messages, as in "node class". With 0 `columns`, the first row says how many there are.
+  TextTable(std::string path, int columns, std::string form);
+  TextTable(const TextTable&) = delete;
+  TextTable& operator=(const TextTable&) = delete;
+
+  // Moves to the next row; false at the end. Throws a UserError if it has another number of fields.
+  bool next();
+  void rewind();
+
+  int columns() const { return columns_; }
+  int64_t bytes() const { return std::ssize(text_); }
+  // The current row, or after the end the last one.
+  Location where() const { return {path_, row_line_}; }
+
+  // A field stays valid as long as the table. `what` is its name in messages.
+  std::string_view text(int column) const { return fields_[column]; }
+  int64_t whole_number(int column, std::string_view what) const;
+  float number(int column, std::string_view what) const;
+
+ private:
+  std::optional<std::string_view> next_line();
+  void choose_separator(std::string_view line);
+  void split(std::string_view line, char separator);
+  bool split_numbers(std::string_view line);
+
+  std::string path_, form_, text_;
+  int columns_;
+  char separator_ = 0;
+  size_t offset_ = 0;
+  int line_ = 0, row_line_ = 0;
+  std::vector<std::string_view> fields_;
+};
+
+// Also "+3", "3.0" and "3.000e+00", as NumPy and spreadsheets write whole numbers.
+std::optional<int64_t> parse_whole_number(std::string_view word);
+std::optional<double> parse_number(std::string_view word);
+// In quotes, and cut if it is long.
+std::string quoted_excerpt(std::string_view text);
+
+}  // namespace cortado

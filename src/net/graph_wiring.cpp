@@ -1,0 +1,151 @@
+#include "net/graph_wiring.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <set>
+
+#include "formats/source_map.h"
+#include "layers/graph_layers.h"
+#include "net/layer_shapes.h"
+
+namespace cortado {
+namespace {
+
+GraphData* as_graph_data(const NetLayer& layer) { return dynamic_cast<GraphData*>(layer.layer.get()); }
+
+int find_graph(const NetLayer& layer, const std::vector<NetLayer>& layers, const std::vector<Blob>& blobs) {
+  constexpr const char* kRule = "its first bottom must be a graph: the first top of a GraphData layer";
+  if (layer.bottoms.empty()) throw UserError("{}", kRule);
+  const int producer = blobs[layer.bottoms[0]].producer;
+  const GraphData* data = as_graph_data(layers[producer]);
+  if (data == nullptr || layers[producer].tops[0] != layer.bottoms[0]) {
+    throw UserError(where(*layer.definition, "bottom"), "{}, which '{}' is not", kRule, blobs[layer.bottoms[0]].name)
+        .hint(layers[producer].type != layers[producer].definition->type() ? "--shape cannot stand in for a graph"
+                                                                           : "");
+  }
+  if (layer.type == "RelGraphConv" && layer.bottoms.size() == 1 && data->is_batched()) {
+    throw UserError(
+        "without features it has weights for each node, but a batch of graphs has other nodes at every step")
+        .hint("add the GraphData layer's last top, the features, as a second bottom");
+  }
+  return producer;
+}
+
+// Whether each row of the tops follows from the same row of the bottoms, and is finite if that is. Then an idle row
+// gets no gradient, and adds nothing to that of a parameter. BatchNorm leaves idle rows out by itself.
+bool keeps_rows_apart(const NetLayer& layer) {
+  static const std::set<std::string> kAlways = {"AbsVal",  "BNLL",  "BatchNorm", "Clip", "Dropout",  "ELU",
+                                                "Eltwise", "Embed", "PReLU",     "ReLU", "ReLU6",    "Sigmoid",
+                                                "Silence", "Split", "Swish",     "TanH", "Threshold"};
+  const LayerParameter& p = *layer.definition;
+  if (layer.type == "InnerProduct") return p.inner_product_param().axis() > 0;
+  if (layer.type == "Softmax") return p.softmax_param().axis() > 0;
+  if (layer.type == "Flatten") return p.flatten_param().axis() > 0;
+  if (layer.type == "Concat") return p.concat_param().axis() > 0 && p.concat_param().concat_dim() > 0;
+  if (layer.type == "Slice") return p.slice_param().axis() > 0 && p.slice_param().slice_dim() > 0;
+  if (layer.type == "Scale")
+    return layer.bottoms.size() == 1 ? p.scale_param().axis() > 0 : p.scale_param().axis() == 0;
+  if (layer.type == "Bias") return layer.bottoms.size() == 1 ? p.bias_param().axis() > 0 : p.bias_param().axis() == 0;
+  return kAlways.contains(layer.type);
+}
+
+// Whether rows with the label -1 change nothing.
+bool ignores_unlabelled_rows(const NetLayer& layer) {
+  const LayerParameter& p = *layer.definition;
+  if (layer.type == "Accuracy") return p.accuracy_param().ignore_label() == -1 && p.accuracy_param().axis() > 0;
+  const caffe::LossParameter& loss = p.loss_param();
+  const bool counts_labels = loss.has_normalization() ? loss.normalization() == caffe::LossParameter::VALID ||
+                                                            loss.normalization() == caffe::LossParameter::NONE
+                                                      : !loss.has_normalize() || loss.normalize();
+  return layer.type == "SoftmaxWithLoss" && loss.ignore_label() == -1 && counts_labels && layer.tops.size() == 1 &&
+         p.softmax_param().axis() > 0;
+}
+
+// Follows the blobs that have a row for each node of one GraphData layer.
+class NodeRows {
+ public:
+  NodeRows(std::vector<NetLayer>& layers, const std::vector<Blob>& blobs, int source)
+      : layers_(layers), blobs_(blobs), source_(source) {
+    const NetLayer& data = layers[source];
+    for (size_t i = 0; i < data.tops.size(); ++i) {
+      if (as_graph_data(data)->top_is_of_nodes(static_cast<int>(i))) of_nodes_.insert(data.tops[i]);
+    }
+  }
+
+  // Allows idle nodes if no result would change. Otherwise it returns a layer whose results would.
+  const NetLayer* try_to_pad() {
+    std::set<int> read;
+    std::vector<NetLayer*> readers;
+    for (NetLayer& layer : layers_) {
+      const auto count =
+          std::count_if(layer.bottoms.begin(), layer.bottoms.end(), [&](int blob) { return of_nodes_.contains(blob); });
+      if (count == 0) continue;
+      if (count < std::ssize(layer.bottoms) && layer.type != "Silence") return &layer;
+      if (layer.type == "RelGraphConv" || keeps_rows_apart(layer)) {
+        of_nodes_.insert(layer.tops.begin(), layer.tops.end());
+      } else if (layer.type != "GraphPooling" && !(reads_node_labels(layer) && ignores_unlabelled_rows(layer))) {
+        return &layer;
+      }
+      read.insert(layer.bottoms.begin(), layer.bottoms.end());
+      readers.push_back(&layer);
+    }
+    for (const int blob : of_nodes_) {
+      if (!read.contains(blob) || blobs_[blob].loss_weight != 0) return &layers_[blobs_[blob].producer];
+    }
+    for (NetLayer* layer : readers) layer->padding_from = source_;
+    as_graph_data(layers_[source_])->allow_idle_nodes();
+    return nullptr;
+  }
+
+ private:
+  bool reads_node_labels(const NetLayer& layer) const {
+    const NetLayer& data = layers_[source_];
+    return layer.bottoms.size() == 2 && data.definition->graph_data_param().has_labels() &&
+           layer.bottoms[1] == data.tops[1];
+  }
+
+  std::vector<NetLayer>& layers_;
+  const std::vector<Blob>& blobs_;
+  int source_;
+  std::set<int> of_nodes_;
+};
+
+void check_names_against_train_net(const NetLayer& layer, const Net& train) {
+  std::vector<const NetLayer*> sources;
+  for (const NetLayer& each : train.layers()) {
+    if (as_graph_data(each) != nullptr) sources.push_back(&each);
+  }
+  for (const NetLayer* source : sources) {
+    if (sources.size() == 1 || source->name == layer.name)
+      as_graph_data(layer)->check_same_names(*as_graph_data(*source));
+  }
+}
+
+}  // namespace
+
+void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blobs, const NetOptions& options) {
+  for (NetLayer& layer : layers) {
+    if (dynamic_cast<const GraphLayer*>(layer.layer.get()) == nullptr) continue;
+    in_layer(layer, [&] { layer.graph_from = find_graph(layer, layers, blobs); });
+  }
+  for (int index = 0; index < std::ssize(layers); ++index) {
+    const NetLayer& layer = layers[index];
+    GraphData* data = as_graph_data(layer);
+    if (data == nullptr) continue;
+    in_layer(layer, [&] {
+      data->read_files();
+      if (options.weights_from != nullptr) check_names_against_train_net(layer, *options.weights_from);
+    });
+    if (!options.pad_graphs || !data->is_batched()) continue;
+    const NetLayer* obstacle = NodeRows(layers, blobs, index).try_to_pad();
+    if (obstacle != nullptr && options.log) {
+      LOG(WARNING) << fmt::format(
+          "The batches of '{}' cannot be padded, because the results of layer '{}' would change. "
+          "So each new number of nodes is compiled anew, which is slow.",
+          layer.name, obstacle->name);
+    }
+  }
+}
+
+}  // namespace cortado

@@ -96,8 +96,9 @@ Value Builder::uniform(Value key, uint32_t salt, const Shape& shape) {
                    Node{.fn = Fn::kRandom, .a = 0, .b = 1, .slot = 0, .salt = salt}},
                   {{2}}};
   const auto half = [&](int i) { return reshape(slice(key, 0, i, i + 1), {}); };
-  return emit(map, fmt::format("uniform {}", salt), {index, half(0), half(1)},
-              {{shape, DType::kF32, default_order(shape.rank())}})[0];
+  // A few channels would not fill a vector.
+  const AxisOrder order = shape.rank() > 1 && shape[1] % 4 == 0 ? default_order(shape.rank()) : row_major(shape.rank());
+  return emit(map, fmt::format("uniform {}", salt), {index, half(0), half(1)}, {{shape, DType::kF32, order}})[0];
 }
 
 // Box and Muller's transform.

@@ -54,7 +54,8 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
   }
   auto& [rows, columns] = folding.axes_;
   const int experiment = std::getenv("CORTADO_FOLD") != nullptr ? std::atoi(std::getenv("CORTADO_FOLD")) : -1;
-  if (experiment == 0) return std::nullopt;
+  if (experiment == 0 || (experiment < 0 && y[2] * y[3] < kLargeImage && rows.stride == 1 && columns.stride == 1))
+    return std::nullopt;
   const bool is_plain = rows.stride == 1 && columns.stride == 1;
   if (experiment == 2 || experiment == 3 ||
       (experiment < 0 && is_plain && y[2] * y[3] >= kLargeImage && 2 * weights[1] * columns.kernel <= weights[0])) {

@@ -10,6 +10,7 @@
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
+#include "backends/cuda/small_convolution.h"
 #include "ir/convolution_operands.h"
 #include "ir/primitives.h"
 
@@ -86,10 +87,14 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   const bool has_bias = operands.op.inputs.size() > 2;
   const int64_t limit = scratch_limit_of(operands);
 
+  // cuDNN's depthwise engines take two to three times as long as a copy.
+  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) return *std::move(depthwise);
+
   std::vector<Family> families;
-  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) {
-    families.push_back({"depthwise", [] { return 1; }, [=](int /*index*/) { return depthwise; }});
-  }
+  const Family small{"small", [&] { return device.properties().major >= 8 ? 3 : 0; },
+                     [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
+  const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
+  if (has_odd_channels) families.push_back(small);
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
@@ -103,6 +108,7 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
     add_plain(cublas_family(device, *product, operands, limit));
   }
   add_plain(plain.compiled);
+  if (!has_odd_channels) families.push_back(small);
 
   const ConvolutionGeometry& g = op.geometry;
   const Program& program = operands.bound.program();

@@ -15,6 +15,7 @@ namespace {
 
 // Finding what may run side by side takes memory in the square of the ops.
 constexpr size_t kMostOpsSideBySide = 20000;
+constexpr double kShortestKernelMilliseconds = 0.0005;
 
 std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
   const Program& program = bound.program();
@@ -98,7 +99,7 @@ class CudaExecutable final : public Executable {
   std::vector<OpTiming> profile(std::span<const Upload> uploads, int repeats) override {
     device_.make_current();
     cudaStream_t stream = device_.stream();
-    std::vector<Event> marks(launches_.size() + 1);
+    std::vector<Event> marks(launches_.size() + 2);  // the last two have nothing between them
     std::generate(marks.begin(), marks.end(), [] { return make_event(true); });
     const auto enqueue_marked = [&] {
       const unsigned flags = can_capture_ ? cudaEventRecordExternal : cudaEventRecordDefault;
@@ -118,8 +119,10 @@ class CudaExecutable final : public Executable {
     for (const Launch& launch : launches_) timings.push_back({0, launch.kernel});
     for (int repeat = -1; repeat < repeats; ++repeat) {
       courier_.start(uploads, bound_.staging, enqueue_once, {})->wait();
+      const double empty = milliseconds_between(marks[timings.size()], marks.back());
       for (size_t step = 0; repeat >= 0 && step < timings.size(); ++step) {
-        timings[step].milliseconds += milliseconds_between(marks[step], marks[step + 1]) / static_cast<double>(repeats);
+        const double net = milliseconds_between(marks[step], marks[step + 1]) - empty;
+        timings[step].milliseconds += std::max(net, kShortestKernelMilliseconds) / repeats;
       }
     }
     return timings;

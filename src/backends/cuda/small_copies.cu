@@ -16,9 +16,15 @@ struct Copies {
 
 __global__ void copy_kernel(Copies copies) {
   const SmallCopy copy = copies.each[blockIdx.y];
-  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i * sizeof(uint4) < copy.bytes; i += gridDim.x * kThreads) {
+  const size_t thread = blockIdx.x * kThreads + threadIdx.x;
+  const size_t vectors = copy.bytes / sizeof(uint4);
+  // The tail is loaded first, so that a read across the bus is waited for only once.
+  const size_t tail = vectors * sizeof(uint4) + thread;
+  const std::byte last = tail < copy.bytes ? copy.from[tail] : std::byte{};
+  for (size_t i = thread; i < vectors; i += gridDim.x * kThreads) {
     reinterpret_cast<uint4*>(copy.to)[i] = reinterpret_cast<const uint4*>(copy.from)[i];
   }
+  if (tail < copy.bytes) copy.to[tail] = last;
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 namespace cortado::cuda {
 
-// Both addresses are multiples of 16, and so is the room behind them.
+// Both addresses are multiples of 16.
 struct SmallCopy {
   std::byte* to = nullptr;
   const std::byte* from = nullptr;

@@ -1,9 +1,11 @@
 #include "backends/cuda/tuner.h"
 
 #include <fcntl.h>
+#include <glog/logging.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <limits>
 #include <sstream>
@@ -73,6 +75,7 @@ std::optional<Launch> Tuner::choose(const std::string& problem, const std::vecto
     }
   }
   timed = timed && !path_.empty();
+  VLOG(1) << "Choosing for " << problem;
   auto found = search(families, timed);
   if (!found) return std::nullopt;
   if (!timed) return std::move(found->second);
@@ -90,12 +93,16 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<
   for (const Family& family : families) {
     if (best && family.most_tried == 0) continue;
     const int size = family.size();
-    for (int index = 0, tried = 0; index < size && tried < std::max(family.most_tried, 1); ++index) {
+    // A family's later members are its library's last resorts, and can take seconds.
+    int hopeless = 0;
+    for (int index = 0, tried = 0; index < size && tried < std::max(family.most_tried, 1) && hopeless < 2; ++index) {
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
       if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));
       const float milliseconds = time(*launch, best_time);
+      VLOG(1) << family.name << ", " << launch->kernel << ": " << milliseconds << " ms";
       if (milliseconds < kNever) ++tried;
+      if (milliseconds > 4 * best_time + 0.1F) hopeless += milliseconds > 30 * best_time ? 2 : 1;
       if (milliseconds < 0.99F * best_time) {
         best_time = milliseconds;
         best = {{family.name, index}, *std::move(launch)};
@@ -106,30 +113,35 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<
 }
 
 float Tuner::time(const Launch& launch, float to_beat) const {
-  // In a graph, as it will run: the host's time to launch it would hide that of a short kernel.
-  const int repeats = to_beat < 0.03F ? 8 : to_beat < 0.3F ? 2 : 1;
-  Graph graph;
+  const Event start = make_event(true);
+  const Event stop = make_event(true);
+  const auto timed = [&](const auto& enqueue) {
+    CORTADO_CUDA_CHECK(cudaEventRecord(start.get(), stream_));
+    enqueue();
+    CORTADO_CUDA_CHECK(cudaEventRecord(stop.get(), stream_));
+    return milliseconds_between(start, stop);
+  };
   try {
+    // It is timed in a graph, as it will run: the host's time to launch it would hide that of a short kernel.
+    Graph graph = capture(stream_, [&] { launch.enqueue(stream_); });
+    const auto replay = [&] { CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_)); };
+    const float first = timed(replay);
+    if (first > 3 * to_beat + 1) return first;
+    const int repeats = std::clamp(static_cast<int>(0.3F / timed(replay)), 1, 12);
     graph = capture(stream_, [&] {
       for (int i = 0; i < repeats; ++i) launch.enqueue(stream_);
     });
+    float best = kNever;
+    for (int round = 0; round < 3 && (round == 0 || best < 1.2F * to_beat); ++round) {
+      replay();  // keeps the card busy while the host enqueues the one that counts
+      best = std::min(best, timed(replay) / static_cast<float>(repeats));
+    }
+    return best;
   } catch (const UserError&) {
+    // An engine may decline only now. A fault on the device, though, is fatal, and shows here.
+    CORTADO_CUDA_CHECK(cudaStreamSynchronize(stream_));
     return kNever;
   }
-  const Event start = make_event(true);
-  const Event stop = make_event(true);
-  float best = kNever;
-  for (int round = 0; round < 4; ++round) {
-    // The first launch keeps the card busy while the host enqueues the one that counts.
-    CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_));
-    CORTADO_CUDA_CHECK(cudaEventRecord(start.get(), stream_));
-    CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_));
-    CORTADO_CUDA_CHECK(cudaEventRecord(stop.get(), stream_));
-    best = std::min(best, milliseconds_between(start, stop) / static_cast<float>(repeats));
-    if (best > 1.2F * to_beat || best > 5) break;
-    if (repeats == 1 && best < 0.3F && to_beat == kNever) return time(launch, best);
-  }
-  return best;
 }
 
 Tuner::Choice Tuner::publish(const std::string& problem, const Choice& choice) {

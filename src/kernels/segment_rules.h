@@ -22,22 +22,11 @@ struct SegmentOperands {
   }
 };
 
-template <int V>
-CORTADO_HOST_DEVICE Floats<V> load_floats(const float* from) {
-  return load_bits<Floats<V>>(from);
-}
-
-template <int V>
-CORTADO_HOST_DEVICE void add_scaled(Floats<V>& total, float factor, const Floats<V>& x) {
-  CORTADO_LANES
-  for (int i = 0; i < V; ++i) total[i] += factor * x[i];
-}
-
 // An edge, with what was loaded for it.
 template <int V>
 struct Message {
   GraphEdge edge;
-  Floats<V> row;
+  Fetched<V> row;
 };
 
 // The sums of up to kSize neighbouring bases, for V columns of a [B, width] row.
@@ -67,7 +56,7 @@ struct Mix : SegmentOperands {
     BasisTile<V> tile(*this, group);
     const auto fetch = [&](int item) {
       const GraphEdge edge = segments.edge(item);
-      return Message<V>{edge, load_floats<V>(first + (far_end(edge) * width + tile.column))};
+      return Message<V>{edge, fetch_floats<V>(first + (far_end(edge) * width + tile.column))};
     };
     fetch_and_add<kAhead<V, 4>>(span, fetch, [&](const Message<V>& message) {
       const float* coefficients = second + (message.edge.relation * depth + tile.first);
@@ -92,16 +81,19 @@ struct MixGradient : SegmentOperands {
       const GraphEdge edge = next;
       next = segments.edge(least(item + 1, span.end - 1));
       const float* table = first + (edge.source * node_stride + tile.first * slot_stride + tile.column);
-      Floats<V> dy = load_floats<V>(second + (edge.target * width + tile.column)), entries[kSize];
-      // All loads come before the first use. Those beyond the last basis repeat it.
-      CORTADO_UNROLL
-      for (int b = 0; b < kSize; ++b) entries[b] = load_floats<V>(table + least(b, tile.count - 1) * slot_stride);
-      CORTADO_LANES
-      for (int i = 0; i < V; ++i) dy[i] *= weight(edge);
+      const Fetched<V> dy = fetch_floats<V>(second + (edge.target * width + tile.column));
+      // All loads come before the first use.
+      Fetched<V> entries[kSize] = {};
       CORTADO_UNROLL
       for (int b = 0; b < kSize; ++b) {
+        if (b < tile.count) entries[b] = fetch_floats<V>(table + b * slot_stride);
+      }
+      const float factor = weight(edge);
+      CORTADO_UNROLL
+      for (int b = 0; b < kSize; ++b) {
+        if (b >= tile.count) break;
         CORTADO_LANES
-        for (int i = 0; i < V; ++i) tile.sums[b][i] += entries[b][i] * dy[i];
+        for (int i = 0; i < V; ++i) tile.sums[b][i] += entries[b][i] * (factor * dy[i]);
       }
     }
     tile.store(row, width);
@@ -114,7 +106,7 @@ struct MixedLookUp : SegmentOperands {
   CORTADO_HOST_DEVICE void write(const Span& span, int group, float* row) const {
     struct Term {
       float coefficient;
-      Floats<V> entry;
+      Fetched<V> entry;
     };
     const int column = group * V;
     Floats<V> total = splat<V>(0);
@@ -122,7 +114,7 @@ struct MixedLookUp : SegmentOperands {
       const GraphEdge edge = segments.edge(item);
       const auto fetch = [&](int b) {
         return Term{load_bits<float>(second + (edge.relation * depth + b)),
-                    load_floats<V>(first + (edge.source * node_stride + b * slot_stride + column))};
+                    fetch_floats<V>(first + (edge.source * node_stride + b * slot_stride + column))};
       };
       fetch_and_add<kAhead<V, 4>>(
           {0, depth}, fetch, [&](const Term& term) { add_scaled(total, weight(edge) * term.coefficient, term.entry); });
@@ -150,11 +142,11 @@ struct Transform : SegmentOperands {
         Floats<kDepthStep> x = splat<kDepthStep>(0);
         const auto add = [&](const GraphEdge& edge) {
           add_scaled(x, weight(edge),
-                     load_floats<kDepthStep>(first + (far_end(edge) * node_stride + block * depth + k)));
+                     fetch_floats<kDepthStep>(first + (far_end(edge) * node_stride + block * depth + k)));
         };
-        Floats<V> rows[kDepthStep];
+        Fetched<V> rows[kDepthStep];
         CORTADO_UNROLL
-        for (int i = 0; i < kDepthStep; ++i) rows[i] = load_floats<V>(weights + (k + i) * width);
+        for (int i = 0; i < kDepthStep; ++i) rows[i] = fetch_floats<V>(weights + (k + i) * width);
         add(leader);
         for (int item = begin + 1; item < end; ++item) add(segments.edge(item));
         CORTADO_LANES
@@ -175,14 +167,14 @@ struct TransformGradient : SegmentOperands {
     struct Term {
       float weight;
       Floats<kDepthStep> x;
-      Floats<V> dy;
+      Fetched<V> dy;
     };
     const int column = group * V % width, k = group * V / width * kDepthStep, block = k / depth;
     Floats<V> sums[kDepthStep] = {};
     const auto fetch = [&](int item) {
       const GraphEdge edge = segments.edge(item);
-      return Term{weight(edge), load_floats<kDepthStep>(first + (edge.source * node_stride + k)),
-                  load_floats<V>(second + ((edge.target * op.blocks + block) * width + column))};
+      return Term{weight(edge), fetch_floats<kDepthStep>(first + (edge.source * node_stride + k)),
+                  fetch_floats<V>(second + ((edge.target * op.blocks + block) * width + column))};
     };
     fetch_and_add<kAhead<V, 4>>(span, fetch, [&](const Term& term) {
       CORTADO_UNROLL
@@ -203,7 +195,7 @@ struct LookUp : SegmentOperands {
     Floats<V> total = splat<V>(0);
     const auto fetch = [&](int item) {
       const GraphEdge edge = segments.edge(item);
-      return Message<V>{edge, load_floats<V>(table + (edge.source * node_stride + edge.relation * slot_stride))};
+      return Message<V>{edge, fetch_floats<V>(table + (edge.source * node_stride + edge.relation * slot_stride))};
     };
     fetch_and_add<kAhead<V, 4>>(span, fetch, [&](const Message<V>& message) {
       const int source = message.edge.source;
@@ -222,7 +214,7 @@ struct LookUpGradient : SegmentOperands {
     const auto fetch = [&](int item) {
       const GraphEdge edge = segments.edge(item);
       const int block = edge.source / depth;
-      return Message<V>{edge, load_floats<V>(first + ((edge.target * op.blocks + block) * width + column))};
+      return Message<V>{edge, fetch_floats<V>(first + ((edge.target * op.blocks + block) * width + column))};
     };
     fetch_and_add<kAhead<V, 4>>(
         span, fetch, [&](const Message<V>& message) { add_scaled(total, weight(message.edge), message.row); });

@@ -80,12 +80,31 @@ constexpr bool kCpuWide = V > 4;
 template <int V, int kWanted>
 constexpr int kAhead = kCpuWide<V> ? 1 : kWanted;
 
+// V floats of an operand. A GPU loads them at once; a CPU's loops are vectorised best if they read them in place.
+template <int V>
+using Fetched = std::conditional_t<kCpuWide<V>, const float*, Floats<V>>;
+
+template <int V>
+CORTADO_HOST_DEVICE Fetched<V> fetch_floats(const float* from) {
+  if constexpr (kCpuWide<V>) {
+    return from;
+  } else {
+    return load_bits<Floats<V>>(from);
+  }
+}
+
+template <int V>
+CORTADO_HOST_DEVICE void add_scaled(Floats<V>& total, float factor, const Fetched<V>& x) {
+  CORTADO_LANES
+  for (int i = 0; i < V; ++i) total[i] += factor * x[i];
+}
+
 // Folds the rows of a span of a matrix into `total`.
 template <int V, bool kMax>
 CORTADO_HOST_DEVICE Floats<V> fold_rows(Floats<V> total, const float* column, int width, const Span& rows) {
   fetch_and_add<kAhead<V, 8>>(
-      rows, [&](int row) { return load_bits<Floats<V>>(column + row * width); },
-      [&](const Floats<V>& x) {
+      rows, [&](int row) { return fetch_floats<V>(column + row * width); },
+      [&](const Fetched<V>& x) {
         CORTADO_LANES
         for (int i = 0; i < V; ++i) total[i] = kMax ? fn_maximum(total[i], x[i]) : total[i] + x[i];
       });

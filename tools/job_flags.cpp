@@ -48,13 +48,21 @@ std::vector<Flag> with_job_flags(std::vector<Flag> own) {
   return own;
 }
 
-JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver) {
+JobOptions net_choices(const Arguments& arguments) {
   JobOptions options;
+  if (arguments.has("batch_size")) options.batch_size = arguments.integer("batch_size", 1);
+  if (arguments.has("level")) options.level = static_cast<int>(arguments.integer("level"));
+  if (arguments.has("shape")) options.shapes = parse_shapes(arguments.list("shape"));
+  options.stages = arguments.list("stage");
+  return options;
+}
+
+JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver) {
+  JobOptions options = net_choices(arguments);
   options.gpus = choose_gpus(arguments.text("gpu"), solver);
   if (solver == nullptr && options.gpus.size() > 1) options.gpus.resize(1);  // as in Caffe, only training uses more
   if (arguments.has("precision")) options.precision = parse_precision(arguments.text("precision"));
   options.optimize = arguments.is_on("optimize");
-  if (arguments.has("batch_size")) options.batch_size = arguments.integer("batch_size", 1);
   if (arguments.has("memory_budget")) {
     try {
       options.memory_budget = parse_byte_size(arguments.text("memory_budget"));
@@ -63,9 +71,6 @@ JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter*
     }
     if (options.memory_budget == 0) throw UserError("--memory_budget must be more than 0");
   }
-  if (arguments.has("level")) options.level = static_cast<int>(arguments.integer("level"));
-  if (arguments.has("shape")) options.shapes = parse_shapes(arguments.list("shape"));
-  options.stages = arguments.list("stage");
   return options;
 }
 

@@ -14,6 +14,9 @@ std::vector<Flag> with_job_flags(std::vector<Flag> own);
 // --shape, for the commands that can do without data.
 Flag shape_flag();
 
+// Only --batch_size, --level, --stage and --shape, for a command that runs nothing.
+JobOptions net_choices(const Arguments& arguments);
+
 // From those flags. Without --gpu, the solver chooses the device.
 JobOptions job_options(const Arguments& arguments, const caffe::SolverParameter* solver = nullptr);
 

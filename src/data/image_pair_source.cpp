@@ -44,7 +44,7 @@ class PairBatches final : public BatchMaker {
       const ImagePair& pair = pair_at(position + i);
       const Random random = samples_.fork(position + i);
       Extent extent;
-      Placement placement;
+      SamplePlacement placement;
       with_file(pair, pair.image, images_.colors, [&](ImageDecoder& decoder) {
         extent = extent_after_resize(decoder, images_);
         placement = choose_placement(images_.transform, extent, random);

@@ -128,7 +128,7 @@ class ImageBatches final : public BatchMaker {
       with_sample(index_at(position + i), buffer, [&](const Sample& sample) {
         check_fits_batch(sample, batch[kPixelsFeed].spec, position);
         const Random random = samples_.fork(position + i);
-        const Placement placement = choose_placement(images_.transform, sample.extent, random);
+        const SamplePlacement placement = choose_placement(images_.transform, sample.extent, random);
         write_pixels(sample, placement, random, batch[kPixelsFeed], i);
         batch[kLabelsFeed].as<float>()[i] = static_cast<float>(sample.datum.label);
         if (batch.size() > kMeanRowsFeed) write_mean_positions(sample.extent, placement, batch, i);
@@ -171,7 +171,7 @@ class ImageBatches final : public BatchMaker {
         .hint(sample.channels == dims[1] ? records_->how_to_match_sizes() : "");
   }
 
-  void write_pixels(const Sample& sample, const Placement& placement, const Random& random, HostTensor& pixels,
+  void write_pixels(const Sample& sample, const SamplePlacement& placement, const Random& random, HostTensor& pixels,
                     int i) const {
     const auto write = [&]<typename T>(const Pixels<const T>& visible) {
       const Pixels<T> to = sample_of<T>(pixels, i);
@@ -191,7 +191,7 @@ class ImageBatches final : public BatchMaker {
     }
   }
 
-  static void write_mean_positions(Extent image, const Placement& placement, Batch& batch, int i) {
+  static void write_mean_positions(Extent image, const SamplePlacement& placement, Batch& batch, int i) {
     const Window& window = placement.window;
     const Pixels<float> rows = sample_of<float>(batch[kMeanRowsFeed], i);
     Pixels<float> columns = sample_of<float>(batch[kMeanColumnsFeed], i);

@@ -86,7 +86,7 @@ void fill(const Pixels<T> to, const ValueAt& value_at) {
 }
 
 template <typename T>
-void place_unscaled(const Placement& placement, const Pixels<const T>& from, const Pixels<T>& to) {
+void place_unscaled(const SamplePlacement& placement, const Pixels<const T>& from, const Pixels<T>& to) {
   const Window &window = placement.window, &visible = placement.visible;
   if (visible.extent() != window.extent()) fill(to, [](uint64_t /*i*/) { return T{0}; });
   if (visible.height == 0) return;
@@ -162,7 +162,7 @@ std::optional<Window> choose_erased(const Transform& transform, Extent sample, c
 
 }  // namespace
 
-Placement choose_placement(const Transform& transform, Extent image, const Random& random) {
+SamplePlacement choose_placement(const Transform& transform, Extent image, const Random& random) {
   const Window window = choose_window(transform, image, random);
   const int top = std::max(window.top, 0), left = std::max(window.left, 0);
   const Window visible{top, left, std::min(window.top + window.height, image.height) - top,
@@ -171,13 +171,13 @@ Placement choose_placement(const Transform& transform, Extent image, const Rando
           transform.mirror && random.below(kMirror, 2) == 1};
 }
 
-void place(const Transform& transform, const Placement& placement, const Pixels<const uint8_t>& visible,
+void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const uint8_t>& visible,
            const Pixels<uint8_t>& to) {
   if (!transform.resized_crop) return place_unscaled(placement, visible, to);
   resize_bilinear(visible, placement.mirrored ? to.mirrored() : to);
 }
 
-void place(const Transform& transform, const Placement& placement, const Pixels<const float>& visible,
+void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const float>& visible,
            const Pixels<float>& to) {
   if (transform.resized_crop) refuse_floats("random_resized_crop");
   place_unscaled(placement, visible, to);

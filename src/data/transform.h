@@ -40,7 +40,7 @@ struct Transform {
 };
 
 // Where a sample is taken from.
-struct Placement {
+struct SamplePlacement {
   Window window;   // may reach into the padding
   Window visible;  // its part that is in the image; may be empty
   bool mirrored = false;
@@ -49,12 +49,12 @@ struct Placement {
 // In all of these `random` is the sample's own.
 
 // Refuses an image that is smaller than the crop.
-Placement choose_placement(const Transform& transform, Extent image, const Random& random);
+SamplePlacement choose_placement(const Transform& transform, Extent image, const Random& random);
 
 // Writes all of `to` from the pixels of placement.visible.
-void place(const Transform& transform, const Placement& placement, const Pixels<const uint8_t>& visible,
+void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const uint8_t>& visible,
            const Pixels<uint8_t>& to);
-void place(const Transform& transform, const Placement& placement, const Pixels<const float>& visible,
+void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const float>& visible,
            const Pixels<float>& to);
 
 // Colour jitter and erasing, in place.

@@ -12,7 +12,7 @@ namespace cortado::testing {
 namespace {
 
 Image transformed(const Transform& transform, const Image& image, uint64_t seed) {
-  const Placement placement = choose_placement(transform, image.extent(), Random(seed));
+  const SamplePlacement placement = choose_placement(transform, image.extent(), Random(seed));
   Image result;
   const Pixels<uint8_t> to = canvas(result, image.channels, transform.result(image.extent()));
   std::fill(result.pixels.begin(), result.pixels.end(), 77);  // as in a recycled batch

@@ -1,6 +1,8 @@
 #include <glog/logging.h>
 
 #include "command.h"
+#include "deploy/confusion.h"
+#include "formats/lists.h"
 #include "formats/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
@@ -20,6 +22,15 @@ void log_batch(const Net& net, int number, PendingPass& pass) {
   }
 }
 
+std::optional<Confusion> confusion_if_wanted(const Arguments& arguments, const Net& net) {
+  if (!arguments.is_on("confusion") && !arguments.is_on("per_class")) {
+    if (arguments.has("labels")) throw UserError("--labels needs --confusion or --per_class");
+    return std::nullopt;
+  }
+  return Confusion(net,
+                   arguments.has("labels") ? read_label_names(arguments.text("labels")) : std::vector<std::string>());
+}
+
 void run(const Arguments& arguments) {
   const int iterations = static_cast<int>(arguments.integer("iterations", 1));
   const std::vector<std::string> weights = split_at_commas(arguments.required("weights"));
@@ -32,9 +43,12 @@ void run(const Arguments& arguments) {
   net_options.pad_graphs = true;
   NetRunner& runner = job.add_net(definition, net_options);
   const Net& net = runner.net();
-  const int kind = runner.add_pass("score", scoring_pass());
-  ScoringOptions scoring{.passes = iterations,
-                         .on_pass = [&](int number, PendingPass& pass) { log_batch(net, number, pass); }};
+  std::optional<Confusion> confusion = confusion_if_wanted(arguments, net);
+  const int kind = runner.add_pass("score", confusion ? confusion->counting(scoring_pass()) : scoring_pass());
+  ScoringOptions scoring{.passes = iterations, .on_pass = [&](int number, PendingPass& pass) {
+                           log_batch(net, number, pass);
+                           if (confusion) confusion->add(pass);
+                         }};
   if (net.debug_info()) scoring.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   check_weight_files(weights);
   job.start();
@@ -44,15 +58,21 @@ void run(const Arguments& arguments) {
   const Scores means = score(runner, kind, scoring).value();
   LOG(INFO) << "Loss: " << means.loss;
   for (const std::string& line : describe_outputs(net, means)) LOG(INFO) << line;
+  if (confusion && arguments.is_on("confusion")) fmt::print("{}", confusion->matrix());
+  if (confusion && arguments.is_on("per_class")) fmt::print("{}", confusion->per_class());
 }
 
-const RegisterCommand kTest({.name = "test",
-                             .summary = "Score a model: the means of its TEST net's outputs",
-                             .usage = "--model=FILE --weights=FILE [--iterations=N] [FLAGS]",
-                             .flags = with_job_flags({{"model", "FILE", "The net's prototxt"},
-                                                      {"weights", "A[,B]", "The trained weights"},
-                                                      {"iterations", "N", "How many batches to score", "50"}}),
-                             .run = run});
+const RegisterCommand kTest(
+    {.name = "test",
+     .summary = "Score a model: the means of its TEST net's outputs",
+     .usage = "--model=FILE --weights=FILE [--iterations=N] [FLAGS]",
+     .flags = with_job_flags({{"model", "FILE", "The net's prototxt"},
+                              {"weights", "A[,B]", "The trained weights"},
+                              {"iterations", "N", "How many batches to score", "50"},
+                              {"confusion", "", "Print the confusion matrix"},
+                              {"per_class", "", "Print each class's accuracy and IoU, and their means"},
+                              {"labels", "FILE", "The classes' names for those, one on each line"}}),
+     .run = run});
 
 }  // namespace
 }  // namespace cortado

@@ -1,0 +1,136 @@
+#include "deploy/bn_statistics.h"
+
+#include <cmath>
+#include <set>
+
+#include "formats/database.h"
+#include "formats/lists.h"
+#include "formats/source_map.h"
+#include "ir/builder.h"
+#include "layers/helpers.h"
+#include "proto/caffe.pb.h"
+#include "solver/weights.h"
+
+namespace cortado {
+namespace {
+
+constexpr double kEps = 1e-9;  // the layer's own
+
+struct Statistics {
+  int layer = 0;
+  std::vector<double> mean, variance;
+
+  std::string output(const char* which) const { return fmt::format("statistics/{}/{}", layer, which); }
+};
+
+// Dropout is off, as it will be at inference, unless it has sample_weights_test.
+caffe::NetParameter without_dropout(caffe::NetParameter net) {
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+    if (layer.type() == "Dropout" && !layer.has_phase()) layer.set_phase(caffe::TEST);
+  }
+  return net;
+}
+
+int64_t batches_in_epoch(const Net& net) {
+  for (const NetLayer& layer : net.layers()) {
+    const caffe::LayerParameter& p = *layer.definition;
+    int64_t records = 0;
+    if (p.type() == "DenseImageData") records = std::ssize(read_image_pairs(p.dense_image_data_param().source()));
+    if (p.type() == "ImageData") records = std::ssize(read_image_list(p.image_data_param().source()));
+    if (p.type() == "Data") records = open_database(p.data_param().source())->size();
+    if (records > 0) return (records - 1) / net.blobs()[layer.tops[0]].shape[0] + 1;
+  }
+  throw UserError("the size of the training set is not known").hint("give the number of batches with --iterations");
+}
+
+PassRecipe statistics_pass(const std::vector<Statistics>& wanted) {
+  return [wanted](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    Trace trace = net.trace(builder, specs, {.side_effects = false});
+    for (const Statistics& statistics : wanted) {
+      const Value x = trace.blobs[net.layers()[statistics.layer].bottoms[0]];
+      std::vector<int> axes = axis_range(0, x.shape().rank());
+      std::erase(axes, 1);
+      builder.set_origin(statistics.layer, Stage::kForward);
+      const Moments batch = moments(x, axes);
+      builder.output(statistics.output("mean"), batch.mean);
+      builder.output(statistics.output("variance"), batch.variance);
+    }
+    return trace;
+  };
+}
+
+void add_share(std::vector<double>& average, const std::vector<float>& values, int64_t shares) {
+  average.resize(values.size());
+  for (size_t i = 0; i < values.size(); ++i) average[i] += values[i] / static_cast<double>(shares);
+}
+
+void fold(const Statistics& statistics, StoredLayer& layer) {
+  std::vector<float>&scale = layer.blobs[0].data, &shift = layer.blobs[1].data;
+  for (size_t c = 0; c < scale.size(); ++c) {
+    const double factor = scale[c] / std::sqrt(statistics.variance[c] + kEps);
+    scale[c] = static_cast<float>(factor);
+    shift[c] = static_cast<float>(shift[c] - factor * statistics.mean[c]);
+    if (!std::isfinite(shift[c])) throw UserError("the statistics of layer '{}' are not finite", layer.name);
+  }
+}
+
+void switch_to_inference(caffe::NetParameter& net, const std::set<std::string>& names) {
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+    if (!lacks_statistics(layer) || !names.contains(layer.name())) continue;
+    layer.mutable_bn_param()->set_bn_mode(caffe::BNParameter::INFERENCE);
+    while (layer.top_size() > 1) layer.mutable_top()->RemoveLast();  // the batch's statistics
+  }
+}
+
+}  // namespace
+
+bool lacks_statistics(const caffe::LayerParameter& layer) {
+  const caffe::BNParameter& p = layer.bn_param();
+  const bool is_pspnet =
+      p.has_slope_filler() || p.has_bias_filler() || p.has_momentum() || p.has_eps() || p.has_frozen();
+  return layer.type() == "BN" && !is_pspnet && p.bn_mode() == caffe::BNParameter::LEARN;
+}
+
+Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_options, const StatisticsOptions& options) {
+  Job job(job_options, choose_target(job_options, net));
+  NetRunner& runner = job.add_net(without_dropout(net), job.net_options(/*training=*/true));
+  std::vector<Statistics> all;
+  for (int index = 0; index < std::ssize(runner.net().layers()); ++index) {
+    if (lacks_statistics(*runner.net().layers()[index].definition)) all.push_back({.layer = index});
+  }
+  if (all.empty()) {
+    throw UserError(where(net), "the TRAIN net has no BN layer in LEARN mode")
+        .hint("BatchNorm layers keep their own statistics, and need nothing before inference");
+  }
+  const int64_t batches = options.batches > 0 ? options.batches : batches_in_epoch(runner.net());
+  const int kind = runner.add_pass("statistics", statistics_pass(all));
+  job.start();
+  initialize_weights(job, options.weight_files);
+
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    PendingPass pass = runner.start(kind);
+    pass.finish();
+    for (Statistics& statistics : all) {
+      add_share(statistics.mean, pass.output(statistics.output("mean")), batches);
+      add_share(statistics.variance, pass.output(statistics.output("variance")), batches);
+    }
+    if (options.progress) options.progress(batch + 1, batches);
+  }
+
+  Weights weights = collect_weights(runner.net(), job.engine());
+  for (StoredLayer& layer : weights.layers) layer.definition = nullptr;
+  std::set<std::string> names;
+  for (const Statistics& statistics : all) {
+    StoredLayer& layer = weights.layers[statistics.layer];
+    if (layer.blobs[0].shared || layer.blobs[1].shared) {
+      throw UserError(runner.net().layers()[statistics.layer].where,
+                      "layer '{}' shares its blobs, which cannot hold the statistics of two layers", layer.name);
+    }
+    fold(statistics, layer);
+    names.insert(layer.name);
+  }
+  switch_to_inference(net, names);
+  return weights;
+}
+
+}  // namespace cortado

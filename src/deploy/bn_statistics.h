@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+#include "solver/job_options.h"
+
+namespace cortado {
+
+// Whether it is SegNet's BN in LEARN mode, which stores no statistics and so always takes those of the batch.
+bool lacks_statistics(const caffe::LayerParameter& layer);
+
+struct StatisticsOptions {
+  std::vector<std::string> weight_files;
+  int64_t batches = 0;  // 0 for once through the training data
+  std::function<void(int64_t done, int64_t total)> progress;
+};
+
+// Runs the TRAIN net forward, and averages the mean and the variance that each such layer sees. Returns the weights
+// with those folded into its scale and shift, and turns the layer to INFERENCE mode in `net`.
+Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_options, const StatisticsOptions& options);
+
+}  // namespace cortado

@@ -1,0 +1,171 @@
+#include "deploy/deploy_net.h"
+
+#include <algorithm>
+#include <set>
+
+#include "deploy/inference_layers.h"
+#include "deploy/input_survey.h"
+#include "formats/prototxt.h"
+#include "net/overrides.h"
+#include "net/rules.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+namespace {
+
+using caffe::LayerParameter;
+
+// The TEST net's layers. A file that has data only for training lends those data layers.
+caffe::NetParameter apply_rules(const caffe::NetParameter& written, const DeployOptions& options) {
+  caffe::NetState testing = written.state();
+  testing.set_phase(caffe::TEST);
+  if (options.level) testing.set_level(*options.level);
+  for (const std::string& stage : options.stages) testing.add_stage(stage);
+  caffe::NetState for_data = testing;
+  const auto feeds_tests = [&](const LayerParameter& layer) {
+    return is_source_layer(layer) && is_included(layer, testing);
+  };
+  if (std::none_of(written.layer().begin(), written.layer().end(), feeds_tests)) for_data.set_phase(caffe::TRAIN);
+
+  caffe::NetParameter net = written;
+  net.clear_layer();
+  net.clear_state();
+  net.clear_force_backward();
+  net.clear_debug_info();
+  for (const LayerParameter& layer : written.layer()) {
+    if (!is_included(layer, is_source_layer(layer) ? for_data : testing)) continue;
+    LayerParameter& kept = *net.add_layer() = layer;
+    kept.clear_include();
+    kept.clear_exclude();
+  }
+  return net;
+}
+
+// Benchmarks have DummyData for their data. Beside other data it is a part of the net.
+bool becomes_input(const LayerParameter& layer, const caffe::NetParameter& net, const DeployOptions& options) {
+  if (!is_source_layer(layer) || layer.type() == "GraphData") return false;
+  if (layer.type() != "DummyData") return true;
+  const auto is_named = [&](const std::string& top) { return options.shapes.contains(top); };
+  if (std::any_of(layer.top().begin(), layer.top().end(), is_named)) return true;
+  const auto is_real = [](const LayerParameter& other) {
+    return is_source_layer(other) && other.type() != "DummyData";
+  };
+  return std::none_of(net.layer().begin(), net.layer().end(), is_real) &&
+         &*std::find_if(net.layer().begin(), net.layer().end(), is_source_layer) == &layer;
+}
+
+LayerParameter input_layer(const std::string& name, std::span<const NetInput> inputs) {
+  LayerParameter layer;
+  layer.set_name(name);
+  layer.set_type("Input");
+  for (const NetInput& input : inputs) {
+    layer.add_top(input.name);
+    layer.mutable_input_param()->add_shape()->mutable_dim()->Add(input.shape.dims().begin(), input.shape.dims().end());
+  }
+  return layer;
+}
+
+void set_batch_size(std::vector<NetInput>& inputs, int64_t batch_size) {
+  if (batch_size == 0 || inputs.empty() || inputs[0].shape.rank() == 0) return;
+  const int64_t old_size = inputs[0].shape[0];
+  for (NetInput& input : inputs) {
+    if (input.shape.rank() > 0 && input.shape[0] == old_size) input.shape = input.shape.with(0, batch_size);
+  }
+}
+
+// Data layers, with the number of inputs that each gives.
+using Sources = std::vector<std::pair<LayerParameter*, size_t>>;
+
+void write_input_layers(const Sources& sources, std::span<const NetInput> inputs) {
+  for (const auto& [layer, count] : sources) {
+    *layer = input_layer(layer->name(), inputs.first(count));
+    inputs = inputs.subspan(count);
+  }
+}
+
+bool has_spare_rows(const DeployNet& net, int64_t samples) {
+  if (samples == 0 || net.inputs.size() != 1) return false;
+  const NetInput& input = net.inputs[0];
+  return input.shape.rank() > 0 && input.shape[0] > samples &&
+         net.try_shapes(*net.make_net(), {{input.name, input.shape.with(0, samples)}}) != nullptr;
+}
+
+void note_preprocessing(const NetInput& input, const Preprocessing& steps, LayerParameter& layer) {
+  caffe::TransformationParameter& transform = *layer.mutable_transform_param();
+  if (steps.scale != 1) transform.set_scale(steps.scale);
+  if (steps.crops && input.shape[2] == input.shape[3]) transform.set_crop_size(input.shape[2]);
+  if (steps.mean_file.empty()) {
+    transform.mutable_mean_value()->Add(steps.mean.data.begin(), steps.mean.data.end());
+  } else {
+    transform.set_mean_file(steps.mean_file);
+  }
+  if (steps.resizes && steps.full != extent_of(input.shape)) {
+    layer.mutable_image_data_param()->set_new_height(steps.full.height);
+    layer.mutable_image_data_param()->set_new_width(steps.full.width);
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Net> DeployNet::make_net(const std::map<std::string, Shape>& shapes) const {
+  return std::make_unique<Net>(*definition, NetOptions{.training = false, .shapes = shapes, .log = false});
+}
+
+std::unique_ptr<Net> DeployNet::try_shapes(const Net& usual, const std::map<std::string, Shape>& shapes) const {
+  try {
+    std::unique_ptr<Net> net = make_net(shapes);
+    const auto same_shape = [](const Parameter& a, const Parameter& b) { return a.shape == b.shape; };
+    return std::equal(usual.params().begin(), usual.params().end(), net->params().begin(), same_shape) ? std::move(net)
+                                                                                                       : nullptr;
+  } catch (const UserError&) {
+    return nullptr;
+  }
+}
+
+DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOptions& options) {
+  check_shape_names(written, {.shapes = options.shapes});
+  const auto net = std::make_shared<caffe::NetParameter>(apply_rules(written, options));
+  DeployNet deploy{.definition = net, .outputs = keep_inference_layers(*net, options.blobs)};
+
+  std::set<std::string> used(options.blobs.begin(), options.blobs.end());
+  used.insert(deploy.outputs.begin(), deploy.outputs.end());
+  for (const LayerParameter& layer : net->layer()) used.insert(layer.bottom().begin(), layer.bottom().end());
+
+  Sources sources;
+  for (LayerParameter& layer : *net->mutable_layer()) {
+    layer.clear_loss_weight();
+    layer.clear_propagate_down();
+    if (!becomes_input(layer, *net, options)) continue;
+    const size_t before = deploy.inputs.size();
+    for (int top = 0; top < layer.top_size(); ++top) {
+      if (used.contains(layer.top(top)))
+        deploy.inputs.push_back(survey_input(layer, top, deploy.inputs.empty(), options));
+    }
+    sources.emplace_back(&layer, deploy.inputs.size() - before);
+  }
+  set_batch_size(deploy.inputs, options.batch_size);
+  write_input_layers(sources, deploy.inputs);
+  if (has_spare_rows(deploy, options.most_samples)) {
+    set_batch_size(deploy.inputs, options.most_samples);
+    write_input_layers(sources, deploy.inputs);
+  }
+  return deploy;
+}
+
+std::string to_deploy_prototxt(const DeployNet& net) {
+  caffe::NetParameter noted = *net.definition;
+  std::string header;
+  for (LayerParameter& layer : *noted.mutable_layer()) {
+    for (const NetInput& input : net.inputs) {
+      if (layer.type() != "Input" || layer.top(0) != input.name || !input.preprocessing) continue;
+      note_preprocessing(input, *input.preprocessing, layer);
+      header =
+          "# `cortado predict` and `cortado export` apply an Input layer's transform_param. Other programs do not, "
+          "and\n"
+          "# need input that has been through it.\n";
+    }
+  }
+  return header + to_prototxt(noted);
+}
+
+}  // namespace cortado

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/caffe_fwd.h"
+
+namespace cortado {
+
+// Whether the layer brings data into the net.
+bool is_source_layer(const caffe::LayerParameter& layer);
+
+// Cuts a net whose rules have been applied down to what inference needs, and returns the names of its outputs.
+// A loss gives way to the prediction that it judges, after the softmax or sigmoid that it had inside. What no output
+// and no blob of `wanted` depends on goes, but for the unused tops of a layer that stays.
+std::vector<std::string> keep_inference_layers(caffe::NetParameter& net, const std::vector<std::string>& wanted);
+
+}  // namespace cortado

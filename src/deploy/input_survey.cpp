@@ -1,0 +1,252 @@
+#include "deploy/input_survey.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "formats/source_map.h"
+#include "layers/inputs.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+namespace {
+
+using caffe::LayerParameter;
+
+// A database is taken to hold resized images if this many records at its start have one size.
+constexpr int kRecordsCompared = 32;
+
+bool is_set(Extent extent) { return extent.height > 0; }
+
+Extent to_extent(uint32_t height, uint32_t width) {
+  if (height > limits::kMaxImageSide || width > limits::kMaxImageSide || (height == 0) != (width == 0)) {
+    throw UserError("{}x{} is no size for an image", height, width);
+  }
+  return {static_cast<int>(height), static_cast<int>(width)};
+}
+
+// What the fields of a layer say of its images. What they leave open is 0.
+struct ImageFields {
+  int64_t batch_size = 0;
+  int channels = 0;
+  Extent resize, crop;
+
+  explicit ImageFields(const LayerParameter& layer) {
+    const caffe::TransformationParameter& transform = layer.transform_param();
+    crop = to_extent(transform.crop_size(), transform.crop_size());
+    if (layer.type() == "DenseImageData") {
+      const caffe::DenseImageDataParameter& p = layer.dense_image_data_param();
+      read_list_fields(p);
+      crop = to_extent(p.crop_height(), p.crop_width());
+    } else if (layer.has_image_data_param()) {
+      read_list_fields(layer.image_data_param());
+    } else {
+      batch_size = layer.data_param().batch_size();
+      channels = transform.force_gray() ? 1 : transform.force_color() ? 3 : 0;
+      if (transform.mean_value_size() > 1) channels = transform.mean_value_size();
+    }
+  }
+
+  template <typename Options>
+  void read_list_fields(const Options& p) {
+    batch_size = p.batch_size();
+    channels = p.is_color() ? 3 : 1;
+    resize = to_extent(p.new_height(), p.new_width());
+  }
+};
+
+std::unique_ptr<Net> open_alone(const LayerParameter& layer, int64_t batch_size) {
+  caffe::NetParameter net;
+  *net.add_layer() = layer;
+  return std::make_unique<Net>(net, NetOptions{.training = false, .batch_size = batch_size, .log = false});
+}
+
+class ImageSurvey {
+ public:
+  ImageSurvey(const LayerParameter& layer, const DeployOptions& options, bool is_first)
+      : layer_(layer), options_(options), is_first_(is_first), fields_(layer) {
+    const caffe::TransformationParameter& transform = layer.transform_param();
+    if (!options.preprocess) return;
+    steps_.scale = is_first && options.scale ? *options.scale : transform.scale();
+    if (is_first && (!options.mean_file.empty() || !options.mean_values.empty())) {
+      steps_.mean_file = options.mean_file;
+      mean_values_ = options.mean_values;
+    } else {
+      steps_.mean_file = transform.mean_file();
+      mean_values_.assign(transform.mean_value().begin(), transform.mean_value().end());
+    }
+    if (!steps_.mean_file.empty() && !mean_values_.empty()) throw UserError("mean_value cannot go with mean_file");
+    if (!steps_.mean_file.empty()) read_mean();
+  }
+
+  NetInput finish(const std::optional<Shape>& stated) {
+    NetInput input{.name = layer_.top(0), .shape = stated ? *stated : find_shape()};
+    if (!options_.preprocess) return input;
+    if (input.shape.rank() != 4) {
+      throw UserError("'{}' is {}, but preprocessing needs N x C x H x W", input.name, input.shape.to_string());
+    }
+    choose_full_size(extent_of(input.shape), stated.has_value());
+    fit_mean(input.shape);
+    input.preprocessing = std::move(steps_);
+    return input;
+  }
+
+ private:
+  void read_mean() {
+    try {
+      mean_image_ = read_blob_file(steps_.mean_file);
+    } catch (const UserError& error) {
+      if (!options_.mean_is_optional)
+        throw error.hint("the model needs the mean that it was trained with; --mean_file names another place for it");
+      LOG(WARNING) << "The mean file '" << steps_.mean_file << "' cannot be read, so no mean is subtracted.";
+      steps_.mean_file.clear();
+      return;
+    }
+    const Shape& shape = mean_image_.shape;
+    if (shape.rank() < 3 || shape.count(0, shape.rank() - 3) != 1 || shape.count() == 0) {
+      throw UserError("mean_file '{}' is {}, not one image", steps_.mean_file, shape.to_string());
+    }
+  }
+
+  bool has_mean_image() const { return !mean_image_.data.empty(); }
+  // DenseImageData's has the size of its crop.
+  bool mean_tells_full_size() const { return has_mean_image() && layer_.type() != "DenseImageData"; }
+
+  Shape find_shape() {
+    Shape sample;
+    try {
+      sample = sample_from_data();
+    } catch (const UserError& error) {
+      sample = sample_without_data(error);
+    }
+    sample_extent_ = extent_of(sample);
+    const Extent extent = is_set(fields_.crop) ? fields_.crop : sample_extent_;
+    return {std::max<int64_t>(fields_.batch_size, 1), sample[0], extent.height, extent.width};
+  }
+
+  // C x H x W before the crop.
+  Shape sample_from_data() {
+    LayerParameter plain = layer_;
+    plain.mutable_transform_param()->clear_crop_size();
+    plain.mutable_transform_param()->clear_random_resized_crop();
+    plain.mutable_transform_param()->clear_mean_file();
+    plain.mutable_dense_image_data_param()->clear_crop_height();
+    plain.mutable_dense_image_data_param()->clear_crop_width();
+    const std::unique_ptr<Net> net = open_alone(plain, 1);
+    const Shape first = net->blobs()[0].shape;
+    has_one_size_ = layer_.type() == "Data";
+    for (int i = 0; i < kRecordsCompared && has_one_size_; ++i) {
+      has_one_size_ = net->feeders()[0].source->next()[0].spec.shape == first;
+    }
+    return first.sub(1, 4);
+  }
+
+  Shape sample_without_data(const UserError& cause) {
+    has_one_size_ = true;
+    if (has_mean_image()) return mean_image_.shape.split_at(-3).second;
+    Extent extent = is_set(fields_.resize) ? fields_.resize : is_first_ ? options_.resize : Extent{};
+    if (is_set(extent) && fields_.channels > 0) return {fields_.channels, extent.height, extent.width};
+    if (!is_first_ || !options_.sample_image) {
+      throw cause.hint(
+          fmt::format("the data tells the size of the input; without it, give --shape={}:1xCxHxW", layer_.top(0)));
+    }
+    const Shape image = options_.sample_image();
+    if (!is_set(extent)) {
+      extent = extent_of(image);
+      has_one_size_ = false;
+      LOG(WARNING) << "The data of layer '" << layer_.name() << "' cannot be read, so the images are taken to have "
+                   << "the size of its records. If they do not, give that with --resize.";
+    }
+    return {fields_.channels > 0 ? fields_.channels : image[0], extent.height, extent.width};
+  }
+
+  void choose_full_size(Extent top, bool shape_was_stated) {
+    steps_.full = top;
+    // A stated shape stands for the top, so a resize that no crop follows goes straight to it.
+    const bool keeps_resize = is_set(fields_.crop) || !shape_was_stated || layer_.type() == "Input";
+    if (is_first_ && is_set(options_.resize)) {
+      steps_.full = options_.resize;
+    } else if (is_set(fields_.resize) && keeps_resize) {
+      steps_.full = fields_.resize;
+    } else if (mean_tells_full_size()) {
+      steps_.full = extent_of(mean_image_.shape);
+    } else if (!shape_was_stated) {
+      if (has_one_size_) steps_.full = sample_extent_;
+      steps_.resizes = has_one_size_;
+    } else {
+      steps_.resizes = !is_set(fields_.crop);
+    }
+    if (steps_.full.height < top.height || steps_.full.width < top.width) {
+      throw UserError("images of {}x{} are too small for an input of {}x{}", steps_.full.height, steps_.full.width,
+                      top.height, top.width);
+    }
+    steps_.crops = is_set(fields_.crop) || steps_.full != top;
+  }
+
+  void fit_mean(const Shape& top) {
+    const int channels = static_cast<int>(top[1]);
+    if (mean_values_.size() == 1) mean_values_.resize(channels, float{mean_values_[0]});
+    if (!mean_values_.empty()) {
+      if (std::ssize(mean_values_) != channels) {
+        throw UserError("there are {} mean values, but the input has {} channels", mean_values_.size(), channels);
+      }
+      steps_.mean = {.shape = {1, channels, 1, 1}, .data = mean_values_};
+    }
+    if (!has_mean_image()) return;
+    const Shape& whole = mean_image_.shape;
+    if (whole[-3] != channels || whole[-2] < top[2] || whole[-1] < top[3]) {
+      throw UserError("mean_file '{}' is {}, which does not cover an input of {}", steps_.mean_file, whole.to_string(),
+                      top.to_string());
+    }
+    steps_.mean = {.shape = top.with(0, 1), .data = std::vector<float>(top.count(1, 4))};
+    copy_pixels(Pixels<const float>::planar(mean_image_.data.data(), channels, extent_of(whole))
+                    .part(centre_window(extent_of(top), extent_of(whole))),
+                Pixels<float>::planar(steps_.mean.data.data(), channels, extent_of(top)));
+  }
+
+  const LayerParameter& layer_;
+  const DeployOptions& options_;
+  bool is_first_;
+  ImageFields fields_;
+  Preprocessing steps_;
+  std::vector<float> mean_values_;
+  StoredBlob mean_image_;
+  Extent sample_extent_;
+  bool has_one_size_ = false;
+};
+
+std::optional<Shape> stated_shape(const LayerParameter& layer, int top, const DeployOptions& options) {
+  if (const auto found = options.shapes.find(layer.top(top)); found != options.shapes.end()) return found->second;
+  const std::vector<Shape> declared = declared_shapes(layer);
+  return declared.empty() ? std::nullopt : std::optional(declared[top]);
+}
+
+Shape shape_in_data(const LayerParameter& layer, int top) {
+  try {
+    return open_alone(layer, 0)->blobs()[top].shape;
+  } catch (const UserError& error) {
+    throw error.hint(fmt::format("to do without the data, give --shape={}:SIZES", layer.top(top)));
+  }
+}
+
+}  // namespace
+
+NetInput survey_input(const LayerParameter& layer, int top, bool is_first, const DeployOptions& options) {
+  const bool reads_images = layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "DenseImageData";
+  const bool is_asked = is_first && (is_set(options.resize) || options.scale || !options.mean_file.empty() ||
+                                     !options.mean_values.empty());
+  try {
+    std::optional<Shape> shape = stated_shape(layer, top, options);
+    if (!shape && !(reads_images && top == 0)) shape = shape_in_data(layer, top);
+    if (top == 0 && (reads_images || layer.has_transform_param() || is_asked)) {
+      return ImageSurvey(layer, options, is_first).finish(shape);
+    }
+    return {.name = layer.top(top), .shape = shape.value()};
+  } catch (const UserError& error) {
+    if (error.where().line > 0) throw;
+    throw error.within(fmt::format("layer '{}'", layer.name())).at(where(layer));
+  }
+}
+
+}  // namespace cortado

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "deploy/deploy_net.h"
+#include "formats/model_file.h"
+
+namespace cortado {
+
+// A deploy net and its weights, on the host. Layer i has the blobs of weights.layers[i], and shares none.
+struct Model {
+  DeployNet net;
+  Weights weights;
+};
+
+// Layers that the files lack get their fillers' values, always the same ones.
+Model load_model(DeployNet net, const std::vector<std::string>& weight_files);
+
+}  // namespace cortado

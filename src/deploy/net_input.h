@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "data/pixels.h"
+#include "formats/stored_blob.h"
+
+namespace cortado {
+
+// What a data layer does to an image in the TEST phase, less anything random: resize, crop the centre, subtract the
+// mean, multiply by the scale.
+struct Preprocessing {
+  Extent full;          // the size before the crop
+  bool resizes = true;  // if not, the data's images had sizes of their own, and `full` is one of them
+  bool crops = false;
+  StoredBlob mean;        // 1 x C x 1 x 1, or 1 x C x H x W and cropped already; no data if there is none
+  std::string mean_file;  // where it came from, if from a file
+  float scale = 1;
+};
+
+// A blob that the caller of a deployed net fills.
+struct NetInput {
+  std::string name;
+  Shape shape;
+  std::optional<Preprocessing> preprocessing;  // none if the files do not tell of any
+
+  // What is given, before the crop.
+  Shape raw_shape() const;
+  // "BGR" or "gray"; empty if it is not known to be such an image.
+  std::string channel_order() const;
+  // "subtract 104, 117, 123; multiply by 0.017"; empty if nothing is done.
+  std::string describe_steps() const;
+};
+
+// The last two axes.
+Extent extent_of(const Shape& shape);
+Window centre_window(Extent window, Extent image);
+
+// Crops the centre of `image`, of bytes or floats, to the size of `to`, and applies the mean and the scale.
+template <typename T>
+void preprocess(const Preprocessing& steps, const Pixels<const T>& image, const Pixels<float>& to);
+
+}  // namespace cortado

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "deploy/deploy_net.h"
+#include "onnx/graph.h"
+
+// Layers infer plain numbers. To learn which of them follow the batch size, the net is set up again with another one.
+namespace cortado::onnx {
+
+// The size of an axis: at set-up, and then in the trial of each free axis.
+class Dim {
+ public:
+  static constexpr size_t kTrials = 2;
+
+  Dim(int64_t fixed = 1) { sizes_.fill(fixed); }  // NOLINT(google-explicit-constructor)
+  Dim in_trial(size_t trial, int64_t size) const;
+
+  int64_t size() const { return sizes_[0]; }
+  bool is_free() const { return *this != Dim(size()); }
+  Dim operator*(const Dim& other) const;
+  bool operator==(const Dim& other) const = default;
+
+ private:
+  std::array<int64_t, 1 + kTrials> sizes_{};
+};
+using Dims = std::vector<Dim>;
+
+Dims sub(const Dims& dims, size_t begin, size_t end = SIZE_MAX);
+Dim product(const Dims& dims, size_t begin = 0, size_t end = SIZE_MAX);
+Dims operator+(Dims first, const Dims& second);
+
+class FreeAxes {
+ public:
+  // Frees the batch axis, and the time axis of a recurrent net, as far as the layers allow.
+  FreeAxes(const DeployNet& deploy, const Net& net);
+
+  bool empty() const { return names_.empty(); }
+  const Dims& dims(int blob) const { return dims_[blob]; }
+  // A free axis that is none of the inputs' is named after `owner`.
+  Port::Axes axes(const Dims& dims, const std::string& owner) const;
+
+ private:
+  struct Axis {
+    int blob = 0, axis = 0;
+  };
+
+  // Whether a recurrent layer reads the blob as its static input or its first state.
+  bool feeds_state_or_static(int blob) const;
+  // Axes of inputs that change together.
+  bool try_to_free(const std::string& name, const std::vector<Axis>& axes);
+
+  const DeployNet& deploy_;
+  const Net& net_;
+  std::vector<Dims> dims_;
+  std::vector<std::pair<std::string, Axis>> names_;  // one for each trial
+};
+
+}  // namespace cortado::onnx

@@ -1,0 +1,161 @@
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <set>
+
+#include "command.h"
+#include "deploy/image_batches.h"
+#include "deploy/image_files.h"
+#include "deploy_flags.h"
+#include "formats/lists.h"
+#include "formats/npy.h"
+#include "formats/prototxt.h"
+#include "job_flags.h"
+#include "prediction_report.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+namespace {
+
+std::string input_names(const DeployNet& net) {
+  std::string names;
+  for (const NetInput& input : net.inputs) {
+    names += fmt::format("{}'{}' ({})", names.empty() ? "" : ", ", input.name, input.raw_shape().to_string());
+  }
+  return names.empty() ? "no input" : names;
+}
+
+void check_inputs(const DeployNet& net, size_t images, size_t arrays) {
+  if (images > 0 && (net.inputs.size() != 1 || net.inputs[0].shape.rank() != 4)) {
+    throw UserError("images go into one input of N x C x H x W, but the net takes {}", input_names(net))
+        .hint("give a .npy file for each input");
+  }
+  if (images == 0 && arrays != net.inputs.size()) {
+    throw UserError("the net takes {}, but {} .npy files and no images were given", input_names(net), arrays);
+  }
+  for (const NetInput& input : net.inputs) {
+    const std::string steps = input.describe_steps();
+    LOG_IF(INFO, !steps.empty()) << "Preprocessing of '" << input.name << "': " << steps;
+    LOG_IF(WARNING, images > 0 && !input.preprocessing)
+        << "The net gets pixels from 0 to 255 as they are. If it was trained with a mean or a scale, give the training "
+        << "file as --model, or use --mean_file, --mean_value and --scale.";
+  }
+}
+
+PredictionReport::Options report_options(const Arguments& arguments, const DeployNet& deploy,
+                                         std::vector<std::string> blobs) {
+  const std::unique_ptr<Net> net = deploy.make_net();
+  PredictionReport::Options options{.answer = find_answer(deploy, *net),
+                                    .blobs = std::move(blobs),
+                                    .top_k = static_cast<int>(arguments.integer("top_k", 1)),
+                                    .json = arguments.is_on("json"),
+                                    .folder = arguments.required("output")};
+  if (options.answer.kind == Answer::Kind::kOther && options.blobs.empty()) options.blobs = deploy.outputs;
+  if (!arguments.has("labels")) return options;
+  options.labels = read_label_names(arguments.text("labels"));
+  const int64_t names = std::ssize(options.labels), classes = options.answer.classes;
+  if (names < classes)
+    throw UserError(Location{arguments.text("labels")}, "it has {} names, but the net has {} classes", names, classes);
+  LOG_IF(WARNING, names > std::max<int64_t>(classes, 2))
+      << "--labels has " << names << " names, but the net has " << classes << " classes. The first names class 0.";
+  return options;
+}
+
+// The next batch is decoded while the device works on the last.
+void predict_images(Predictor& predictor, std::vector<std::string> paths, PredictionReport& report) {
+  ImageBatcher batcher(predictor, std::move(paths));
+  for (ImageBatch batch = batcher.next(); !batch.paths.empty();) {
+    const int64_t rows = batch.tensor.spec.shape[0];
+    Batch inputs;
+    inputs.push_back(std::move(batch.tensor));
+    PendingPass pass = predictor.start(std::move(inputs));
+    ImageBatch next;
+    std::exception_ptr failure;
+    try {
+      if (!batcher.done()) next = batcher.next();
+    } catch (const UserError&) {
+      failure = std::current_exception();
+    }
+    report.add(batch.paths, batch.pictures, rows, predictor.finish(pass));
+    if (failure) std::rethrow_exception(failure);
+    batch = std::move(next);
+  }
+}
+
+void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths, const Answer& answer,
+                    PredictionReport& report) {
+  Batch inputs;
+  for (const std::string& path : paths) {
+    try {
+      inputs.push_back(preprocess_array(predictor.deploy_net().inputs[inputs.size()], read_npy(path)));
+    } catch (const UserError& error) {
+      throw error.at({path});
+    }
+  }
+  PendingPass pass = predictor.start(std::move(inputs));
+  PredictionReport::Blobs blobs = predictor.finish(pass);
+  std::vector<std::string> names;
+  for (int64_t row = 0; answer.kind != Answer::Kind::kOther && row < blobs.at(answer.blob).shape[0]; ++row) {
+    names.push_back(fmt::format("{}[{}]", paths.empty() ? answer.blob : paths[0], row));
+  }
+  report.add(names, {}, std::ssize(names), std::move(blobs));
+}
+
+void run(const Arguments& arguments) {
+  const std::vector<std::string> weights = split_at_commas(arguments.required("weights"));
+  std::vector<std::string> arrays, others;
+  for (const std::string& input : arguments.positional()) (input.ends_with(".npy") ? arrays : others).push_back(input);
+  if (!arrays.empty() && !others.empty()) throw UserError("give either images or .npy files, not both");
+  std::vector<std::string> images = find_image_files(others, arguments.text("root"));
+
+  const JobOptions job = job_options(arguments);
+  DeployOptions options = deploy_options(arguments, job);
+  const std::vector<std::string> listed = arguments.list("blob");
+  const std::set<std::string> once(listed.begin(), listed.end());
+  options.blobs.assign(once.begin(), once.end());
+  if (!images.empty()) {
+    options.most_samples = std::ssize(images);
+    options.sample_image = [&] {
+      const Image image = read_image(images[0], Colors::kAsStored);
+      return Shape{image.channels == 1 ? 1 : 3, image.height, image.width};
+    };
+  }
+  const DeployNet deploy = derive_deploy_net(read_net(arguments.required("model")), options);
+  check_inputs(deploy, images.size(), arrays.size());
+
+  PredictionReport::Options reported = report_options(arguments, deploy, options.blobs);
+  reported.inputs = arrays;
+  std::vector<std::string> wanted = reported.blobs;
+  wanted.push_back(reported.answer.blob);
+  Predictor predictor(load_model(deploy, weights), wanted, job);
+  PredictionReport report(reported);
+  if (images.empty()) {
+    predict_arrays(predictor, arrays, reported.answer, report);
+  } else {
+    predict_images(predictor, std::move(images), report);
+  }
+  report.finish();
+}
+
+const RegisterCommand kPredict(
+    {.name = "predict",
+     .summary = "Run a trained model on images",
+     .usage = "--model=FILE --weights=FILE [FLAGS] INPUT...",
+     .details =
+         "An INPUT is an image, a folder or a list of images; or give one .npy file for each input of the net.\n"
+         "From a training file, the images get the preprocessing of its TEST net. A classifier's top classes are\n"
+         "printed. For segmentation, label maps and overlays are written.",
+     .flags = with_job_flags(with_deploy_flags({{"model", "FILE", "A training file or a deploy file"},
+                                                {"weights", "A[,B]", "The trained weights"},
+                                                {"labels", "FILE", "The classes' names, one on each line"},
+                                                {"top_k", "N", "How many classes to show", "5"},
+                                                {"json", "", "Print a line of JSON for each image"},
+                                                {"blob", "A[,B]",
+                                                 "Blobs to save as NAME.npy, with a row for each image"},
+                                                {"output", "FOLDER", "Where files go", "predictions"},
+                                                {"root", "FOLDER", "Where the images of a list are"}})),
+     .most_positional = Command::kAnyNumber,
+     .run = run});
+
+}  // namespace
+}  // namespace cortado

@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(Cortado VERSION 1.0.0 LANGUAGES C CXX)
 
 option(CORTADO_CUDA "Build the CUDA module if a toolkit and cuDNN are found" ON)
+option(CORTADO_NCCL "Build the NCCL module if the CUDA module is built and NCCL is found" ON)
+option(CORTADO_MPI "Build the MPI module if an MPI is found" ON)
 option(CORTADO_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CORTADO_FUZZ "Build the targets in tests/fuzz with libFuzzer; needs clang" OFF)
 option(CORTADO_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)

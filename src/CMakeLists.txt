@@ -6,7 +6,7 @@ target_link_libraries(cortado_internals INTERFACE fmt::fmt deps::glog deps::gfla
                                                   nlohmann_json::nlohmann_json Threads::Threads)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/backends/cuda/")
+list(FILTER sources EXCLUDE REGEX "/backends/cuda/|/ranks/modules/")
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS backends/cpu/*.cpp data/*.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "${CORTADO_HOT_FLAGS}")
 
@@ -22,4 +22,5 @@ target_link_libraries(cortado
 if(CORTADO_CUDA)
   add_subdirectory(backends/cuda)
 endif()
+add_subdirectory(ranks/modules)
 add_subdirectory(report)

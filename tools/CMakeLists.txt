@@ -3,6 +3,7 @@ add_executable(cortado_tool ${sources})
 set_target_properties(cortado_tool PROPERTIES OUTPUT_NAME cortado)
 target_include_directories(cortado_tool PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(cortado_tool PRIVATE cortado cortado_internals)
+add_dependencies(cortado_tool cortado_rank_modules)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS CORTADO_VERSION="${PROJECT_VERSION}")
 
 # Caffe's programs, where scripts look for them in its build folder. The binary goes by the name that it is called by.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/caffe.pb.h"
+#include "ranks/ranks.h"
 #include "solver/inspection.h"
 #include "solver/recipes.h"
 #include "solver/training_job.h"
@@ -37,6 +38,7 @@ std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
   if (solver_) {
     caffe::SolverParameter solver = *solver_;
     if (changes.iter_size > 0) solver.set_iter_size(changes.iter_size);
+    if (options.gpus.size() > 1) options.ranks = std::make_shared<Ranks>(static_cast<int>(options.gpus.size()));
     const auto training = std::make_shared<TrainingJob>(solver, options);
     return {training, &training->job()};
   }

@@ -6,6 +6,7 @@
 
 #include "formats/source_map.h"
 #include "proto/caffe.pb.h"
+#include "ranks/ranks.h"
 #include "solver/memory_fit.h"
 
 namespace cortado {
@@ -20,7 +21,9 @@ Job::Job(JobOptions options, const Target& target)
     : options_(std::move(options)),
       target_(target),
       seed_(options_.seed ? *options_.seed : draw_seed()),
-      memory_budget_(options_.memory_budget) {}
+      memory_budget_(options_.memory_budget) {
+  if (ranks() != nullptr) seed_ = options_.seed.value_or(ranks()->first_of(seed_));
+}
 
 Job::~Job() = default;
 
@@ -31,6 +34,10 @@ NetOptions Job::net_options(bool training) const {
   net.level = options_.level;
   net.stages = options_.stages;
   net.seed = seed_;
+  if (training && ranks() != nullptr) {
+    net.rank = ranks()->rank();
+    net.ranks = ranks()->size();
+  }
   net.shapes = options_.shapes;
   net.batch_size = options_.batch_size;
   net.feed_inputs = options_.feed_inputs;
@@ -61,7 +68,9 @@ void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
     LOG(INFO) << "Device: " << device.name << ", in " << name_of(target_.precision)
               << (target_.optimize ? "" : ", unoptimised");
   }
-  FittedPlan fitted = fit_to_memory(*this, device);
+  DeviceInfo fullest = device;  // a snapshot records one budget for all ranks
+  if (ranks() != nullptr) fullest.free_bytes = ranks()->least_of(device.free_bytes);
+  FittedPlan fitted = fit_to_memory(*this, fullest);
   memory_budget_ = fitted.budget_bytes;
   const int programs = static_cast<int>(fitted.plan.plans.size());
   if (options_.log) log_planned_memory(*this, fitted.plan);

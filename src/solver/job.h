@@ -30,6 +30,7 @@ class Job {
 
   const JobOptions& options() const { return options_; }
   const Target& target() const { return target_; }
+  const Ranks* ranks() const { return options_.ranks.get(); }
   uint64_t seed() const { return seed_; }
 
   // What the job's options say of its main net.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,9 +13,12 @@
 
 namespace cortado {
 
+class Ranks;
+
 // How a job runs, as far as its files do not say. What is set here overrides them.
 struct JobOptions {
-  std::vector<int> gpus;  // none for the CPU
+  std::vector<int> gpus;               // none for the CPU
+  std::shared_ptr<const Ranks> ranks;  // that train together; null for a process that is alone
   std::optional<Precision> precision;
   bool optimize = true;
   int64_t memory_budget = 0;  // in bytes; 0 for none

@@ -53,6 +53,12 @@ Scores read_scores(const Net& net, PendingPass& pass) {
   return scores;
 }
 
+Scores mean_of(const std::vector<Scores>& passes) {
+  ScoreMeans means;
+  for (const Scores& pass : passes) means.add(pass);
+  return means.means();
+}
+
 std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& options) {
   ScoreMeans means;
   std::deque<PendingPass> in_flight;

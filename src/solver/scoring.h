@@ -18,6 +18,8 @@ struct Scores {
 // Of a pass whose recipe called output_results.
 Scores read_scores(const Net& net, PendingPass& pass);
 
+Scores mean_of(const std::vector<Scores>& passes);
+
 struct ScoringOptions {
   int passes = 1;
   int inspect = -1;  // a kind of pass for debug_info

@@ -12,7 +12,10 @@
 #include "solver/divergence.h"
 #include "solver/inspection.h"
 #include "solver/loss_scale.h"
+#include "solver/rank_agreement.h"
 #include "solver/recipes.h"
+#include "solver/shared_scores.h"
+#include "solver/shared_snapshot.h"
 #include "solver/weights.h"
 
 namespace cortado {
@@ -53,14 +56,16 @@ bool changes_state(const TrainingJob::TestNet& test) {
 Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, const SolverStart& start,
                std::unique_ptr<Backend> backend) {
   if (options.gpus.size() > 1)
-    throw UserError("training on several GPUs is not supported").hint("give --gpu one device");
-  const std::optional<Snapshot> from = find_snapshot(solver, start);
+    throw UserError("one process trains on one GPU").hint("give one device, or use 'cortado train'");
+  std::optional<Snapshot> from = find_snapshot(solver, start);
+  if (from) keep_own_rank_state(options.ranks.get(), *from);
   const std::vector<std::string> files = from ? std::vector<std::string>() : weight_files(solver, start);
   check_weight_files(files);
   training_ = std::make_unique<TrainingJob>(solver, from ? options_for_resuming(options, solver, *from) : options);
+  check_ranks_have_one_job(*training_);
   rule_ = std::make_unique<UpdateRule>(settings());
   progress_ = std::make_unique<Progress>(Progress{0, RateSchedule(settings()), LossWindow(solver.average_loss())});
-  if (solver.snapshot() > 0) prepare_snapshot_folder(solver.snapshot_prefix());
+  if (solver.snapshot() > 0 && is_first(ranks())) prepare_snapshot_folder(solver.snapshot_prefix());
 
   Job& job = training_->job();
   job.start(from && from->state.run ? from->state.run->tuning() : "", std::move(backend));
@@ -75,13 +80,15 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
     for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
     initialize_weights(job, files);
   }
+  check_ranks_start_alike(*training_, iteration());
+  if (ranks() != nullptr) shared_requests_ = std::make_unique<SharedRequests>(job.target().gpu ? kPassesInFlight : 0);
   if (options.log) LOG(INFO) << "Random seed: " << job.seed();
   first_iteration_ = iteration();
   log_.start(iteration());
 }
 
 bool Solver::solve() {
-  if (settings().snapshot_after_train()) prepare_snapshot_folder(settings().snapshot_prefix());
+  if (settings().snapshot_after_train() && is_first(ranks())) prepare_snapshot_folder(settings().snapshot_prefix());
   LOG(INFO) << "Solving " << training_->train().runner->net().name();
   LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
   log_.start(iteration());
@@ -107,8 +114,17 @@ bool Solver::solve() {
   return true;
 }
 
+Request Solver::take_request() {
+  const Request own = requests_ ? requests_() : Request::kNone;
+  if (!shared_requests_) return own;
+  shared_requests_->ask(own);
+  const int due = shared_requests_->last_due(iteration());
+  while (!in_flight_.empty() && in_flight_.front().iteration <= due) finish_oldest_pass();
+  return shared_requests_->take_due(iteration());
+}
+
 bool Solver::stop_is_requested() {
-  if (requests_) request_ = std::max(request_, requests_());
+  request_ = std::max(request_, take_request());
   return request_ == Request::kStop;
 }
 
@@ -150,9 +166,10 @@ void Solver::run_iteration() {
 
   if (displays) {
     const Net& net = training_->train().runner->net();
-    const Scores scores = read_scores(net, in_flight_.back().pass);
+    Scores scores = read_scores(net, in_flight_.back().pass);
     const float norm = read_status(in_flight_.back().pass).gradient_norm, limit = settings().clip_gradients();
     finish_all_passes();
+    if (ranks() != nullptr) scores = mean_over_ranks(*ranks(), scores);
     log_.display(net, iteration(), settings().display(), smoothed_loss(), scores, numbers.rate);
     if (limit >= 0 && norm > limit) {
       LOG(INFO) << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << limit
@@ -167,7 +184,9 @@ void Solver::start_pass(Feed feed, bool updates, bool displays, const StepNumber
   const TrainingJob::TrainNet& train = training_->train();
   if (displays && train.inspect >= 0) log_debug_info(train.runner->net(), inspect(*train.runner, train.inspect, feed));
 
-  PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, numbers.as_inputs());
+  Inputs inputs = numbers.as_inputs();
+  if (updates && shared_requests_) shared_requests_->send(inputs);
+  PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, inputs);
   in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass)});
   if (data_wait_.wants_lone_pass()) training_->job().engine().synchronize();
   while (in_flight_.size() > kPassesInFlight) finish_oldest_pass();
@@ -181,6 +200,7 @@ void Solver::finish_oldest_pass() {
   const float loss = done.pass.output(kLossOutput)[0];
   const StepStatus status = read_status(done.pass);
   if (status.diverged) {
+    leave_divergence_to_its_rank(done.pass);
     throw explain_divergence(*training_->train().runner, done.feed, done.iteration, loss,
                              done.iteration > first_iteration_);
   }
@@ -189,7 +209,9 @@ void Solver::finish_oldest_pass() {
   iteration_loss_ += loss;
   if (!done.updates) return;
 
-  const auto mean_loss = static_cast<float>(std::exchange(iteration_loss_, 0) / settings().iter_size());
+  if (shared_requests_) shared_requests_->receive(done.iteration, done.pass);
+  const auto own_loss = static_cast<float>(std::exchange(iteration_loss_, 0) / settings().iter_size());
+  const float mean_loss = read_shared_loss(done.pass).value_or(own_loss);
   if (status.skipped) ++skipped_steps_;
   if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
   progress_->losses.add(mean_loss);
@@ -205,14 +227,18 @@ bool Solver::test_all() {
   finish_all_passes();
   const std::vector<TrainingJob::TestNet>& tests = training_->tests();
   const bool may_stop = std::none_of(tests.begin(), tests.end(), changes_state);
-  const auto interrupted = [&] { return may_stop && stop_is_requested(); };
+  const auto interrupted = [&] {
+    return may_stop && (stop_is_requested() || (shared_requests_ && shared_requests_->asks_to_stop()));
+  };
 
   for (size_t i = 0; i < tests.size(); ++i) {
     TrainingLog::test_begins(iteration(), i);
-    const std::optional<Scores> scores =
-        score(*tests[i].runner, tests[i].score,
-              {.passes = tests[i].passes, .inspect = tests[i].inspect, .interrupted = interrupted});
+    const ScoringOptions options{.passes = tests[i].passes, .inspect = tests[i].inspect, .interrupted = interrupted};
+    const std::optional<Scores> scores = ranks() != nullptr ? score_together(*ranks(), *tests[i].runner, tests[i].score,
+                                                                             options, changes_state(tests[i]))
+                                                            : score(*tests[i].runner, tests[i].score, options);
     if (!scores) {
+      request_ = Request::kStop;  // it may have been another rank's
       LOG(INFO) << "Test interrupted.";
       return false;
     }
@@ -228,7 +254,7 @@ void Solver::log_last_loss() {
   pass.finish();
   const float loss = pass.output(kLossOutput)[0];
   if (!std::isfinite(loss)) throw explain_divergence(runner, feed, iteration(), loss, iteration() > first_iteration_);
-  progress_->losses.add(loss);
+  progress_->losses.add(ranks() != nullptr ? mean_over_ranks(*ranks(), {.loss = loss}).loss : loss);
   TrainingLog::last_loss(iteration(), smoothed_loss());
 }
 
@@ -243,6 +269,7 @@ void Solver::rewind() {
 
 // After an error that did not touch the weights, such as a damaged record or a bad label in a test.
 void Solver::save_what_was_learned() {
+  if (ranks() != nullptr && ranks()->size() > 1) return;  // the others have gone on, and cannot take part
   const bool snapshots = settings().snapshot() > 0 || settings().snapshot_after_train();
   if (!snapshots || cursors_.empty() || iteration() <= std::max(first_iteration_, last_snapshot_)) return;
   finish_all_passes();  // should one have failed, that is the earlier error
@@ -257,10 +284,16 @@ void Solver::save_what_was_learned() {
 void Solver::snapshot() {
   finish_all_passes();
   const std::string& prefix = settings().snapshot_prefix();
-  prepare_snapshot_folder(prefix);
-  write_snapshot(prefix, capture_snapshot(*training_, *progress_));
+  const std::vector<std::string> rank_states = gather_rank_states(*training_);
+  if (is_first(ranks())) {
+    prepare_snapshot_folder(prefix);
+    Snapshot captured = capture_snapshot(*training_, *progress_);
+    add_rank_states(rank_states, captured);
+    write_snapshot(prefix, std::move(captured));
+  }
   last_snapshot_ = iteration();
-  if (settings().snapshot_keep() > 0) remove_old_snapshots(prefix, iteration(), settings().snapshot_keep());
+  if (settings().snapshot_keep() > 0 && is_first(ranks()))
+    remove_old_snapshots(prefix, iteration(), settings().snapshot_keep());
 }
 
 }  // namespace cortado

@@ -8,6 +8,7 @@
 
 #include "solver/data_wait.h"
 #include "solver/progress.h"
+#include "solver/shared_step.h"
 #include "solver/signals.h"
 #include "solver/training_job.h"
 #include "solver/training_log.h"
@@ -54,6 +55,8 @@ class Solver {
 
   const caffe::SolverParameter& settings() const { return training_->solver(); }
   bool is_due(int interval) const { return interval > 0 && iteration() % interval == 0; }
+  const Ranks* ranks() const { return training_->job().ranks(); }
+  Request take_request();
   bool stop_is_requested();
 
   void run_iteration();
@@ -70,7 +73,8 @@ class Solver {
   std::unique_ptr<UpdateRule> rule_;
   std::unique_ptr<Progress> progress_;
   std::function<Request()> requests_;
-  Request request_ = Request::kNone;  // not yet acted on
+  Request request_ = Request::kNone;                 // not yet acted on
+  std::unique_ptr<SharedRequests> shared_requests_;  // with ranks()
   TrainingLog log_;
   DataWait data_wait_;
   std::deque<PassInFlight> in_flight_;

@@ -103,8 +103,9 @@ void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
   options.pad_graphs = !solver.debug_info() && !definition.debug_info();
   apply_state(solver.train_state(), definition, options);
   NetRunner& runner = job_->add_net(definition, options);
-  train_ = {.runner = &runner, .update = runner.add_pass("update", updating_pass(solver))};
-  if (solver.iter_size() > 1) train_.accumulate = runner.add_pass("accumulate", accumulating_pass(solver));
+  train_ = {.runner = &runner, .update = runner.add_pass("update", updating_pass(solver, job_->ranks()))};
+  if (solver.iter_size() > 1)
+    train_.accumulate = runner.add_pass("accumulate", accumulating_pass(solver, job_->ranks()));
   if (solver.debug_info() || runner.net().debug_info()) {
     train_.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/true));
   }

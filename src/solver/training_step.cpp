@@ -4,6 +4,7 @@
 #include "proto/caffe.pb.h"
 #include "solver/loss_scale.h"
 #include "solver/recipes.h"
+#include "solver/shared_step.h"
 #include "solver/update_rule.h"
 
 namespace cortado {
@@ -19,8 +20,8 @@ Value times(Value x, float factor) { return factor == 1 ? x : x * factor; }
 
 class StepTracer {
  public:
-  StepTracer(const caffe::SolverParameter& solver, const Net& net, Builder& builder)
-      : solver_(solver), rule_(solver), net_(net), builder_(builder) {}
+  StepTracer(const caffe::SolverParameter& solver, const Ranks* ranks, const Net& net, Builder& builder)
+      : solver_(solver), rule_(solver), ranks_(ranks), net_(net), builder_(builder) {}
 
   Trace accumulate(const FeedSpecs& specs) {
     forward_and_backward(specs);
@@ -28,6 +29,7 @@ class StepTracer {
       builder_.store(gradient_key(param), gradient, StateRole::kGradients);
     });
     builder_.set_origin(-1, Stage::kUpdate);
+    if (ranks_ != nullptr) trace_kept_loss(builder_, trace_.loss);
     // An overflow in fp16 is for the update to judge.
     report_alive(loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss));
     return std::move(trace_);
@@ -40,6 +42,7 @@ class StepTracer {
         builder_.store(gradient_key(param), builder_.constant(0, param.shape), StateRole::kGradients);
       });
     }
+    if (ranks_ != nullptr) trace_.loss = trace_means_over_ranks(*ranks_, net_, builder_, trace_, solver_.iter_size());
     // Without a norm, nothing waits for all the gradients, and each is spent as soon as it is whole.
     const bool clips = solver_.clip_gradients() >= 0;
     const Value norm = clips || loss_scale_ ? gradient_norm() : Value();
@@ -155,6 +158,7 @@ class StepTracer {
 
   const caffe::SolverParameter& solver_;
   const UpdateRule rule_;
+  const Ranks* ranks_;
   const Net& net_;
   Builder& builder_;
   Trace trace_;
@@ -163,15 +167,15 @@ class StepTracer {
 
 }  // namespace
 
-PassRecipe accumulating_pass(const caffe::SolverParameter& solver) {
-  return [&solver](const Net& net, Builder& builder, const FeedSpecs& specs) {
-    return StepTracer(solver, net, builder).accumulate(specs);
+PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* ranks) {
+  return [&solver, ranks](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    return StepTracer(solver, ranks, net, builder).accumulate(specs);
   };
 }
 
-PassRecipe updating_pass(const caffe::SolverParameter& solver) {
-  return [&solver](const Net& net, Builder& builder, const FeedSpecs& specs) {
-    return StepTracer(solver, net, builder).update(specs);
+PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks) {
+  return [&solver, ranks](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    return StepTracer(solver, ranks, net, builder).update(specs);
   };
 }
 

@@ -11,11 +11,13 @@
 // no step changes the weights: they can be examined as that step met them.
 namespace cortado {
 
+class Ranks;
+
 // Forward and backward, with the gradients added to those in the state. For all but the last of iter_size passes.
-PassRecipe accumulating_pass(const caffe::SolverParameter& solver);
+PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
 // Forward, backward and the update. Both kinds of pass output the loss and the net's outputs (solver/recipes.h).
-// `solver` must outlive them.
-PassRecipe updating_pass(const caffe::SolverParameter& solver);
+// `solver` and `ranks` (solver/shared_step.h) must outlive them.
+PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
 
 // The updating pass's own input.
 struct StepNumbers {

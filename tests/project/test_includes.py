@@ -16,6 +16,7 @@ ORDER = [
     "kernels",
     "backends",
     "runtime",
+    "ranks",
     "solver",
     "deploy",
     "report",

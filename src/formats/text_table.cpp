@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "formats/text_file.h"
 
@@ -15,19 +16,47 @@ constexpr size_t kNone = std::string_view::npos;
 
 bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
-// Further down, a name may start with such a sign, as a hashtag does.
-bool is_comment(std::string_view line, bool before_rows) {
-  return (line[0] == '#' || line[0] == '%') && (before_rows || line.size() == 1 || is_blank(line[1]));
+std::vector<std::string_view> words_of(std::string_view line) {
+  constexpr std::string_view kSeparators = " \t,;";
+  std::vector<std::string_view> words;
+  for (size_t begin = line.find_first_not_of(kSeparators); begin != kNone;) {
+    const size_t end = std::min(line.find_first_of(kSeparators, begin), line.size());
+    words.push_back(line.substr(begin, end - begin));
+    begin = line.find_first_not_of(kSeparators, end);
+  }
+  return words;
 }
 
-bool is_column_title(std::string_view field) {
-  constexpr std::string_view kTitles[] = {
-      "source", "src", "from", "head",   "subject", "relation", "rel",  "type",   "edge_type", "predicate", "target",
-      "dst",    "to",  "tail", "object", "node",    "id",       "name", "entity", "class",     "label",     "graph"};
-  std::string word(field);
+// The word of a table's form that a column's title stands for; empty if it is no familiar title.
+std::string_view meaning_of_title(std::string_view title) {
+  constexpr std::string_view kSynonyms[] = {"source src from head subject",
+                                            "relation rel type edge_type predicate",
+                                            "target dst to tail object",
+                                            "node id name entity",
+                                            "class label",
+                                            "graph"};
+  std::string word(title);
   for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (word.ends_with("_id")) word.resize(word.size() - 3);
-  return std::find(std::begin(kTitles), std::end(kTitles), word) != std::end(kTitles);
+  for (const std::string_view synonyms : kSynonyms) {
+    const std::vector<std::string_view> words = words_of(synonyms);
+    if (std::find(words.begin(), words.end(), word) != words.end()) return words[0];
+  }
+  return {};
+}
+
+bool is_header(const std::vector<std::string_view>& fields) {
+  return std::all_of(fields.begin(), fields.end(),
+                     [](std::string_view field) { return !meaning_of_title(field).empty(); });
+}
+
+// A hashtag or a spreadsheet's "#REF!" starts with the same sign. So unless a space follows it, only a line above the
+// rows that could not be one of them is a comment.
+bool is_comment(std::string_view line, bool before_rows, int columns) {
+  if (line[0] != '#' && line[0] != '%') return false;
+  if (line.size() == 1 || is_blank(line[1]) || line[1] == line[0]) return true;
+  const std::vector<std::string_view> words = words_of(line.substr(1));
+  return before_rows && (std::ssize(words) != columns || is_header(words));
 }
 
 // Just after the quote that closes the one at `begin`, or `begin` if none does.
@@ -81,7 +110,7 @@ std::optional<std::string_view> TextTable::next_line() {
     offset_ = end + 1;
     ++line_;
     const bool is_empty_row = line.find_first_not_of(",; \t") == kNone;
-    if (!is_empty_row && !is_comment(line, row_line_ == 0)) return line;
+    if (!is_empty_row && !is_comment(line, row_line_ == 0, columns_)) return line;
   }
   return std::nullopt;
 }
@@ -94,7 +123,10 @@ bool TextTable::next() {
   if (separator_ == 0) choose_separator(*line);
   split(*line, separator_);
   if (columns_ == 0) columns_ = static_cast<int>(fields_.size());
-  if (is_first && std::all_of(fields_.begin(), fields_.end(), is_column_title)) return next();
+  if (is_first && is_header(fields_)) {
+    follow_header();
+    return next();
+  }
 
   const int64_t count = std::ssize(fields_);
   if (count != columns_ && !split_numbers(*line)) {
@@ -139,28 +171,41 @@ void TextTable::split(std::string_view line, char separator) {
 
 // A row of numbers can be read in only one way, whatever splits it.
 bool TextTable::split_numbers(std::string_view line) {
-  constexpr std::string_view kSeparators = " \t,;";
-  fields_.clear();
-  for (size_t begin = line.find_first_not_of(kSeparators); begin != kNone;) {
-    const size_t end = std::min(line.find_first_of(kSeparators, begin), line.size());
-    fields_.push_back(line.substr(begin, end - begin));
-    if (!parse_number(fields_.back())) return false;
-    begin = line.find_first_not_of(kSeparators, end);
+  fields_ = words_of(line);
+  return std::ssize(fields_) == columns_ && std::all_of(fields_.begin(), fields_.end(), [](std::string_view word) {
+           return parse_number(word).has_value();
+         });
+}
+
+// A column that the header names goes to its place in the form, and the others keep their order.
+void TextTable::follow_header() {
+  const std::vector<std::string_view> form = words_of(form_);
+  if (std::ssize(form) != columns_ || std::ssize(fields_) != columns_) return;
+  std::vector<int> unplaced(columns_);
+  std::iota(unplaced.begin(), unplaced.end(), 0);
+  field_of_column_.assign(columns_, -1);
+  for (const bool by_title : {true, false}) {
+    for (int column = 0; column < columns_; ++column) {
+      const auto found = std::find_if(unplaced.begin(), unplaced.end(), [&](int field) {
+        return !by_title || meaning_of_title(fields_[field]) == form[column];
+      });
+      if (field_of_column_[column] >= 0 || found == unplaced.end()) continue;
+      field_of_column_[column] = *found;
+      unplaced.erase(found);
+    }
   }
-  return std::ssize(fields_) == columns_;
 }
 
 int64_t TextTable::whole_number(int column, std::string_view what) const {
-  if (const std::optional<int64_t> number = parse_whole_number(fields_[column])) return *number;
-  throw UserError(where(), "the {} {} is not a whole number", what, quoted_excerpt(fields_[column]))
+  if (const std::optional<int64_t> number = parse_whole_number(text(column))) return *number;
+  throw UserError(where(), "the {} {} is not a whole number", what, quoted_excerpt(text(column)))
       .hint(fmt::format("a line is `{}`; a header must start with #", form_));
 }
 
 float TextTable::number(int column, std::string_view what) const {
-  const std::optional<double> number = parse_number(fields_[column]);
+  const std::optional<double> number = parse_number(text(column));
   if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return static_cast<float>(*number);
-  throw UserError(where(), "the {} {} is not a {}number", what, quoted_excerpt(fields_[column]),
-                  number ? "finite " : "")
+  throw UserError(where(), "the {} {} is not a {}number", what, quoted_excerpt(text(column)), number ? "finite " : "")
       .hint(number ? "" : fmt::format("a line is `{}`; a header must start with #", form_));
 }
 

@@ -11,7 +11,8 @@
 namespace cortado {
 
 // Reads a text file as rows of fields. Its first row decides whether tabs, commas, semicolons or spaces split them.
-// Blank lines, comments and a header of familiar words are passed over, and a field may stand in double quotes.
+// Blank lines and comments are passed over, a header of familiar words orders the columns, and a field may stand in
+// double quotes.
 class TextTable {
  public:
   // `form` names the fields for messages, as in "node class". With 0 `columns`, the first row says how many there are.
@@ -29,7 +30,9 @@ class TextTable {
   Location where() const { return {path_, row_line_}; }
 
   // A field stays valid as long as the table. `what` is its name in messages.
-  std::string_view text(int column) const { return fields_[column]; }
+  std::string_view text(int column) const {
+    return fields_[field_of_column_.empty() ? column : field_of_column_[column]];
+  }
   int64_t whole_number(int column, std::string_view what) const;
   float number(int column, std::string_view what) const;
 
@@ -38,6 +41,7 @@ class TextTable {
   void choose_separator(std::string_view line);
   void split(std::string_view line, char separator);
   bool split_numbers(std::string_view line);
+  void follow_header();
 
   std::string path_, form_, text_;
   int columns_;
@@ -45,6 +49,7 @@ class TextTable {
   size_t offset_ = 0;
   int line_ = 0, row_line_ = 0;
   std::vector<std::string_view> fields_;
+  std::vector<int> field_of_column_;  // empty without a header
 };
 
 // Also "+3", "3.0" and "3.000e+00", as NumPy and spreadsheets write whole numbers.

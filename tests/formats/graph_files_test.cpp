@@ -42,6 +42,9 @@ TEST(GraphFiles, ReadEdgesAsPeopleWriteThem) {
       {"aligned spaces", "  0   1  2\n\n 2 \t0  1 \n"},
       {"mixed separators", "0\t1\t2\n2,0 1\n"},
       {"a header and comments", "# a graph\nsrc,rel,dst\n0,1,2\n# more\n2,0,1\n"},
+      {"a header in another order", "Source,Target,Label\n0,2,1\n2,1,0\n"},
+      {"a header as a comment", "#src rel dst\n0 1 2\n2 0 1\n"},
+      {"hashtags", "#a likes #c\n#c knows #b\n"},
       {"a spreadsheet", "\xef\xbb\xbf\"0\";\"1\";\"2\";\n;;;\n2;0;1;\n"},
       {"NumPy's floats", "0.0e+00 1.0e+00 2.0e+00\n2.0 0.0 1.0\n"},
       {"names, in byte order", "ann likes cy\ncy knows bob\n"},
@@ -60,7 +63,7 @@ TEST(GraphFiles, ReadEdgesAsPeopleWriteThem) {
 
 TEST(GraphFiles, ReadLabelsAndFeatures) {
   const GraphSet by_id =
-      read({{"edges", "0 0 2"}, {"labels", "node,class\n2,1\n1,-1\n"}, {"features", "1,2\n3,4\n5,6.5\n"}});
+      read({{"edges", "0 0 2"}, {"labels", "label,node_id\n1,2\n-1,1\n"}, {"features", "1,2\n3,4\n5,6.5\n"}});
   EXPECT_EQ(by_id.labels.values, (Floats{-1, -1, 1}));
   EXPECT_EQ(by_id.features.width, 2);
   EXPECT_EQ(by_id.features.values, (Floats{1, 2, 3, 4, 5, 6.5}));
@@ -107,6 +110,7 @@ TEST(GraphFiles, RefuseMistakesWithFileAndLine) {
       {{{"edges", "a,r,b\na,,b\n"}}, {"edges.txt:2", "empty field"}},
       {{{"edges", "0 0 1\n1 0 2x\n"}}, {"edges.txt:2", "'2x'"}},
       {{{"edges", "0 0 1\n1 r 2\n"}}, {"edges.txt:2", "relation 'r'"}},
+      {{{"edges", "#REF!,0,1\n1,0,2\n"}}, {"edges.txt:1", "'#REF!'"}},
       {{{"edges", "0 0 1.5\n"}}, {"edges.txt:1", "not a whole number"}},
       {{{"edges", "0 0 1\n-1 0 2\n"}}, {"edges.txt:2", "out of range"}},
       {{{"edges", "0 0 99999999999999999999\n"}}, {"edges.txt:1", "out of range"}},

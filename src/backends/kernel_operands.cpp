@@ -1,6 +1,7 @@
 #include "backends/kernel_operands.h"
 
 #include "cortado/error.h"
+#include "ir/convolution_operands.h"
 
 namespace cortado {
 namespace {
@@ -64,13 +65,9 @@ kernels::ScatterPlanes kernel_operands(const ScatterPlanesOp& /*scatter*/, const
 }
 
 kernels::ConvolutionOperands kernel_operands(const ConvolutionOp& convolution, const Op& op, const BoundPlan& bound) {
-  using Kind = ConvolutionOp::Kind;
-  const Kind kind = convolution.kind;
-  const View& x = kind == Kind::kDataGradient ? op.outputs[0] : op.inputs[0];
-  const View& w = kind == Kind::kWeightGradient ? op.outputs[0] : op.inputs[1];
-  const View& y = kind == Kind::kForward ? op.outputs[0] : op.inputs[kind == Kind::kDataGradient ? 0 : 1];
+  const auto [x, w, y] = convolution_operands(op);
   const ConvolutionGeometry& geometry = convolution.geometry;
-  kernels::ConvolutionOperands p = {.kind = kind,
+  kernels::ConvolutionOperands p = {.kind = convolution.kind,
                                     .x = bound.address(x),
                                     .w = bound.address(w),
                                     .y = bound.address(y),

@@ -69,7 +69,7 @@ Tiles tiles_of_y(const DepthwiseOperands& p) {
 
 template <int V>
 CORTADO_HOST_DEVICE void add_product(Floats<V>& sum, const Floats<V>& a, const Floats<V>& b) {
-  CORTADO_LANES
+  CORTADO_UNROLL
   for (int i = 0; i < V; ++i) sum[i] += a[i] * b[i];
 }
 
@@ -92,7 +92,7 @@ struct Filters {
 template <typename D>
 struct DepthwiseForward {
   using T = typename D::T;
-  static constexpr int V = D::V, K = D::K, S = D::S, kWidth = V;
+  static constexpr int V = D::V, K = D::K, S = D::S;
   DepthwiseOperands p;
   Tiles tiles = tiles_of_y<D>(p);
   int workers = 1;
@@ -122,7 +122,7 @@ struct DepthwiseForward {
 template <typename D>
 struct DepthwiseDataGradient {
   using T = typename D::T;
-  static constexpr int V = D::V, K = D::K, S = D::S, kWidth = V;
+  static constexpr int V = D::V, K = D::K, S = D::S;
   static constexpr int kRows = D::kRows * S, kColumns = D::kColumns * S;
   DepthwiseOperands p;
   Tiles tiles = {p.x.count, divide_up(p.x.height + p.pad_h % S, kRows), divide_up(p.x.width + p.pad_w % S, kColumns)};

@@ -13,8 +13,8 @@
 #include <cuda_fp16.h>
 #endif
 
-// A GPU keeps an array in registers only if its loops are unrolled. A host compiler vectorises a loop over lanes only
-// if it is left rolled.
+// A GPU keeps an array in registers only if the loops over it are unrolled. A host compiler vectorises a loop over
+// lanes only if it is left rolled.
 #if defined(__CUDA_ARCH__)
 #define CORTADO_UNROLL _Pragma("unroll")
 #define CORTADO_LANES _Pragma("unroll")
@@ -22,7 +22,7 @@
 #define CORTADO_UNROLL
 #define CORTADO_LANES
 #else
-#define CORTADO_UNROLL _Pragma("GCC unroll 16")
+#define CORTADO_UNROLL
 #define CORTADO_LANES _Pragma("GCC unroll 1")
 #endif
 
@@ -164,7 +164,7 @@ template <typename T, int V>
 CORTADO_HOST_DEVICE Floats<V> unpack(const Stored<T, V>& stored) {
   Floats<V> result;
   if constexpr (kPaired<T, V>) {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; i += 2) {
       const uint32_t pair = stored[i / 2];
       result[i] = widen(T{static_cast<uint16_t>(pair)});
@@ -172,7 +172,7 @@ CORTADO_HOST_DEVICE Floats<V> unpack(const Stored<T, V>& stored) {
           std::is_same_v<T, Bf16> ? float_of(pair & 0xffff0000U) : widen(T{static_cast<uint16_t>(pair >> 16)});
     }
   } else {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) result[i] = widen(stored[i]);
   }
   return result;
@@ -195,10 +195,10 @@ template <typename T, int V>
 CORTADO_HOST_DEVICE Stored<T, V> pack(const Floats<V>& x) {
   Stored<T, V> stored;
   if constexpr (kPaired<T, V>) {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; i += 2) stored[i / 2] = narrow_pair<T>(x[i], x[i + 1]);
   } else {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) stored[i] = narrow<T>(x[i]);
   }
   return stored;
@@ -207,7 +207,7 @@ CORTADO_HOST_DEVICE Stored<T, V> pack(const Floats<V>& x) {
 template <int V>
 CORTADO_HOST_DEVICE Floats<V> splat(float x) {
   Floats<V> result;
-  CORTADO_LANES
+  CORTADO_UNROLL
   for (int i = 0; i < V; ++i) result[i] = x;
   return result;
 }
@@ -219,7 +219,7 @@ CORTADO_HOST_DEVICE Stored<T, V> splat_stored(float x) {
     constexpr uint32_t kMinusInfinities = std::is_same_v<T, Bf16> ? 0xff80ff80U : 0xfc00fc00U;
     const uint32_t pair = x == 0 ? 0 : x == -INFINITY ? kMinusInfinities : narrow_pair<T>(x, x);
     Stored<T, V> stored;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V / 2; ++i) stored[i] = pair;
     return stored;
   } else {

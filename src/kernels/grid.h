@@ -4,8 +4,8 @@
 
 #include "kernels/elements.h"
 
-// A kernel is a struct with a grid(), and an operator() that does the work of one Cell of it, on kWidth channels. A
-// GPU gives each cell a thread; a CPU loops over them. The functions that choose a kernel hand it to a Device, with
+// A kernel is a struct with a grid(), and an operator() that does the work of one Cell of it. A GPU gives each cell a
+// thread; a CPU loops over them. The functions that choose a kernel for an op hand it to a Device, which has
 //   kLanes<T>              how many channels of type T a cell should take
 //   can_use(lanes, ...)    whether it can take that many at once, for this channel count and these addresses
 //   launch(name, kernel)   the ready launch
@@ -69,7 +69,6 @@ struct Images {
 template <typename T, int V>
 class Patch {
  public:
-  // If V does not divide the channels, the last group overlaps the one before it.
   CORTADO_HOST_DEVICE Patch(const Images& images, int image, int top, int left, int group)
       : data_(static_cast<T*>(images.data)),
         height_(images.height),
@@ -77,7 +76,7 @@ class Patch {
         channels_(images.channels),
         top_(top),
         left_(left),
-        origin_(((image * height_ + top_) * width_ + left_) * channels_ + least(group * V, images.channels - V)) {}
+        origin_(((image * height_ + top_) * width_ + left_) * channels_ + group * V) {}
 
   CORTADO_HOST_DEVICE bool has(int row, int column) const { return top_ + row < height_ && left_ + column < width_; }
   CORTADO_HOST_DEVICE uint32_t offset(int row, int column) const {

@@ -29,7 +29,6 @@ CORTADO_HOST_DEVICE float quick_power(float base, float exponent) {
 }
 
 struct LrnAnyWindow {
-  static constexpr int kWidth = 1;
   LrnOperands p;
 
   Grid grid() const { return {1, 1, p.pixels, p.channels}; }
@@ -73,9 +72,9 @@ struct ChannelsWithHalo {
     const Floats<H> low = unpack<T, H>(before), high = unpack<T, H>(after);
     const Floats<V> middle = unpack<T, V>(own);
     Floats<V + 2 * H> all;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) all[H + i] = middle[i];
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < H; ++i) {
       all[i] = low[i];
       all[H + V + i] = high[i];
@@ -87,7 +86,7 @@ struct ChannelsWithHalo {
 // A window of five, in registers. A cell takes two pixels, so that more loads are in flight.
 template <typename T, int V, bool kGradient>
 struct LrnOfFive {
-  static constexpr int kWidth = V, kPixels = 2;
+  static constexpr int kPixels = 2;
   using X = ChannelsWithHalo<T, V, kGradient ? 4 : 2>;
   using Dy = ChannelsWithHalo<T, V, 2>;
   LrnOperands p;
@@ -98,13 +97,13 @@ struct LrnOfFive {
   }
   CORTADO_HOST_DEVICE Floats<V> forward(const Floats<V + 4>& x) const {
     Floats<V> y;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) y[i] = x[i + 2] * quick_power(scale(&x[i]), -p.window.beta);
     return y;
   }
   CORTADO_HOST_DEVICE Floats<V> backward(const Floats<V + 8>& x, const Floats<V + 4>& dy) const {
     Floats<V + 4> direct, spread;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V + 4; ++i) {
       const float s = scale(&x[i]), part = dy[i] * quick_power(s, -p.window.beta - 1);
       direct[i] = part * s;
@@ -112,7 +111,7 @@ struct LrnOfFive {
     }
     const float weight = 2 * p.a * p.window.beta;
     Floats<V> dx;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) {
       const float sum = spread[i] + spread[i + 1] + spread[i + 2] + spread[i + 3] + spread[i + 4];
       dx[i] = direct[i + 2] - weight * x[i + 4] * sum;
@@ -149,8 +148,7 @@ auto launch_lrn(const LrnOperands& p, const Device& device) {
     return device.launch("lrn, scalar", LrnAnyWindow{p});
   } else {
     const bool positive = p.window.k > 0 && p.a >= 0;
-    if (p.window.size != 5 || !positive || p.channels % V != 0 ||
-        !Device::can_use(V, p.channels, p.x, p.dy, p.result)) {
+    if (p.window.size != 5 || !positive || !Device::can_use(V, p.channels, p.x, p.dy, p.result)) {
       return launch_lrn<T, Device, (V > 4 ? 4 : 1)>(p, device);
     }
     return p.dy == nullptr ? device.launch("lrn of 5", LrnOfFive<T, V, false>{p})

@@ -23,7 +23,6 @@ struct ConvolutionOperands {
 
 // Any convolution, one element of the result to a cell.
 struct PlainConvolution {
-  static constexpr int kWidth = 1;
   ConvolutionOperands p;
 
   Grid grid() const {

@@ -8,20 +8,16 @@ namespace cortado::kernels {
 // Any window. One that misses the image gives 0.
 template <typename T, int V, typename Rule>
 struct PoolAnyWindow {
-  static constexpr int kWidth = V;
   PoolingOperands p;
 
-  Grid grid() const { return {p.pooled.count, p.pooled.height, p.pooled.width, divide_up(p.pooled.channels, V)}; }
+  Grid grid() const { return {p.pooled.count, p.pooled.height, p.pooled.width, p.pooled.channels / V}; }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
-    const PoolingWindow& w = p.window;
-    const int top = cell.row * w.stride_h - w.pad_h, left = cell.column * w.stride_w - w.pad_w;
-    const int first_row = greatest(-top, 0), end_row = least(w.kernel_h, p.image.height - top);
-    const int first_column = greatest(-left, 0), end_column = least(w.kernel_w, p.image.width - left);
-    const Patch<T, V> x(p.image, cell.image, top, left, cell.group);
-    Rule result = Rule::of(splat_stored<T, V>(first_row < end_row && first_column < end_column ? Rule::kPadding : 0));
-    for (int row = first_row; row < end_row; ++row) {
-      for (int column = first_column; column < end_column; ++column) {
-        result.merge(Rule::of(load_bits<Stored<T, V>>(x.at(row, column))), row * w.kernel_w + column);
+    const WindowInImage inside = p.window_at(cell.row, cell.column);
+    const Patch<T, V> x(p.image, cell.image, inside.top, inside.left, cell.group);
+    Rule result = Rule::of(splat_stored<T, V>(inside.empty() ? 0 : Rule::kPadding));
+    for (int row = inside.first_row; row < inside.end_row; ++row) {
+      for (int column = inside.first_column; column < inside.end_column; ++column) {
+        result.merge(Rule::of(load_bits<Stored<T, V>>(x.at(row, column))), row * p.window.kernel_w + column);
       }
     }
     result.write(p, cell.image, cell.row, cell.column, cell.group);
@@ -31,12 +27,9 @@ struct PoolAnyWindow {
 // A K x K window at stride S. A cell takes R windows of a column, which share the results of their common rows.
 template <typename T, int V, typename Rule, int K, int S, int R>
 struct PoolFixedWindow {
-  static constexpr int kWidth = V;
   PoolingOperands p;
 
-  Grid grid() const {
-    return {p.pooled.count, divide_up(p.pooled.height, R), p.pooled.width, divide_up(p.pooled.channels, V)};
-  }
+  Grid grid() const { return {p.pooled.count, divide_up(p.pooled.height, R), p.pooled.width, p.pooled.channels / V}; }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     constexpr int kRows = (R - 1) * S + K;
     const Patch<T, V> x(p.image, cell.image, cell.row * R * S - p.window.pad_h, cell.column * S - p.window.pad_w,
@@ -61,15 +54,14 @@ struct PoolFixedWindow {
 // Each element collects from the windows that cover it, in their order, so nothing is written twice.
 template <typename T, int V, typename Rule>
 struct SpreadAnyWindow {
-  static constexpr int kWidth = V;
   PoolingOperands p;
 
-  Grid grid() const { return {p.image.count, p.image.height, p.image.width, divide_up(p.image.channels, V)}; }
+  Grid grid() const { return {p.image.count, p.image.height, p.image.width, p.image.channels / V}; }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     const PoolingWindow& w = p.window;
     const int y = cell.row + w.pad_h, x = cell.column + w.pad_w;
-    const int first_row = y < w.kernel_h ? 0 : (y - w.kernel_h) / w.stride_h + 1;
-    const int first_column = x < w.kernel_w ? 0 : (x - w.kernel_w) / w.stride_w + 1;
+    const int first_row = first_window(y, w.kernel_h, w.stride_h);
+    const int first_column = first_window(x, w.kernel_w, w.stride_w);
     Floats<V> element = splat<V>(0);
     for (int row = first_row; row < w.out_h && row * w.stride_h <= y; ++row) {
       for (int column = first_column; column < w.out_w && column * w.stride_w <= x; ++column) {
@@ -85,12 +77,11 @@ struct SpreadAnyWindow {
 // and with which tap, is then known when compiling.
 template <typename T, int V, typename Rule, int K, int S, int R>
 struct SpreadFixedWindow {
-  static constexpr int kWidth = V;
   PoolingOperands p;
 
   Grid grid() const {
     return {p.image.count, divide_up(p.image.height + p.window.pad_h % S, R * S),
-            divide_up(p.image.width + p.window.pad_w % S, S), divide_up(p.image.channels, V)};
+            divide_up(p.image.width + p.window.pad_w % S, S), p.image.channels / V};
   }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     constexpr int kEarlier = (K - 1) / S;  // windows above or to the left that reach into a block
@@ -156,13 +147,13 @@ template <typename T, typename Device>
 auto launch_pooling(PoolOp::Kind kind, const PoolingOperands& p, const Device& device) {
   const PoolingWindow& w = p.window;
   const char* const scalar = "pooling, scalar";
-  const bool long_taps = w.kernel_h * w.kernel_w > 256;
+  const bool long_taps = p.has_long_taps();
   // Where windows do not overlap, replacing and adding are the same.
   if (kind == PoolOp::Kind::kUnpool && (w.kernel_h > w.stride_h || w.kernel_w > w.stride_w)) {
     return long_taps ? device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, int32_t, true>>{p})
                      : device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, uint8_t, true>>{p});
   }
-  if (long_taps && p.taps.data != nullptr) {
+  if (long_taps) {
     return kind == PoolOp::Kind::kMax ? device.launch(scalar, PoolAnyWindow<T, 1, Winner<T, 1, int32_t>>{p})
                                       : device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, int32_t>>{p});
   }

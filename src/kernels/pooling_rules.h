@@ -7,10 +7,33 @@
 // windows.
 namespace cortado::kernels {
 
+// A window's corner in the image, and which of its own rows and columns lie inside.
+struct WindowInImage {
+  int top, left, first_row, end_row, first_column, end_column;
+  CORTADO_HOST_DEVICE bool empty() const { return first_row >= end_row || first_column >= end_column; }
+};
+
+// Along one axis, the first window that ends after a place of the padded image.
+CORTADO_HOST_DEVICE int first_window(int place, int kernel, int stride) {
+  return place < kernel ? 0 : (place - kernel) / stride + 1;
+}
+
 struct PoolingOperands {
   Images image, pooled;  // or their gradients
   Images taps;           // its data may be null
   PoolingWindow window;
+
+  bool has_long_taps() const { return taps.data != nullptr && int64_t{window.kernel_h} * window.kernel_w > 256; }
+
+  CORTADO_HOST_DEVICE WindowInImage window_at(int row, int column) const {
+    const int top = row * window.stride_h - window.pad_h, left = column * window.stride_w - window.pad_w;
+    return {top,
+            left,
+            greatest(-top, 0),
+            least(window.kernel_h, image.height - top),
+            greatest(-left, 0),
+            least(window.kernel_w, image.width - left)};
+  }
 
   // One over the window's area within the padded image.
   CORTADO_HOST_DEVICE float share(int row, int column) const {
@@ -46,7 +69,7 @@ struct Winner {
 
   CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {unpack<T, V>(element), {}}; }
   CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) {
       const int32_t held = taps[i], challenger = later.taps[i] + tap;
       taps[i] = later.best[i] > best[i] ? challenger : held;
@@ -57,7 +80,7 @@ struct Winner {
     Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, pack<T, V>(best));
     if (p.taps.data == nullptr) return;
     Pack<Tap, V> stored;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) stored[i] = static_cast<Tap>(taps[i]);
     Patch<Tap, V>(p.taps, image, row, column, group).write(0, 0, stored);
   }
@@ -86,7 +109,7 @@ struct Winner<T, V, uint8_t, true> {
 
   CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {element, {}}; }
   CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V / 2; ++i) {
       const uint32_t wins = raise_pair<T>(best[i], later.best[i]);
       taps[i] = (taps[i] & ~wins) | ((later.taps[i] + tap * 0x10001U) & wins);
@@ -96,7 +119,7 @@ struct Winner<T, V, uint8_t, true> {
     Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, best);
     if (p.taps.data == nullptr) return;
     Pack<uint8_t, V> stored;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) stored[i] = static_cast<uint8_t>(taps[i / 2] >> (i % 2 * 16));
     Patch<uint8_t, V>(p.taps, image, row, column, group).write(0, 0, stored);
   }
@@ -109,13 +132,13 @@ struct Average {
 
   CORTADO_HOST_DEVICE static Average of(const Stored<T, V>& element) { return {unpack<T, V>(element)}; }
   CORTADO_HOST_DEVICE void merge(const Average& later, int /*tap*/) {
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) sum[i] += later.sum[i];
   }
   CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
     const float share = p.share(row, column);
     Floats<V> mean;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) mean[i] = sum[i] * share;
     Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, pack<T, V>(mean));
   }
@@ -131,7 +154,7 @@ struct Taps {
   // 0 in the lanes that hold `tap`.
   CORTADO_HOST_DEVICE Pack<int32_t, V> differences(int tap) const {
     Pack<int32_t, V> result;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) result[i] = lanes[i] ^ tap;
     return result;
   }
@@ -145,7 +168,7 @@ struct Taps<uint8_t, V, std::enable_if_t<V % 4 == 0>> {
 
   CORTADO_HOST_DEVICE Pack<int32_t, V> differences(int tap) const {
     Pack<int32_t, V> result;
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) {
       asm("lop3.b32 %0, %1, %2, %3, 0x28;"
           : "=r"(result[i])
@@ -170,7 +193,7 @@ struct ToWinner {
   CORTADO_HOST_DEVICE void give(Floats<V>& element, int tap) const {
     const Floats<V> part = unpack<T, V>(gradient);
     const Pack<int32_t, V> misses = taps.differences(tap);
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) {
       const float held = element[i], given = kReplace ? part[i] : held + part[i];
       element[i] = misses[i] == 0 ? given : held;
@@ -188,7 +211,7 @@ struct ToAll {
   }
   CORTADO_HOST_DEVICE void give(Floats<V>& element, int /*tap*/) const {
     const Floats<V> whole = unpack<T, V>(gradient);
-    CORTADO_LANES
+    CORTADO_UNROLL
     for (int i = 0; i < V; ++i) element[i] += whole[i] * share;
   }
 };

@@ -36,7 +36,6 @@ struct ScatterRowsOperands {
 // A cell takes V columns of a band of rows. V divides the width.
 template <int V>
 struct ScatterAddRows {
-  static constexpr int kWidth = V;
   ScatterRowsOperands p;
   int band;
 
@@ -50,11 +49,11 @@ struct ScatterAddRows {
       if (row != held) {
         store_bits(p.result + (held * p.width + column), sum);
         held = row;
-        CORTADO_LANES
+        CORTADO_UNROLL
         for (int i = 0; i < V; ++i) sum[i] = p.result[held * p.width + column + i];
       }
       const auto update = load_bits<Floats<V>>(p.updates + (source * p.width + column));
-      CORTADO_LANES
+      CORTADO_UNROLL
       for (int i = 0; i < V; ++i) sum[i] += update[i];
     };
     for_each_index_within(p.index, p.count, 1, begin, begin + least(band, p.rows - begin), add);
@@ -66,7 +65,7 @@ struct ScatterAddRows {
 template <typename Device>
 auto launch_scatter_add_rows(const ScatterRowsOperands& p, int cells, const Device& device) {
   constexpr int kLanes = Device::template kLanes<float>;
-  const bool wide = p.width % kLanes == 0 && Device::can_use(kLanes, p.width, p.updates, p.result);
+  const bool wide = Device::can_use(kLanes, p.width, p.updates, p.result);
   const int groups = greatest(wide ? p.width / kLanes : p.width, 1);
   const int band = greatest(divide_up(p.rows, divide_up(cells, groups)), 1);
   return wide ? device.launch("scatter rows", ScatterAddRows<kLanes>{p, band})
@@ -75,7 +74,6 @@ auto launch_scatter_add_rows(const ScatterRowsOperands& p, int cells, const Devi
 
 // A cell takes one plane.
 struct ScatterPlanes {
-  static constexpr int kWidth = 1;
   const void* values = nullptr;
   const float* index = nullptr;
   void* result = nullptr;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/convolution_operands.h"
 #include "ir/graph_ops.h"
+#include "memory/cpu_workspace.h"
 
 namespace cortado {
 namespace {
@@ -31,23 +33,8 @@ int64_t gpu_reduction_bytes(const MapOp& map) {
   return splits * (map.domain.count() / reduced_count(map)) * bytes_per_place;
 }
 
-struct ConvolutionOperands {
-  const View &x, &weights, &y;
-};
-
-ConvolutionOperands operands_of(const Op& op) {
-  switch (op.as<ConvolutionOp>()->kind) {
-    case ConvolutionOp::Kind::kForward:
-      return {op.inputs[0], op.inputs[1], op.outputs[0]};
-    case ConvolutionOp::Kind::kDataGradient:
-      return {op.outputs[0], op.inputs[1], op.inputs[0]};
-    default:
-      return {op.inputs[0], op.outputs[0], op.inputs[1]};
-  }
-}
-
 int64_t gpu_convolution_bytes(const Program& program, const Op& op) {
-  const auto [x, weights, y] = operands_of(op);
+  const auto [x, weights, y] = convolution_operands(op);
   const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
   const int64_t element = size_of(program.buffers[x.buffer].dtype);
   const int64_t images = program.bytes_of(x) + program.bytes_of(y);
@@ -70,17 +57,11 @@ int64_t gpu_convolution_bytes(const Program& program, const Op& op) {
   return bytes;
 }
 
-// oneDNN wants the weights in blocks of 16 channels, and sums a weight gradient from several copies.
-int64_t cpu_convolution_bytes(const Op& op) {
-  const Shape& weights = operands_of(op).weights.shape;
-  const auto padded = [](int64_t channels) { return (channels + 15) / 16 * 16; };
-  const int64_t blocked = 4 * padded(weights[0]) * padded(weights[1]) * weights.count(2, weights.rank());
-  return kMiB + blocked * (op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient ? 3 : 1);
-}
-
 int64_t workspace_bytes(const Program& program, const Op& op) {
   const bool gpu = program.target.gpu;
-  if (op.as<ConvolutionOp>() != nullptr) return gpu ? gpu_convolution_bytes(program, op) : cpu_convolution_bytes(op);
+  if (op.as<ConvolutionOp>() != nullptr) {
+    return gpu ? gpu_convolution_bytes(program, op) : cpu_convolution_bytes(program, op);
+  }
   if (op.as<MatmulOp>() != nullptr) return gpu ? std::min(4 * kMiB, 1024 + 4 * cost_of(program, op).bytes) : 0;
   if (op.as<SegmentOp>() != nullptr) return SegmentChunks(op).partial_bytes();
   if (const auto* map = op.as<MapOp>()) return gpu ? gpu_reduction_bytes(*map) : 0;

@@ -130,6 +130,21 @@ void rows_and_columns(Trial& t) {
   t.expect("scalar", multiplied(t, t.input({{}}), t.input({{}})));
 }
 
+// A backend may join two neighbouring functions.
+void pairs_of_functions(Trial& t) {
+  const Tensor c = t.matrix({700});
+  for (const Fn inner : {Fn::kAdd, Fn::kSubtract, Fn::kMultiply}) {
+    const auto fresh = [&] { return applied(t, inner, {t.matrix({700}), t.matrix({700})}); };
+    const std::string name = name_of(inner);
+    for (const Fn outer : {Fn::kAdd, Fn::kSubtract, Fn::kMultiply}) {
+      t.expect(name + " before " + name_of(outer), applied(t, outer, {fresh(), c}));
+      t.expect(name + " after " + name_of(outer), applied(t, outer, {c, fresh()}));
+    }
+    t.expect(name + " and relu", rectified(t, fresh()));
+    t.expect(name + " and its slope", applied(t, Fn::kReluGradient, {rectified(t, fresh()), c}));
+  }
+}
+
 void integer_inputs(Trial& t) {
   const Tensor bytes = t.input({{3, 3, 17, 16}, DType::kU8}, integers(0, 255));
   const Tensor labels = t.input({{3, 1, 17, 16}, DType::kI32}, integers(-1000, 100000));
@@ -204,6 +219,7 @@ std::vector<Case> pointwise_cases() {
           {"permuted, stepped and broadcast operands", mixed_strides},
           {"slices that start off a vector", unaligned_slices},
           {"broadcast rows, columns and scalars", rows_and_columns},
+          {"pairs of functions", pairs_of_functions},
           {"integer operands", integer_inputs},
           {"update in place", update_in_place},
           {"two states swap", swap_states},

@@ -157,6 +157,8 @@ std::vector<Case> matmul_cases() {
 // A convolution is the shapes of x and the weights, then stride, pad, dilation and groups.
 std::vector<Case> convolution_cases() {
   return {directions("3x3, tuned", {{2, 16, 9, 8}, {24, 16, 3, 3}, {1}, {1}}, true),
+          directions("3x3 on many tiles", {{3, 32, 15, 14}, {40, 32, 3, 3}, {1}, {1}}),
+          directions("5x5 on many tiles, in groups", {{3, 64, 7, 6}, {64, 32, 5, 5}, {1}, {2, 3}, {}, 2}),
           directions("1x1", {{3, 40, 5, 5}, {32, 40, 1, 1}}),
           directions("1x1 at stride 2", {{2, 16, 7, 8}, {24, 16, 1, 1}, {2}}),
           directions("3x3 at stride 2", {{2, 16, 10, 9}, {16, 16, 3, 3}, {2}, {1}}),
@@ -171,6 +173,7 @@ std::vector<Case> convolution_cases() {
           directions("three axes", {{2, 4, 5, 4, 6}, {8, 4, 3, 2, 3}, {1, 1, 2}, {1, 0, 1}}),
           directions("four axes", {{2, 4, 3, 4, 3, 5}, {6, 2, 2, 2, 1, 3}, {1, 2, 1, 2}, {1}, {}, 2}),
           with_bias("bias and ReLU", {{2, 16, 7, 7}, {32, 16, 3, 3}, {1}, {1}}, true),
+          with_bias("bias and ReLU on many tiles, odd channels", {{67, 33, 5, 4}, {35, 33, 3, 3}}, true),
           with_bias("bias, odd channels", {{2, 5, 7, 7}, {11, 5, 3, 3}}, false),
           with_bias("bias and ReLU in groups", {{2, 16, 5, 5}, {16, 8, 1, 1}, {}, {}, {}, 2}, true),
           {"full precision", full_precision_convolution}};

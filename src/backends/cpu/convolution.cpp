@@ -1,5 +1,8 @@
+#include <glog/logging.h>
+
 #include "backends/cpu/host_device.h"
 #include "backends/cpu/onednn_convolution.h"
+#include "backends/cpu/winograd.h"
 #include "backends/kernel_operands.h"
 #include "cortado/error.h"
 
@@ -8,7 +11,12 @@ namespace cortado::cpu {
 Step prepare(const ConvolutionOp& convolution, const Operands& operands) {
   const kernels::ConvolutionOperands p = kernel_operands(convolution, operands.op, operands.bound);
   CORTADO_ASSERT(p.dtype == DType::kF32 && p.result_type == DType::kF32);
+  if (const auto plan = plan_winograd(operands.bound.program(), operands.op)) {
+    return prepare_winograd_convolution(p, *plan, operands.scratch);
+  }
   if (std::optional<Step> step = prepare_onednn_convolution(p, operands.scratch)) return *step;
+  LOG(WARNING) << "oneDNN declines the " << op_name(operands.op) << " of layer "
+               << operands.bound.program().layer_name(operands.op.layer) << ", so it runs on a slow kernel";
   return prepare_plain_convolution(convolution, operands);
 }
 

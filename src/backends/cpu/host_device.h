@@ -1,7 +1,5 @@
 #pragma once
 
-#include <type_traits>
-
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/simd.h"
 #include "backends/cpu/steps.h"
@@ -9,15 +7,17 @@
 
 namespace cortado::cpu {
 
-// Runs the kernels of src/kernels, as kernels/grid.h describes. Only float32 is vectorised.
+// Runs the kernels of src/kernels, as kernels/grid.h describes, with kChannels to a cell where they divide.
+// A kernel whose kWidth is above 1 is compiled for each instruction set.
+template <int kChannels = 1>
 class HostDevice {
  public:
   template <typename T>
-  static constexpr int kLanes = std::is_same_v<T, float> ? 16 : 1;
+  static constexpr int kLanes = kChannels;
 
   template <typename... Pointers>
   static bool can_use(int lanes, int channels, Pointers... /*addresses*/) {
-    return channels >= lanes;
+    return channels % lanes == 0;
   }
 
   // `work` is as for parallel_for().
@@ -27,7 +27,11 @@ class HostDevice {
   template <typename Kernel>
   Step launch(const char* name, const Kernel& kernel) const {
     auto run = &run_cells<Kernel>;
-    if constexpr (Kernel::kWidth > 1) run = vectorised<&run_cells<Kernel>>();
+    if constexpr (requires {
+                    requires Kernel::kWidth >
+                    1;
+                  })
+      run = vectorised<&run_cells<Kernel>>();
     return {[kernel, run, work = work_] {
               parallel_for(kernel.grid().count(), work, [&](int64_t begin, int64_t end) { run(kernel, begin, end); });
             },

@@ -10,13 +10,15 @@ namespace {
 class MapCompiler {
  public:
   MapCompiler(const MapOp& map, const Operands& operands)
-      : map_(map), inputs_(static_cast<int>(operands.op.inputs.size())), facts_(map.nodes.size()) {
+      : map_(map), nodes_(map.nodes), inputs_(static_cast<int>(operands.op.inputs.size())), facts_(map.nodes.size()) {
     moves_in_tile_ = cut_into_tiles(operands, code_);
     for (const View& view : operands.op.inputs) is_index_.push_back(view.is_index());
   }
 
   MapCode compile() && {
     find_dependences();
+    bypass_relus();
+    form_chains();
     emit_nodes();
     emit_reductions();
     emit_stores();
@@ -28,6 +30,8 @@ class MapCompiler {
   struct NodeFacts {
     int level = -1;  // the innermost loop over tiles along which it changes
     bool varies_in_tile = false, varies_along_cut = false;
+    int readers = 0;                  // nodes and results; without any, it is not computed
+    Routine chain = nullptr;          // if it has taken in one of its arguments
     int position = 0, last_use = -1;  // instructions
     bool kept = false;                // it is read at an inner level, so its register is its own
   };
@@ -45,8 +49,8 @@ class MapCompiler {
   }
 
   void find_dependences() {
-    for (size_t i = 0; i < map_.nodes.size(); ++i) {
-      const Node& node = map_.nodes[i];
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const Node& node = nodes_[i];
       NodeFacts& own = facts_[i];
       if (reads_operand(node)) {
         own.varies_in_tile = moves_in_tile_[node.slot];
@@ -65,6 +69,36 @@ class MapCompiler {
     }
   }
 
+  // A ReLU is positive where its argument is, so its gradient can do without it.
+  void bypass_relus() {
+    for (const MapOp::Result& result : map_.results) ++facts_[result.node].readers;
+    for (int i = static_cast<int>(nodes_.size()) - 1; i >= 0; --i) {
+      Node& node = nodes_[i];
+      if (node.fn == Fn::kReluGradient && nodes_[node.a].fn == Fn::kRelu) node.a = nodes_[node.a].a;
+      for (const int argument : arguments(node)) {
+        if (argument >= 0 && facts_[i].readers > 0) ++facts_[argument].readers;
+      }
+    }
+  }
+
+  // A node takes in an argument that nothing else reads, and that changes as often as it does.
+  void form_chains() {
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      Node& node = nodes_[i];
+      NodeFacts& own = facts_[i];
+      for (const bool first : {true, false}) {
+        const int inner = first ? node.a : node.b, other = first ? node.b : node.a;
+        if (inner < 0 || own.readers == 0 || own.chain != nullptr) continue;
+        NodeFacts& taken = facts_[inner];
+        if (taken.readers != 1 || taken.chain != nullptr || taken.level != own.level) continue;
+        own.chain = chain_routine(nodes_[inner].fn, node.fn, first);
+        if (own.chain == nullptr) continue;
+        taken.readers = 0;
+        node = {.fn = node.fn, .a = nodes_[inner].a, .b = nodes_[inner].b, .c = other >= 0 ? other : nodes_[inner].a};
+      }
+    }
+  }
+
   void emit(const Instruction& instruction, int level) {
     for (const int argument : arguments(instruction.node)) {
       if (argument < 0) continue;
@@ -76,7 +110,7 @@ class MapCompiler {
 
   // A load is left where it is, unless a store might replace it there before another one has copied it.
   bool may_stay_in_memory(int load) const {
-    const int input = map_.nodes[load].slot;
+    const int input = nodes_[load].slot;
     bool stored = false, replaced = false;
     for (int i = 0; i < static_cast<int>(map_.results.size()); ++i) {
       stored |= map_.results[i].node == load;
@@ -87,13 +121,14 @@ class MapCompiler {
 
   // From the outermost level inwards, so that a tile can start part of the way in.
   void emit_nodes() {
-    std::vector<int> order(map_.nodes.size());
+    std::vector<int> order(nodes_.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return facts_[a].level < facts_[b].level; });
     code_.resume_at.assign(code_.loops.size(), 0);
     for (const int value : order) {
-      const Node& node = map_.nodes[value];
+      const Node& node = nodes_[value];
       NodeFacts& own = facts_[value];
+      if (own.readers == 0) continue;
       own.position = static_cast<int>(code_.instructions.size());
       for (int level = own.level + 1; level <= innermost_level(); ++level) code_.resume_at[level] = own.position + 1;
 
@@ -103,8 +138,8 @@ class MapCompiler {
       } else {
         const bool uniform_keys =
             node.fn == Fn::kRandom && !facts_[node.a].varies_in_tile && !facts_[node.b].varies_in_tile;
-        instruction.routine =
-            node_routine(node, reads_operand(node) ? &code_.operands[node.slot] : nullptr, uniform_keys);
+        const MapOperand* operand = reads_operand(node) ? &code_.operands[node.slot] : nullptr;
+        instruction.routine = own.chain != nullptr ? own.chain : node_routine(node, operand, uniform_keys);
         instruction.uniform = !own.varies_in_tile;
       }
       emit(instruction, own.level);
@@ -138,8 +173,8 @@ class MapCompiler {
     const Instruction& instruction = code_.instructions[own.position];
     if (!is_plain(output) || instruction.lies_on >= 0 || own.level != innermost_level()) return false;
     if (code_.cut_loop >= 0 && instruction.whole) return false;
-    for (size_t i = 0; i < map_.nodes.size(); ++i) {
-      const Node& node = map_.nodes[i];
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const Node& node = nodes_[i];
       if (!reads_operand(node) || !share_memory(node.slot, output)) continue;
       if (std::max(facts_[i].position, facts_[i].last_use) > own.position) return false;
     }
@@ -161,7 +196,7 @@ class MapCompiler {
   }
 
   void assign_registers() {
-    code_.registers.assign(map_.nodes.size(), -1);
+    code_.registers.assign(nodes_.size(), -1);
     std::vector<int> spare;
     for (int position = 0; position < static_cast<int>(code_.instructions.size()); ++position) {
       const Instruction& instruction = code_.instructions[position];
@@ -178,6 +213,7 @@ class MapCompiler {
   }
 
   const MapOp& map_;
+  Expression nodes_;
   int inputs_;
   std::vector<NodeFacts> facts_;
   std::vector<bool> moves_in_tile_, is_index_;

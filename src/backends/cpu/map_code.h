@@ -88,6 +88,8 @@ MapCode compile_map(const MapOp& map, const Operands& operands);
 
 // `uniform_keys` says that a random number's key is the same at all points of a tile.
 Routine node_routine(const Node& node, const MapOperand* operand, bool uniform_keys);
+// outer(inner(a, b), c), or outer(c, inner(a, b)). Null if there is none for this pair.
+Routine chain_routine(Fn inner, Fn outer, bool inner_is_first);
 Routine store_routine(DType type);
 Routine accumulate_routine(Accumulator::Kind kind);
 // Adds the totals of the first `points` points to those of their slots.

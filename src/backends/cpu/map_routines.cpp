@@ -195,7 +195,6 @@ Routine node_routine(const Node& node, const MapOperand* operand, bool uniform_k
     case Fn::kNotEqual: return vectorised<&binary<fn_not_equal>>();
     case Fn::kReluGradient: return vectorised<&binary<fn_relu_gradient>>();
     case Fn::kSelect: return vectorised<&select>();
-    default: break;
   }
   // clang-format on
   fail_assertion(__FILE__, __LINE__, "every Fn has a routine");

@@ -1,9 +1,11 @@
 #include "backends/cpu/onednn_convolution.h"
 
-#include <omp.h>
+#include <glog/logging.h>
 
 #include <dnnl.hpp>
 #include <unordered_map>
+
+#include "backends/cpu/parallel.h"
 
 namespace cortado::cpu {
 namespace {
@@ -18,18 +20,6 @@ const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   return cpu;
 }
-
-// oneDNN sizes a primitive's scratchpad for the threads that it sees, and expects the same when it runs.
-class ThreadLimit {
- public:
-  explicit ThreadLimit(int threads) : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-  ~ThreadLimit() { omp_set_num_threads(before_); }
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-
- private:
-  int before_;
-};
 
 struct Problem {
   Layout x, y, bias, stored_weights, any_weights;
@@ -62,9 +52,9 @@ struct Problem {
   }
 };
 
-dnnl::primitive_attr attributes(bool relu) {
+dnnl::primitive_attr attributes(bool relu, bool planned) {
   dnnl::primitive_attr result;
-  result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  if (planned) result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   if (relu) {
     dnnl::post_ops after;
 #if DNNL_VERSION_MAJOR >= 3
@@ -89,17 +79,17 @@ auto describer(const dnnl::primitive_attr& attr, const Hint&... hint) {
   };
 }
 
-dnnl::primitive_desc describe(const Problem& q, Kind kind, bool relu) {
+dnnl::primitive_desc describe(const Problem& q, Kind kind, bool relu, bool planned) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const auto forward = describer<dnnl::convolution_forward>(attributes(relu))(
+  const auto forward = describer<dnnl::convolution_forward>(attributes(relu, planned))(
       dnnl::prop_kind::forward_training, kDirect, q.x, q.any_weights, q.bias, q.y, q.stride, q.gaps, q.pad, q.pad);
   if (kind == Kind::kDataGradient) {
-    return describer<dnnl::convolution_backward_data>(attributes(false), forward)(kDirect, q.x, q.any_weights, q.y,
-                                                                                  q.stride, q.gaps, q.pad, q.pad);
+    return describer<dnnl::convolution_backward_data>(attributes(false, planned), forward)(
+        kDirect, q.x, q.any_weights, q.y, q.stride, q.gaps, q.pad, q.pad);
   }
   if (kind == Kind::kWeightGradient) {
-    return describer<dnnl::convolution_backward_weights>(attributes(false), forward)(kDirect, q.x, q.any_weights, q.y,
-                                                                                     q.stride, q.gaps, q.pad, q.pad);
+    return describer<dnnl::convolution_backward_weights>(attributes(false, planned), forward)(
+        kDirect, q.x, q.any_weights, q.y, q.stride, q.gaps, q.pad, q.pad);
   }
   return dnnl::primitive_desc(forward);
 }
@@ -113,11 +103,13 @@ dnnl::memory memory_at(const Layout& layout, const void* address) {
   return {layout, engine(), const_cast<void*>(address)};
 }
 
+// Unless it is `planned`, the scratchpad is oneDNN's own.
 std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch,
-                                        int threads) {
+                                        int threads, bool planned) {
+  // oneDNN sizes a scratchpad for the threads that it sees, and expects the same when it runs.
   const ThreadLimit limit(threads);
   const Problem problem(p);
-  const dnnl::primitive_desc description = describe(problem, p.kind, p.relu);
+  const dnnl::primitive_desc description = describe(problem, p.kind, p.relu, planned);
   const bool makes_weights = p.kind == Kind::kWeightGradient;
   const Layout packed = makes_weights ? description.diff_weights_desc(0) : description.weights_desc(0);
   const bool repack = packed != problem.stored_weights;
@@ -144,7 +136,7 @@ std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, s
                 for (const Call& call : calls) call.primitive.execute(stream, call.arguments);
                 stream.wait();
               },
-              std::string("oneDNN ") + description.impl_info_str()};
+              std::string(planned ? "oneDNN " : "unplanned oneDNN ") + description.impl_info_str()};
 }
 
 }  // namespace
@@ -152,9 +144,12 @@ std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, s
 std::optional<Step> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch) {
   if (p.rank < 1 || p.rank > 3) return std::nullopt;
   try {
-    for (int threads = omp_get_max_threads(); threads >= 1; threads /= 2) {
-      if (std::optional<Step> step = prepare_for_threads(p, scratch, threads)) return step;
+    for (int threads = thread_count(); threads >= 1; threads /= 2) {
+      if (std::optional<Step> step = prepare_for_threads(p, scratch, threads, true)) return step;
     }
+    // Without AVX2, or on other processors, far more convolutions gather their windows than the plan expects.
+    LOG_FIRST_N(WARNING, 1) << "On this processor, oneDNN takes scratch memory that the memory report does not show";
+    return prepare_for_threads(p, scratch, thread_count(), false);
   } catch (const dnnl::error& error) {
     if (error.status != dnnl_unimplemented && error.status != dnnl_invalid_arguments) throw;
   }

@@ -7,7 +7,7 @@
 
 namespace cortado::cpu {
 
-// Nothing if oneDNN declines the convolution, or cannot do it in this much scratch memory.
+// Nothing if oneDNN declines the convolution.
 std::optional<Step> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch);
 
 }  // namespace cortado::cpu

@@ -8,6 +8,9 @@ namespace cortado::cpu {
 
 int thread_count() { return omp_get_max_threads(); }
 
+ThreadLimit::ThreadLimit(int threads) { omp_set_num_threads(threads); }
+ThreadLimit::~ThreadLimit() { omp_set_num_threads(before_); }
+
 void parallel_for(int64_t count, int64_t work, const std::function<void(int64_t, int64_t)>& body) {
   // Some microseconds, which is what waking a thread costs.
   constexpr int64_t kWorkPerThread = 1 << 15;

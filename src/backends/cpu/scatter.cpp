@@ -22,7 +22,8 @@ Step after_zeroing_result(Step step, const Operands& operands) {
 
 Step prepare(const ScatterAddRowsOp& scatter, const Operands& operands) {
   const kernels::ScatterRowsOperands p = kernel_operands(scatter, operands.op, operands.bound);
-  return after_zeroing_result(kernels::launch_scatter_add_rows(p, thread_count(), HostDevice(operands.op)), operands);
+  return after_zeroing_result(kernels::launch_scatter_add_rows(p, thread_count(), HostDevice<16>(operands.op)),
+                              operands);
 }
 
 Step prepare(const ScatterPlanesOp& scatter, const Operands& operands) {

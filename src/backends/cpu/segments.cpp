@@ -6,7 +6,7 @@ namespace cortado::cpu {
 Step prepare(const SegmentOp& /*segment*/, const Operands& operands) {
   const Op& op = operands.op;
   const kernels::SegmentOperands p = segment_operands(op, operands.bound, operands.scratch);
-  const HostDevice device(op.inputs[1].shape[0] * p.segments.row_width + op.outputs[0].shape.count());
+  const HostDevice<16> device(op.inputs[1].shape[0] * p.segments.row_width + op.outputs[0].shape.count());
   const std::pair<Step, Step> stages = kernels::launch_segments(p, device);
   return {[stages] {
             stages.first.run();

@@ -14,6 +14,13 @@ const char* name_of(InstructionSet set);
 #define CORTADO_TARGET_AVX2 gnu::target("avx2,fma,bmi2")
 #define CORTADO_TARGET_AVX512 gnu::target("avx2,fma,bmi2,avx512f,avx512vl,avx512bw,avx512dq")
 
+// Like `omp simd`, but the loop may be unrolled too.
+#ifdef __clang__
+#define CORTADO_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define CORTADO_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 template <auto kFunction>
 struct Vectorised;
 

@@ -1,0 +1,84 @@
+#include "memory/cpu_workspace.h"
+
+#include <algorithm>
+
+#include "ir/convolution_operands.h"
+
+namespace cortado {
+namespace {
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+bool all_ones(const std::vector<int64_t>& numbers) {
+  return std::all_of(numbers.begin(), numbers.end(), [](int64_t number) { return number == 1; });
+}
+
+// Whether oneDNN may first copy all windows of an image into a matrix. It does for a strided 1 x 1 filter, and wherever
+// its direct kernels do not apply.
+bool may_gather_windows(const ConvolutionOp& convolution, const Shape& weights) {
+  constexpr int64_t kVector = 8, kWidestPlainKernel = 7;
+  const ConvolutionGeometry& geometry = convolution.geometry;
+  if (weights.rank() != 4 || !all_ones(geometry.dilation)) return true;
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t kernel = weights[2 + axis], pad = geometry.pad[axis];
+    if (geometry.stride[axis] > kernel || 2 * pad >= kernel || (kernel > kWidestPlainKernel && pad > 0)) return true;
+  }
+  const bool whole_vectors = weights[1] % kVector == 0 && weights[0] / geometry.groups % kVector == 0;
+  return !whole_vectors && (geometry.groups > 1 || convolution.kind == ConvolutionOp::Kind::kDataGradient);
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) {
+  // With fewer channels or tiles, the transforms cost what the products save.
+  constexpr int64_t kLeastChannels = 32, kLeastTiles = 48;
+  // A batch should stay in the last-level cache, and still make products of a good size.
+  constexpr int64_t kBatchBytes = 4 * kMiB, kLeastBatch = 128;
+
+  const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
+  const ConvolutionGeometry& geometry = convolution.geometry;
+  const auto [x, weights, y] = convolution_operands(op);
+  const Shape& w = weights.shape;
+  if (!program.target.optimize || w.rank() != 4 || w[2] != w[3] || (w[2] != 3 && w[2] != 5) ||
+      !all_ones(geometry.stride) || !all_ones(geometry.dilation) ||
+      std::min(w[0] / geometry.groups, w[1]) < kLeastChannels) {
+    return std::nullopt;
+  }
+  const Shape& tiled = (convolution.kind == ConvolutionOp::Kind::kDataGradient ? x : y).shape;
+  const int64_t step = WinogradPlan::kSide + 1 - w[2];
+  const int64_t tiles = tiled[0] * divide_up(tiled[2], step) * divide_up(tiled[3], step);
+  const bool saves = tiles * WinogradPlan::kPoints * 4 <= y.shape.count() / w[0] * w[2] * w[3] * 3;
+  if (tiles < kLeastTiles || !saves) return std::nullopt;
+
+  const int64_t most = std::max(kLeastBatch, kBatchBytes / (int64_t{4} * WinogradPlan::kPoints * (x.shape[1] + w[0])));
+  const int64_t batch = divide_up(tiles, divide_up(tiles, most));
+  // An odd number of cache lines, so that the 36 matrices do not compete for the same sets.
+  const auto pitch = [](int64_t floats) { return (divide_up(floats, 16) | 1) * 16; };
+  return WinogradPlan{batch, pitch(w[0] * w[1]), pitch(batch * x.shape[1]), pitch(batch * w[0])};
+}
+
+int64_t cpu_convolution_bytes(const Program& program, const Op& op) {
+  if (const std::optional<WinogradPlan> winograd = plan_winograd(program, op)) return winograd->bytes();
+
+  const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
+  const ConvolutionGeometry& geometry = convolution.geometry;
+  const auto [x, weights, y] = convolution_operands(op);
+  const int rank = weights.shape.rank();
+  const int64_t filters = weights.shape[0] / geometry.groups, depth = weights.shape[1];
+  const int64_t taps = weights.shape.count(2, rank), y_places = y.shape.count(2, rank);
+  const bool depthwise = filters == 1 && depth == 1;
+
+  // oneDNN wants the weights in blocks of 16 channels, and sums a weight gradient from several copies.
+  const auto padded = [](int64_t channels) { return divide_up(channels, 16) * 16; };
+  const int64_t blocked = depthwise ? padded(geometry.groups) : geometry.groups * padded(filters) * padded(depth);
+  const bool gathers = may_gather_windows(convolution, weights.shape);
+  const int64_t copies = convolution.kind != ConvolutionOp::Kind::kWeightGradient ? 1 : gathers ? 5 : 3;
+  // A group's part of an image and its windows, for two threads. Where there is no room for all threads, fewer run.
+  const int64_t image = x.shape.count(2, rank) * depth + y_places * (taps == 1 ? padded(depth) : taps * depth);
+  const int64_t gathered = gathers ? std::min<int64_t>(x.shape[0], 2) * image : 0;
+  return kMiB + 4 * (copies * blocked * taps + gathered);
+}
+
+}  // namespace cortado

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ir/program.h"
+
+// How much scratch memory a convolution gets on the CPU.
+namespace cortado {
+
+// Winograd's method turns 6 x 6 tiles of the input into 36 matrix products. Its scratch holds three arrays of 36
+// matrices: the weights, and a batch of tiles of x and of y.
+struct WinogradPlan {
+  static constexpr int kSide = 6, kPoints = kSide * kSide;
+  int64_t batch = 0;                                    // tiles
+  int64_t weights_pitch = 0, x_pitch = 0, y_pitch = 0;  // floats from one matrix to the next
+
+  int64_t bytes() const { return int64_t{4} * kPoints * (weights_pitch + x_pitch + y_pitch); }
+};
+// Nothing where the method does not apply, or would not pay.
+std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op);
+
+int64_t cpu_convolution_bytes(const Program& program, const Op& op);
+
+}  // namespace cortado

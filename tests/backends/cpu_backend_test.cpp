@@ -1,0 +1,151 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "backends/cpu/host.h"
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/simd.h"
+#include "backends/guarded_run.h"
+#include "backends/reference.h"
+#include "cortado/error.h"
+#include "kernels/pointwise.h"
+#include "runtime/engine.h"
+#include "support/scratch_folder.h"
+
+namespace cortado {
+namespace {
+
+int64_t count_kernels(Engine& engine, const std::string& prefix) {
+  const std::vector<OpTiming> timings = engine.profile(0, {}, 0);
+  return std::count_if(timings.begin(), timings.end(),
+                       [&](const OpTiming& op) { return op.kernel.starts_with(prefix); });
+}
+
+TEST(HostMemory, IsTheLeastThatAnyLimitAllows) {
+  using Files = std::vector<std::pair<const char*, const char*>>;
+  const struct {
+    const char* why;
+    Files files;
+    int64_t total, free;
+  } cases[] = {
+      {"no control group", {}, 1024000, 512000},
+      {"no limit", {{"proc/self/cgroup", "0::/a\n"}, {"sys/fs/cgroup/a/memory.max", "max\n"}}, 1024000, 512000},
+      {"a parent's limit, of which caches can be had back",
+       {{"proc/self/cgroup", "0::/a/b\n"},
+        {"sys/fs/cgroup/a/memory.max", "9000\n"},
+        {"sys/fs/cgroup/a/memory.current", "5000\n"},
+        {"sys/fs/cgroup/a/memory.stat", "anon 1\ninactive_file 300\nactive_file 20\n"}},
+       9000,
+       4320},
+      {"version 1 in a container, over its limit",
+       {{"proc/self/cgroup", "5:cpu:/x\n4:memory:/hidden\n"},
+        {"sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n"},
+        {"sys/fs/cgroup/memory/memory.usage_in_bytes", "7100\n"}},
+       7000,
+       0},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.why);
+    const testing::ScratchFolder root;
+    Files files = c.files;
+    files.emplace_back("proc/meminfo", "MemTotal:   1000 kB\nMemFree:  10 kB\nMemAvailable:  500 kB\n");
+    for (const auto& [name, text] : files) root.write(name, text);
+    const cpu::HostMemory memory = cpu::host_memory(root.path());
+    EXPECT_EQ(memory.total_bytes, c.total);
+    EXPECT_EQ(memory.free_bytes, c.free);
+  }
+}
+
+TEST(CpuBackend, RefusesMoreMemoryThanThereIs) {
+  const auto backend = make_cpu_backend();
+  EXPECT_THROW(backend->allocate(backend->info().total_bytes + 1), UserError);
+}
+
+TEST(CpuBackend, ReducesInOneOrderOnAnyNumberOfThreads) {
+  const auto backend = make_cpu_backend();
+  op_table::Trial::Memo memo;
+  const auto sums_on = [&](int threads) {
+    const cpu::ThreadLimit limit(threads);
+    op_table::Trial trial({}, memo);
+    // Large terms that cancel, so that even a sum in double depends on its order.
+    const op_table::Tensor x = trial.matrix({100000, 3}, [](double u, int64_t i) {
+      return i < 3000 ? 1e15 : i >= 297000 ? -1e15 : u;
+    });
+    trial.expect("sum", op_table::reduced(trial, sum(x.value, {0}), x, Reduction::kSum));
+    return op_table::run_guarded(*backend, trial).results.at("sum");
+  };
+  const std::vector<std::byte> alone = sums_on(1);
+  EXPECT_EQ(sums_on(2), alone);
+  EXPECT_EQ(sums_on(3), alone);
+}
+
+// If a workspace were too small, oneDNN would take memory that the ledger does not show.
+TEST(CpuBackend, PlansWorkspacesThatSufficeForOneDnn) {
+  if (cpu::instruction_set() == cpu::InstructionSet::kBaseline) GTEST_SKIP() << "the plan counts on AVX2";
+  const struct {
+    const char* why;
+    Shape x, weights;
+    ConvolutionGeometry geometry;
+  } cases[] = {
+      {"a first layer", {2, 3, 224, 224}, {16, 3, 7, 7}, {{2, 2}, {3, 3}, {1, 1}}},
+      {"strided 1x1", {2, 256, 80, 80}, {16, 256, 1, 1}, {{2, 2}, {0, 0}, {1, 1}}},
+      {"padded 1x1", {2, 128, 60, 60}, {16, 128, 1, 1}, {{1, 1}, {1, 1}, {1, 1}}},
+      {"large weights", {1, 512, 3, 3}, {520, 512, 3, 3}, {{1, 1}, {1, 1}, {1, 1}}},
+      {"depthwise", {2, 144, 56, 56}, {144, 1, 3, 3}, {{2, 2}, {1, 1}, {1, 1}, 144}},
+      {"depthwise, large filters", {1, 24, 100, 100}, {24, 1, 7, 7}, {{1, 1}, {3, 3}, {1, 1}, 24}},
+      {"small groups", {2, 64, 90, 90}, {64, 4, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, 16}},
+      {"dilated", {1, 64, 48, 48}, {16, 64, 3, 3}, {{1, 1}, {12, 12}, {12, 12}}},
+      {"more padding than kernel", {1, 32, 60, 60}, {16, 32, 3, 3}, {{1, 1}, {20, 20}, {1, 1}}},
+      {"strided, all padding", {1, 64, 150, 150}, {8, 64, 2, 2}, {{2, 2}, {2, 2}, {1, 1}}},
+      {"three axes", {1, 16, 12, 20, 20}, {16, 16, 3, 3, 3}, {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}}},
+  };
+  const auto backend = make_cpu_backend();
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.why);
+    Builder builder("workspaces", {.optimize = false});
+    const Value x = builder.state("x", c.x, StateRole::kOther), w = builder.state("w", c.weights, StateRole::kOther);
+    const Value y = convolution(x, w, c.geometry);
+    builder.store("dx", convolution_data_gradient(y, w, c.x, c.geometry), StateRole::kOther);
+    builder.store("dw", convolution_weight_gradient(x, y, c.weights, c.geometry), StateRole::kOther);
+    Engine engine(*backend, plan_job({std::move(builder).finish()}));
+    EXPECT_EQ(count_kernels(engine, "oneDNN"), 3);
+  }
+}
+
+// Too large for the op table's reference, so the direct method is the judge.
+TEST(CpuBackend, WinogradAgreesWithOneDnnOverSeveralBatchesOfTiles) {
+  const auto backend = make_cpu_backend();
+  const auto results_of = [&](bool optimize) {
+    Builder builder("convolutions", {.optimize = optimize});
+    const Value key = builder.constant(1, {2});
+    const Value x = builder.uniform(key, 1, {3, 272, 26, 27}) - 0.5, w = builder.uniform(key, 2, {32, 272, 3, 3}) - 0.5;
+    const ConvolutionGeometry geometry = {{1, 1}, {1, 1}, {1, 1}};
+    const Value y = convolution(x, w, geometry);
+    builder.output("dx", convolution_data_gradient(y, w, x.shape(), geometry));
+    builder.output("dw", convolution_weight_gradient(x, y, w.shape(), geometry));
+    Engine engine(*backend, plan_job({std::move(builder).finish()}));
+    EXPECT_EQ(count_kernels(engine, "Winograd"), optimize ? 3 : 0);
+    return engine.run(0, {}).get();
+  };
+  const Outputs direct = results_of(false);
+  for (const auto& [name, values] : results_of(true)) {
+    const std::vector<float>& wanted = direct.at(name);
+    float largest = 0, worst = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      largest = std::max(largest, std::abs(wanted[i]));
+      worst = fn_maximum(worst, std::abs(values[i] - wanted[i]));
+    }
+    EXPECT_LT(worst, 1e-5 * largest) << name;
+  }
+}
+
+TEST(OpTableItself, ReportsAResultThatIsSlightlyWrong) {
+  op_table::Trial::Memo memo;
+  op_table::Trial trial({}, memo);
+  const op_table::Tensor x = trial.matrix({100});
+  trial.expect("y", op_table::mapped(trial, x.value * 1.0001, {x}, [](double a, double, double) { return a; }));
+  EXPECT_EQ(op_table::run_guarded(*make_cpu_backend(), trial).faults.size(), 1U);
+}
+
+}  // namespace
+}  // namespace cortado

@@ -25,3 +25,8 @@ if(CORTADO_CUDA)
 endif()
 add_subdirectory(ranks/modules)
 add_subdirectory(report)
+
+# cortado/error.h takes fmt::format from fmt/core.h, which has it only on request in current releases.
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  target_compile_definitions(cortado PUBLIC FMT_DEPRECATED_HEAVY_CORE)
+endif()

@@ -11,6 +11,7 @@ set(CORTADO_CAFFE_PROGRAMS
     tools/caffe tools/compute_image_mean tools/convert_imageset tools/extract_features tools/upgrade_net_proto_binary
     tools/upgrade_net_proto_text tools/upgrade_solver_proto_text examples/cifar10/convert_cifar_data
     examples/cpp_classification/classification examples/mnist/convert_mnist_data)
+set(CORTADO_CAFFE_PROGRAMS ${CORTADO_CAFFE_PROGRAMS} PARENT_SCOPE)
 foreach(program ${CORTADO_CAFFE_PROGRAMS})
   get_filename_component(name ${program} NAME)
   get_filename_component(folder ${PROJECT_BINARY_DIR}/${program} DIRECTORY)

@@ -15,9 +15,17 @@ std::map<std::string, Command>& registry() {
   return all;
 }
 
+// Such a command is given its net in a flag, or chooses among the net's layers.
+bool builds_a_net(const Command& command) {
+  return std::any_of(command.flags.begin(), command.flags.end(), [](const Flag& flag) {
+    return flag.name == "model" || flag.name == "solver" || flag.name == "stage";
+  });
+}
+
 }  // namespace
 
 RegisterCommand::RegisterCommand(Command command) {
+  if (builds_a_net(command)) command.flags.push_back({"plugin", "FILE[,FILE]", "Libraries that add layer types"});
   const std::string name = command.name;
   registry().emplace(name, std::move(command));
 }

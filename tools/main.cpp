@@ -9,6 +9,7 @@
 #include "command.h"
 #include "command_line.h"
 #include "cortado/error.h"
+#include "cortado/plugin.h"
 
 namespace cortado {
 namespace {
@@ -75,7 +76,11 @@ void run(const std::string& program, int argc, char** argv) {
   const Command& command = find_command(line.words[0]);
   line.words.erase(line.words.begin());
   if (line.wants_help) return print_help(command);
-  command.run(arguments_for(command, std::move(line)));
+  const Arguments arguments = arguments_for(command, std::move(line));
+  if (arguments.has("plugin")) {
+    for (const std::string& path : arguments.list("plugin")) load_plugin(path);
+  }
+  command.run(arguments);
 }
 
 // Programs that drive Caffe, and people who collect its log files, look for an error in the log.

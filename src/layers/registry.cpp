@@ -32,7 +32,7 @@ std::unique_ptr<Layer> make_layer(const LayerParameter& layer) {
   }
   const std::string spelling = did_you_mean(layer.type(), layer_types());
   throw UserError(place, "unknown layer type '{}'", layer.type())
-      .hint(spelling.empty() ? "if it comes from a fork of Caffe, a plug-in can add it" : spelling);
+      .hint(spelling.empty() ? "if it comes from a fork of Caffe, a plug-in can add it: see --plugin" : spelling);
 }
 
 std::vector<std::string> layer_types() {

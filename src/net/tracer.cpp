@@ -7,6 +7,7 @@
 #include "layers/helpers.h"
 #include "layers/idle_rows.h"
 #include "net/graph_wiring.h"
+#include "net/interventions.h"
 #include "net/layer_shapes.h"
 #include "net/net.h"
 
@@ -131,8 +132,13 @@ class BackwardPass final : public LayerPass<Backward> {
 
 class Tracer {
  public:
-  Tracer(const Net& net, Builder& builder, const FeedSpecs& specs, const TraceOptions& options)
-      : net_(net), builder_(builder), specs_(specs), walk_{net, builder, options} {
+  Tracer(const Net& net, Builder& builder, const FeedSpecs& specs, const TraceOptions& options,
+         Interventions interventions = {})
+      : net_(net),
+        builder_(builder),
+        specs_(specs),
+        interventions_(std::move(interventions)),
+        walk_{net, builder, options} {
     CORTADO_ASSERT(specs.size() == net.feeders().size());
     trace().blobs.resize(net.blobs().size());
     trace().blob_gradients.resize(net.blobs().size());
@@ -159,6 +165,7 @@ class Tracer {
   void backward() {
     find_wanted_gradients();
     const std::vector<float> weights = seed_weights();
+    std::map<int, Value> withheld;  // from the layers whose tops were replaced
     for (auto frame = frames_.rbegin(); frame != frames_.rend(); ++frame) {
       builder_.set_origin(frame->origin, Stage::kBackward);
       bool reaches_loss = false;
@@ -166,10 +173,15 @@ class Tracer {
         Value& gradient = trace().blob_gradients[blob];
         if (weights[blob] != 0 && walk_.blob_wants_gradient[blob])
           gradient = accumulate(gradient, seed(blob, weights[blob]));
+        if (const Value given = given_for(blob, interventions_.gradients, "the gradient of ")) {
+          gradient = accumulate(gradient, given);
+        }
+        if (interventions_.blobs.contains(blob)) std::swap(withheld[blob], gradient);
         reaches_loss = reaches_loss || gradient;
       }
       if (reaches_loss) in_layer(*frame->layer, [&] { backward_layer(*frame); });
     }
+    for (const auto& entry : withheld) trace().blob_gradients[entry.first] = entry.second;
   }
 
  private:
@@ -190,12 +202,25 @@ class Tracer {
     if (dynamic_cast<const SinkLayer*>(layer.layer.get()) != nullptr && walk_.options.side_effects) add_sink(frame);
 
     for (size_t i = 0; i < layer.tops.size(); ++i) {
-      const Value top = trace().blobs[layer.tops[i]];
+      Value& top = trace().blobs[layer.tops[i]];
       if (!top) throw UserError("its forward pass gives no value for top {}", i);
+      if (const Value given = given_for(layer.tops[i], interventions_.blobs, "")) top = given;
       const float weight = net_.blobs()[layer.tops[i]].loss_weight;
       if (weight == 0) continue;
       trace().loss = accumulate(trace().loss, scaled(top.shape().rank() == 0 ? exact(top) : sum(top), weight));
     }
+  }
+
+  // Null if the caller gave none.
+  Value given_for(int blob, const std::map<int, Value>& given, const char* what) {
+    const auto found = given.find(blob);
+    if (found == given.end()) return {};
+    const Value own = trace().blobs[blob];
+    if (found->second.shape() != own.shape()) {
+      throw UserError("{}'{}' is given as {}, but is {} in this pass", what, net_.blobs()[blob].name,
+                      found->second.shape().to_string(), own.shape().to_string());
+    }
+    return builder_.conform(found->second, own);
   }
 
   LayerShapes infer(const NetLayer& layer) {
@@ -308,6 +333,7 @@ class Tracer {
   const Net& net_;
   Builder& builder_;
   const FeedSpecs& specs_;
+  Interventions interventions_;
   Walk walk_;
   std::vector<Frame> frames_;
 };
@@ -315,8 +341,13 @@ class Tracer {
 }  // namespace
 
 Trace Net::trace(Builder& builder, const FeedSpecs& specs, const TraceOptions& options) const {
-  Tracer tracer(*this, builder, specs, options);
-  tracer.forward(static_cast<int>(layers_.size()));
+  return trace_with({}, *this, builder, specs, options);
+}
+
+Trace trace_with(const Interventions& interventions, const Net& net, Builder& builder, const FeedSpecs& specs,
+                 const TraceOptions& options) {
+  Tracer tracer(net, builder, specs, options, interventions);
+  tracer.forward(static_cast<int>(net.layers().size()));
   if (options.gradients != Gradients::kNone) tracer.backward();
   builder.set_origin(-1, options.gradients == Gradients::kNone ? Stage::kForward : Stage::kBackward);
   return std::move(tracer.trace());

@@ -1,0 +1,6 @@
+#pragma once
+
+// The build reads the project's version from here.
+#define CORTADO_VERSION_MAJOR 1
+#define CORTADO_VERSION_MINOR 0
+#define CORTADO_VERSION_PATCH 0

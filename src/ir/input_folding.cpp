@@ -1,6 +1,6 @@
 #include "ir/input_folding.h"
 
-#include <cstdlib>
+#include <algorithm>
 
 #include "ir/primitives.h"
 
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMostInputChannels = 4;
 constexpr int64_t kMostFoldedChannels = 64;
-// Below this many pixels a convolution is short, and the memory of a folded row is not worth it.
+// Below this many pixels a plain convolution is over before folding would be.
 constexpr int64_t kLargeImage = int64_t{64} * 64;
 // Indices are floats.
 constexpr int64_t kMostElementsPerImage = int64_t{1} << 24;
@@ -53,15 +53,11 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
     folding.axes_[i] = {kernel, geometry.stride[i], geometry.pad[i], std::min(geometry.stride[i], kernel), y[2 + i]};
   }
   auto& [rows, columns] = folding.axes_;
-  const int experiment = std::getenv("CORTADO_FOLD") != nullptr ? std::atoi(std::getenv("CORTADO_FOLD")) : -1;
-  if (experiment == 0 || (experiment < 0 && y[2] * y[3] < kLargeImage && rows.stride == 1 && columns.stride == 1))
-    return std::nullopt;
-  const bool is_plain = rows.stride == 1 && columns.stride == 1;
-  if (experiment == 2 || experiment == 3 ||
-      (experiment < 0 && is_plain && y[2] * y[3] >= kLargeImage && 2 * weights[1] * columns.kernel <= weights[0])) {
-    columns.block = columns.kernel;
+  if (rows.stride == 1 && columns.stride == 1) {
+    if (y[2] * y[3] < kLargeImage) return std::nullopt;
+    // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
+    if (!target.frugal && 2 * weights[1] * columns.kernel <= weights[0]) columns.block = columns.kernel;
   }
-  if (experiment == 3) rows.block = rows.kernel;
 
   const int64_t vector = 16 / size_of(target.activation_type());
   const int64_t channels = weights[1] * rows.block * columns.block;

@@ -1,4 +1,6 @@
 // The ops of cortado/ops.h that go to a library or a plug-in: matrix products, convolutions and custom kernels.
+#include <utility>
+
 #include "cortado/error.h"
 #include "ir/input_folding.h"
 #include "ir/primitives.h"
@@ -50,6 +52,27 @@ Shape convolved_shape(const Shape& x, const Shape& weights, const ConvolutionGeo
   return shape;
 }
 
+// cuDNN's engines for a few wide groups are erratic, and up to a thousand times slower than a convolution for each.
+bool runs_group_by_group(Value x, const Shape& weights, const ConvolutionGeometry& geometry) {
+  const Target& target = x.builder().target();
+  return target.gpu && target.optimize && geometry.groups > 1 && geometry.groups <= 8 && weights[1] >= 16;
+}
+
+// Joins along `result_axis` what `convolve` makes of each group's part of `a` and of `b`.
+template <typename Convolve>
+Value group_by_group(Value a, Value b, int b_axis, int result_axis, ConvolutionGeometry geometry, Convolve convolve) {
+  const int64_t groups = std::exchange(geometry.groups, 1);
+  std::vector<Value> results;
+  for (int64_t group = 0; group < groups; ++group) {
+    const auto part = [&](Value x, int axis) {
+      const int64_t size = x.shape()[axis] / groups;
+      return slice(x, axis, group * size, (group + 1) * size);
+    };
+    results.push_back(convolve(part(a, 1), part(b, b_axis), geometry));
+  }
+  return concat(results, result_axis);
+}
+
 }  // namespace
 
 Value matmul(Value a, Value b) {
@@ -67,6 +90,7 @@ Value matmul(Value a, Value b) {
 
 Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
   const Shape shape = convolved_shape(x.shape(), weights.shape(), geometry);
+  if (runs_group_by_group(x, weights.shape(), geometry)) return group_by_group(x, weights, 0, 1, geometry, convolution);
   if (const auto folding = InputFolding::choose(x, weights.shape(), shape, geometry)) {
     return emit_convolution(ConvolutionOp::Kind::kForward, folding->fold_input(x), folding->fold_weights(weights),
                             shape, folding->geometry());
@@ -76,11 +100,21 @@ Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
 
 Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, const ConvolutionGeometry& geometry) {
   CORTADO_ASSERT(dy.shape() == convolved_shape(x_shape, weights.shape(), geometry));
+  if (runs_group_by_group(dy, weights.shape(), geometry)) {
+    return group_by_group(dy, weights, 0, 1, geometry, [&](Value dy_part, Value weights_part, const auto& dense) {
+      return convolution_data_gradient(dy_part, weights_part, x_shape.with(1, weights.shape()[1]), dense);
+    });
+  }
   return emit_convolution(ConvolutionOp::Kind::kDataGradient, dy, weights, x_shape, geometry);
 }
 
 Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape, const ConvolutionGeometry& geometry) {
   CORTADO_ASSERT(dy.shape() == convolved_shape(x.shape(), weights_shape, geometry));
+  if (runs_group_by_group(x, weights_shape, geometry)) {
+    return group_by_group(x, dy, 1, 0, geometry, [&](Value x_part, Value dy_part, const auto& dense) {
+      return convolution_weight_gradient(x_part, dy_part, weights_shape.with(0, dy_part.shape()[1]), dense);
+    });
+  }
   if (const auto folding = InputFolding::choose(x, weights_shape, dy.shape(), geometry)) {
     return folding->unfold_weights(emit_convolution(ConvolutionOp::Kind::kWeightGradient, folding->fold_input(x), dy,
                                                     folding->weights_shape(), folding->geometry()));

@@ -22,9 +22,8 @@ Plan place(Program program, bool room_for_overlap) {
 }
 
 // The first plan that is within the limit, or else the smallest, which may be the one given.
-Plan fit(Plan best, int64_t arena_limit) {
+Plan fit(Program program, Plan best, int64_t arena_limit) {
   constexpr int kAttempts = 6;
-  Program program = best.program;
   int64_t live_limit = arena_limit;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int64_t peak = recompute_to_fit(program, live_limit);
@@ -45,10 +44,12 @@ Plan plan_without_scratch(Program program, int64_t arena_limit) {
   compile(program);
   add_workspaces(program);
   if (target.optimize) recompute_cheap_values(program);
+  // Joined repeats and room for overlap cost some memory, so a plan that must shrink starts without them.
+  const bool is_limited = target.optimize && arena_limit > 0;
+  Program unjoined = is_limited ? program : Program{};
+  join_repeats(program);
   Plan plan = place(std::move(program), target.optimize && target.gpu);
-  if (target.optimize && arena_limit > 0 && plan.arena_bytes > arena_limit) {
-    plan = fit(std::move(plan), arena_limit);
-  }
+  if (is_limited && plan.arena_bytes > arena_limit) plan = fit(std::move(unjoined), std::move(plan), arena_limit);
   plan.staging_bytes = staging_bytes;
   verify(plan.program);
   return plan;

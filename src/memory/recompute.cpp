@@ -62,17 +62,24 @@ class Round {
 
   // The best first.
   std::vector<Eviction> candidates() const {
-    std::vector<Eviction> found;
+    std::vector<BufferId> idle;
+    int64_t largest = 0;
     for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
       if (program_.buffers[id].storage != Storage::kTemporary || writers_[id].empty() ||
           writers_[id].back() >= peak_step_ || lifetimes_[id].last <= peak_step_) {
         continue;
       }
-      Eviction eviction{id, *std::lower_bound(readers_[id].begin(), readers_[id].end(), peak_step_)};
+      if (next_use(id) == peak_step_) continue;
+      idle.push_back(id);
+      largest = std::max(largest, lifetimes_[id].bytes);
+    }
+    std::vector<Eviction> found;
+    for (const BufferId id : idle) {
+      // Statistics and the like are not worth a kernel.
+      if (lifetimes_[id].bytes < std::min(largest / 128, peak_bytes_ / 4096)) continue;
+      Eviction eviction{id, next_use(id)};
       eviction.freed_bytes = lifetimes_[id].bytes;
-      if (eviction.needed_at > peak_step_ && remake(id, eviction, true) && eviction.freed_bytes > 0) {
-        found.push_back(std::move(eviction));
-      }
+      if (remake(id, eviction, true) && eviction.freed_bytes > 0) found.push_back(std::move(eviction));
     }
     std::stable_sort(found.begin(), found.end(),
                      [](const Eviction& a, const Eviction& b) { return a.seconds_per_byte() < b.seconds_per_byte(); });
@@ -126,6 +133,8 @@ class Round {
   }
 
  private:
+  int next_use(BufferId id) const { return *std::lower_bound(readers_[id].begin(), readers_[id].end(), peak_step_); }
+
   BufferId origin_of(BufferId id) const {
     return program_.buffers[id].repeat_of == kNoBuffer ? id : program_.buffers[id].repeat_of;
   }

@@ -29,6 +29,10 @@ void hoist_updates(Program& program);
 // Joins the many tiny ops that only write state, such as the updates of biases and running statistics.
 void bundle_small_stores(Program& program);
 
+// Has a recomputed pointwise value written by a later MapOp that reads the same tensors, such as BatchNorm's backward
+// sums, and puts off its readers until then. For the planner, after it has added the repeats.
+void join_repeats(Program& program);
+
 // Converts to float32 around narrow convolutions and products, which the CPU backend lacks.
 void widen_products(Program& program);
 

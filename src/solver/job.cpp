@@ -52,11 +52,24 @@ NetRunner& Job::add_net(const caffe::NetParameter& definition, NetOptions option
 }
 
 JobPlan Job::plan_within(int64_t budget_bytes) {
-  std::vector<Program> programs;
-  for (const auto& runner : runners_) {
-    for (Program& program : runner->trace_programs()) programs.push_back(std::move(program));
-  }
-  return plan_job(std::move(programs), budget_bytes);
+  // Returns the Programs, and the size of all their values.
+  const auto trace = [&](bool frugal) {
+    std::pair<std::vector<Program>, int64_t> traced;
+    for (const auto& runner : runners_) {
+      runner->set_frugal(frugal);
+      for (Program& program : runner->trace_programs()) {
+        for (const Buffer& buffer : program.buffers) traced.second += buffer.bytes();
+        traced.first.push_back(std::move(program));
+      }
+    }
+    return traced;
+  };
+  auto [programs, bytes] = trace(false);
+  JobPlan plan = plan_job(std::move(programs), budget_bytes);
+  if (budget_bytes == 0 || plan.total_bytes() <= budget_bytes) return plan;
+
+  auto [frugal_programs, frugal_bytes] = trace(true);
+  return frugal_bytes < bytes ? plan_job(std::move(frugal_programs), budget_bytes) : std::move(plan);
 }
 
 void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {

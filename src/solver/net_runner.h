@@ -76,6 +76,8 @@ class NetRunner {
 
   // For the Job: the Programs of all kinds so far, at the largest known shapes, and then where they went.
   std::vector<Program> trace_programs();
+  // For the Programs that are traced from now on. See Target::frugal.
+  void set_frugal(bool frugal) { target_.frugal = frugal; }
   int attach(Engine& engine, int first_program);  // returns the number after its last Program
 
   // Takes a batch from each source, and counts a forward pass.

@@ -285,9 +285,14 @@ CudnnFamilies cudnn_families(Device& device, const ConvolutionProblem& problem, 
                              int64_t scratch_limit) {
   const auto engines = std::make_shared<Engines>(device, problem, operands, scratch_limit);
   const auto size = [=] { return engines->count(); };
-  return {
-      {"cudnn", size, [=](int index) { return engines->build(index, false); }, knob("K_ENGINES", kMostEnginesTried)},
-      {"cudnn-compiled", size, [=](int index) { return engines->build(index, true); }, knob("K_COMPILED", 0)}};
+  // A tenth of what a card of recent years can do.
+  const OpCost cost = cost_of(operands.bound.program(), operands.op);
+  const auto poor_milliseconds =
+      static_cast<float>(0.2 + static_cast<double>(cost.bytes) / 3e8 + static_cast<double>(cost.flops) / 2e10);
+  const bool is_strict = operands.bound.program().target.precision == Precision::kFp32;
+  return {{"cudnn", size, [=](int index) { return engines->build(index, false); }, kMostEnginesTried},
+          {"cudnn-compiled", size, [=](int index) { return engines->build(index, true); }, 2,
+           (is_strict ? 10.F : 1.F) * poor_milliseconds}};
 }
 
 }  // namespace cortado::cuda

@@ -12,7 +12,7 @@ struct ConvolutionProblem {
 };
 
 // cuDNN's deterministic engines for a convolution, best first by its heuristics. An engine that must be compiled
-// costs half a second, so those are a family of their own, for when nothing else serves.
+// costs half a second, so those are a family of their own, for when nothing else serves well.
 struct CudnnFamilies {
   Family ready, compiled;
 };

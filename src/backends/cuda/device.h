@@ -3,17 +3,11 @@
 #include <cublasLt.h>
 #include <cudnn.h>
 
-#include <cstdlib>
-
 #include "backends/cuda/handles.h"
 #include "backends/cuda/kernel_compiler.h"
 #include "backends/cuda/tuner.h"
 
 namespace cortado::cuda {
-
-inline int knob(const char* name, int usual) {
-  return std::getenv(name) != nullptr ? std::atoi(std::getenv(name)) : usual;
-}
 
 // One GPU, and what all its Programs share.
 class Device {

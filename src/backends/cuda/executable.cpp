@@ -4,6 +4,7 @@
 
 #include "backends/cuda/convolution.h"
 #include "backends/cuda/custom.h"
+#include "backends/cuda/graph_race.h"
 #include "backends/cuda/hazards.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
@@ -84,13 +85,13 @@ class CudaExecutable final : public Executable {
       : device_(device), courier_(courier), bound_(bound), launches_(prepare_launches(device, bound, tune)) {
     can_capture_ = !launches_.empty() &&
                    std::none_of(launches_.begin(), launches_.end(), [](const Launch& each) { return each.needs_host; });
-    if (tune && can_capture_) capture_graph();
+    if (tune && can_capture_) capture_graphs(true);
   }
   ~CudaExecutable() override { cudaStreamSynchronize(device_.stream()); }
 
   std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
     device_.make_current();
-    if (!graph_ && can_capture_ && has_run_) capture_graph();
+    if (!graphs_ && can_capture_ && has_run_) capture_graphs(false);
     has_run_ = true;
     return courier_.start(
         uploads, bound_.staging, [this] { enqueue(); }, downloads);
@@ -129,22 +130,29 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  void enqueue() const {
-    if (graph_) return CORTADO_CUDA_CHECK(cudaGraphLaunch(graph_.get(), device_.stream()));
+  void enqueue() {
+    if (graphs_) return graphs_->launch(device_.stream());
     for (const Launch& launch : launches_) launch.enqueue(device_.stream());
   }
 
-  // Each op waits only for those that it shares memory with, so small ones and the branches of a block overlap.
-  void capture_graph() {
-    cudaStream_t stream = device_.stream();
-    if (!bound_.program().target.optimize || launches_.size() > kMostOpsSideBySide || knob("K_DAG", 1) == 0) {
-      graph_ = capture(stream, [&] { enqueue(); });
-      return;
+  // Overlap pays where many ops are too small to fill the card. Where they are large, they only push each other's
+  // operands out of the cache, and each wait across branches costs microseconds. So both forms are tried.
+  void capture_graphs(bool race) {
+    std::vector<Graph> graphs;
+    graphs.push_back(capture(device_.stream(), [&] { enqueue(); }));
+    if (race && bound_.program().target.optimize && launches_.size() <= kMostOpsSideBySide) {
+      graphs.push_back(capture_side_by_side());
     }
+    graphs_.emplace(std::move(graphs));
+  }
+
+  // Each op waits only for those that it shares memory with.
+  Graph capture_side_by_side() const {
+    cudaStream_t stream = device_.stream();
     const std::vector<std::vector<int>> waits = find_waits(bound_, launches_);
     std::vector<std::vector<cudaGraphNode_t>> ends(launches_.size());
     std::vector<bool> is_awaited(launches_.size());
-    graph_ = capture(stream, [&] {
+    return capture(stream, [&] {
       for (size_t step = 0; step < launches_.size(); ++step) {
         std::vector<cudaGraphNode_t> frontier;
         for (const int earlier : waits[step]) {
@@ -168,7 +176,7 @@ class CudaExecutable final : public Executable {
   Courier& courier_;
   const BoundPlan& bound_;
   std::vector<Launch> launches_;
-  Graph graph_;
+  std::optional<GraphRace> graphs_;
   bool can_capture_ = false, has_run_ = false;
 };
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "backends/cuda/device.h"
-
 namespace cortado::cuda {
 namespace {
 
@@ -49,7 +47,6 @@ std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const
   std::vector<uint64_t> ancestors(steps * words);  // a row of bits for each step
   std::vector<std::vector<int>> result(steps);
   AccessHistory history;
-  int last_large = -1;
   for (int step = 0; step < steps; ++step) {
     std::vector<int> waits;
     const auto access = [&](const std::vector<View>& views, bool writes) {
@@ -61,12 +58,6 @@ std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const
     access(program.ops[step].inputs, false);
     access(program.ops[step].outputs, true);
     history.access(bound.scratch(step).data(), launches[step].scratch_bytes, true, step, waits);
-    // Two ops that each fill the card only push each other's operands out of the cache.
-    const OpCost cost = cost_of(program, program.ops[step]);
-    if (cost.bytes + cost.flops / 100 >= int64_t{knob("K_LARGE", 24)} << 20) {
-      if (last_large >= 0) waits.push_back(last_large);
-      last_large = step;
-    }
 
     std::sort(waits.rbegin(), waits.rend());
     uint64_t* own = &ancestors[step * words];

@@ -12,6 +12,9 @@ namespace cortado::cuda {
 namespace {
 
 constexpr int64_t kMostGridRows = 65535;
+constexpr int64_t kMostRowsPerThread = 16;
+// Up to this size, starting while the kernel before is still running is a gain.
+constexpr int64_t kShortKernelBytes = int64_t{16} << 20;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -38,15 +41,15 @@ Launch prepare_map(Device& device, MapDraft draft, const Operands& operands) {
   if (source.results > 0) {
     // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
     // cache, and to leave there what the next one starts with.
-    splits = std::clamp<int64_t>(std::min(wave * knob("K_WAVES", 1) / tiles, passes / schedule.unroll), 1,
+    splits = std::clamp<int64_t>(std::min(wave / tiles, passes / schedule.unroll), 1,
                                  most_reduction_splits(*operands.op.as<MapOp>()));
     set(MapSource::kBlockStep, schedule.block_rows);
     set(MapSource::kRowStep, splits * schedule.block_rows);
     set(MapSource::kBlockSpan, schedule.rows());
-    set(MapSource::kBackwards, knob("K_BACK", 1));
+    set(MapSource::kBackwards, 1);
   } else {
     // Several rows for each thread pay for its set-up; several waves even out the end.
-    const int64_t wanted = std::clamp<int64_t>(passes * tiles / (wave * knob("K_MAPWAVES", 2)), 1, knob("K_ROWS", 16));
+    const int64_t wanted = std::clamp<int64_t>(passes * tiles / (2 * wave), 1, kMostRowsPerThread);
     const int64_t whole = wanted < schedule.unroll ? std::min<int64_t>(divide_up(passes * tiles, wave), schedule.unroll)
                                                    : wanted / schedule.unroll * schedule.unroll;
     const int64_t span = std::max(whole, divide_up(passes, kMostGridRows)) * schedule.block_rows;
@@ -66,12 +69,13 @@ Launch prepare_map(Device& device, MapDraft draft, const Operands& operands) {
   const dim3 finish_grid(divide_up(source.results, kFinishPlaces), source.accumulators);
   const auto finish_threads = static_cast<int>(std::clamp<uint64_t>(
       std::bit_ceil(static_cast<uint64_t>(splits)) * kFinishPlaces / 4, 32, kMostFinishThreads / 2));
-  const int early = device.properties().major >= 9 ? knob("K_PDL", 1) : 0;
+  const bool can_start_early = device.properties().major >= 9;
+  const bool is_short = cost_of(operands.bound.program(), operands.op).bytes <= kShortKernelBytes;
 
   Launch launch;
   launch.enqueue = [=, arguments = pack_arguments(source)](cudaStream_t stream) {
-    map.launch(grid, threads, arguments.data(), stream, early >= 2);
-    if (is_split) finish.launch(finish_grid, finish_threads, arguments.data(), stream, early >= 1);
+    map.launch(grid, threads, arguments.data(), stream, can_start_early && is_short);
+    if (is_split) finish.launch(finish_grid, finish_threads, arguments.data(), stream, can_start_early);
   };
   launch.kernel = fmt::format("{}x{} blocks, {} wide", tiles, splits, schedule.width);
   launch.scratch_bytes = is_split ? splits * source.results * source.partial_bytes_per_result : 0;

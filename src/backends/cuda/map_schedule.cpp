@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/cuda/device.h"
 #include "passes/map_composer.h"
 
 namespace cortado::cuda {
 namespace {
+
+// With more than this in each of eight lanes, a thread would spill.
+constexpr int64_t kMostLastingRegisters = 8;
 
 const View& operand_of(const Op& op, size_t i) {
   return i < op.inputs.size() ? op.inputs[i] : op.outputs[i - op.inputs.size()];
@@ -58,7 +60,7 @@ int choose_width(const BoundPlan& bound, const Op& op, const std::vector<Loop>& 
   // A small op is over sooner with a thread for each element.
   if (count <= 8192) return 1;
   for (const int width : {8, 4}) {
-    if (width == 8 && lasting_registers(*op.as<MapOp>(), loops) > knob("K_REGS", 7)) continue;
+    if (width == 8 && lasting_registers(*op.as<MapOp>(), loops) > kMostLastingRegisters) continue;
     for (size_t i = 0; loops.back().size % width == 0 && i < loops.back().strides.size(); ++i) {
       const View& view = operand_of(op, i);
       if (view.footprint() == count && size_of(bound.dtype(view)) * width <= 16 &&

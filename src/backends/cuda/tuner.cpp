@@ -91,11 +91,11 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<
   std::optional<std::pair<Choice, Launch>> best;
   float best_time = kNever;
   for (const Family& family : families) {
-    if (best && family.most_tried == 0) continue;
+    if (best_time <= family.good_enough) continue;
     const int size = family.size();
     // A family's later members are its library's last resorts, and can take seconds.
     int hopeless = 0;
-    for (int index = 0, tried = 0; index < size && tried < std::max(family.most_tried, 1) && hopeless < 2; ++index) {
+    for (int index = 0, tried = 0; index < size && tried < family.most_tried && hopeless < 2; ++index) {
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
       if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));

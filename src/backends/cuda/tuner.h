@@ -16,8 +16,9 @@ struct Family {
   std::string name;
   std::function<int()> size;
   std::function<std::optional<Launch>(int)> build;
-  // Of those that can be built. With 0, one is tried only if the families before it have none.
-  int most_tried = 1;
+  int most_tried = 1;  // of those that can be built
+  // The family is passed over if one before it needs no more milliseconds than this.
+  float good_enough = 0;
 };
 
 // Picks the fastest way to run an op, once. Different ways round differently, so results repeat only if the choice

@@ -9,6 +9,8 @@ namespace {
 // In floats. Below the least, a sum's latency outweighs its transfer.
 constexpr int64_t kLeastBucket = int64_t{1} << 20, kMostBucket = int64_t{64} << 20;
 constexpr int64_t kUsualBuckets = 4;
+// Biases often share one gradient. In two buckets, it would make the earlier wait for the later.
+constexpr int64_t kSmallValue = 8192;
 constexpr int64_t kVectorLanes = 4;
 
 }  // namespace
@@ -42,7 +44,7 @@ void Buckets::sum_together(std::vector<Value*> values) {
   }
 }
 
-void Buckets::sum_in_order(const std::vector<Value*>& values) {
+void Buckets::sum(const std::vector<Value*>& values, std::vector<Value*> last) {
   int64_t total = 0;
   for (const Value* value : values) total += value->shape().count();
   const int64_t enough = std::clamp(total / kUsualBuckets, kLeastBucket, kMostBucket);
@@ -51,6 +53,10 @@ void Buckets::sum_in_order(const std::vector<Value*>& values) {
   int64_t filled = 0;
   for (Value* value : values) {
     const int64_t count = value->shape().count();
+    if (count <= kSmallValue) {
+      last.push_back(value);
+      continue;
+    }
     if (filled >= enough || filled + count > Shape::kMaxCount) {
       sum_together(std::exchange(bucket, {}));
       filled = 0;
@@ -59,6 +65,7 @@ void Buckets::sum_in_order(const std::vector<Value*>& values) {
     filled += count;
   }
   sum_together(bucket);
+  sum_together(last);
 }
 
 }  // namespace cortado

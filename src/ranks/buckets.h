@@ -13,12 +13,13 @@ class Buckets {
  public:
   Buckets(const Ranks& ranks, Builder& builder) : ranks_(ranks), builder_(builder) {}
 
-  // Replaces each value by its sum over the ranks, in one op.
-  void sum_together(std::vector<Value*> values);
-  // The same in a few ops, of which the first can run while later values are still being computed.
-  void sum_in_order(const std::vector<Value*>& values);
+  // Replaces each value by its sum over the ranks. Large ones fill a few buckets in the order given, so that the first
+  // can be summed while others are still being computed. `last` and the small ones are summed after them all.
+  void sum(const std::vector<Value*>& values, std::vector<Value*> last);
 
  private:
+  void sum_together(std::vector<Value*> values);
+
   const Ranks& ranks_;
   Builder& builder_;
   Value previous_sum_;

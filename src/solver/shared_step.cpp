@@ -52,10 +52,7 @@ void trace_kept_loss(Builder& builder, Value loss) {
 
 Value trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builder, Trace& trace, int iter_size) {
   builder.set_origin(-1, Stage::kUpdate);
-  Buckets buckets(ranks, builder);
   const std::vector<Value*> gradients = gradients_to_sum(net, builder, trace);
-  buckets.sum_in_order(gradients);
-
   Value loss = trace.loss, requests = builder.input(kRequestsInput, {.shape = {2}});
   if (iter_size > 1) {
     loss = with_kept_loss(builder, loss);
@@ -65,7 +62,7 @@ Value trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builde
   std::map<size_t, Value> statistics = changed_statistics(net, builder, trace);
   std::vector<Value*> rest = {&loss, &requests};
   for (auto& entry : statistics) rest.push_back(&entry.second);
-  buckets.sum_together(rest);
+  Buckets(ranks, builder).sum(gradients, rest);
 
   for (Value* gradient : gradients) *gradient = divided(*gradient, ranks.size());
   loss = divided(loss, ranks.size() * iter_size);

@@ -34,6 +34,7 @@ def under_mpirun(cortado, ranks, options=ONE_HOST):
 
     launched = copy.copy(cortado)
     launched.command = command
+    launched.environment = {**cortado.environment, "LSAN_OPTIONS": "detect_leaks=0"}  # Open MPI has its own
     return launched
 
 

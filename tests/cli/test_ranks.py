@@ -77,7 +77,7 @@ def test_large_nets_are_summed_in_a_few_buckets_that_are_planned(cortado):
     sizes = [int(size) for size in re.findall(r"\[(\d+)\] = all_reduce", program)]
     parameters = json.loads(cortado.ok("memory", TRAIN[1], "--json").stdout)["nets"][0]["parameters"]
     assert len(sizes) == 4
-    assert sum(sizes[:-1]) == parameters
+    assert sum(sizes) == parameters + 3  # and the loss, and two signals
     assert "all_reduce" not in cortado.ok("memory", TRAIN[1], "--gpu=0", "--program").stdout
     expect_the_run_of_a_larger_batch(cortado, under_mpirun(cortado, 2), 2)
 
@@ -271,8 +271,8 @@ def test_two_ranks_train_lenet(cortado, repository):
         files = [FASHION_MNIST / f"{stem}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1")]
         cortado.ok("convert_mnist_data", *files, f"data/fashion-mnist/{split}_lmdb")
     net = f'"{repository}/models/lenet/train_test.prototxt"'
-    schedule = {"type": '"Adam"', "base_lr": 0.002, "lr_policy": '"poly"', "power": 1, "max_iter": 1200}
-    tests = {"test_iter": 100, "test_interval": 1200, "test_initialization": "false"}
+    schedule = {"type": '"Adam"', "base_lr": 0.002, "lr_policy": '"poly"', "power": 1, "max_iter": 800}
+    tests = {"test_iter": 100, "test_interval": 800, "test_initialization": "false"}
     write_solver(cortado, net=net, display=400, snapshot=None, **schedule, **tests)
     log = under_mpirun(cortado, 2).ok(*TRAIN, "--batch_size=32", timeout=900).stderr
     assert logged(log, "accuracy", "Test")[-1] >= 0.88

@@ -112,12 +112,12 @@ def test_a_plugin_for_another_version_is_refused_before_it_runs(installed, insta
         #undef CORTADO_VERSION_MINOR
         #define CORTADO_VERSION_MINOR 999
         #include <cortado/plugin.h>
-        #include <cstdlib>
+        #include <csignal>
         struct LearnedSwish : cortado::Layer {
           void infer(cortado::Shapes&) const override {}
           void forward(cortado::Forward&) const override {}
         };
-        static const int kRan = (std::abort(), 0);
+        static const int kRan = std::raise(SIGABRT);
         CORTADO_PLUGIN_LAYER(LearnedSwish);
     """)
     library = installation.build(source) / "libswish.so"

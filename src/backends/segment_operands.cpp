@@ -19,6 +19,13 @@ int key_word(Key key) {
   return static_cast<int>(offset / sizeof(int32_t));
 }
 
+// A result with more rows than there are starts splits a source's edges by relation, or a relation's by source.
+int band_of(const SegmentOp& segment, const Op& op) {
+  const int bands = size(op.outputs[0], 0) / (size(op.inputs[0], 0) - 1);
+  if (bands == 1) return 0;
+  return segment.key == Key::kRelation ? kernels::divide_up(size(op.inputs[2], 0), bands) : 1;
+}
+
 int depth_of(const SegmentOp& segment, const Op& op) {
   switch (segment.kind) {
     case Kind::kMix:
@@ -51,7 +58,8 @@ kernels::SegmentOperands segment_operands(const Op& op, const BoundPlan& bound, 
                        .starts_count = size(starts, 0) - 1,
                        .item_words = segment.key == Key::kGraph ? 1 : GraphEdge::kWords,
                        .key_word = key_word(segment.key),
-                       .by_relation_too = segment.kind == Kind::kLookUpGradient,
+                       .minor_word = key_word(segment.key == Key::kRelation ? Key::kSource : Key::kRelation),
+                       .band = band_of(segment, op),
                        .count = size(result, 0),
                        .row_width = static_cast<int>(chunks.row_width),
                        .chunk_length = static_cast<int>(chunks.length),

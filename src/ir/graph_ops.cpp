@@ -60,12 +60,19 @@ Value edge_mixed_look_up(const SortedEdges& by_target, Value table, Value coeffi
   return emit(Kind::kMixedLookUp, by_target, {table_operand(table), dense_floats(coefficients)}, {shape[0], shape[2]});
 }
 
-// The kernel leaves the sum over columns to a reduction, so that its threads need not talk to each other.
+// The kernel leaves the sum over columns to a reduction, so that its threads need not talk to each other. And it takes
+// one band of sources at a time through all relations, so that their rows of the table stay in the cache.
 Value edge_mix_gradient(const SortedEdges& by_relation, Value table, Value dy) {
-  CORTADO_ASSERT(by_relation.key == Key::kRelation && table.shape()[2] == dy.shape()[1]);
-  const Shape shape = table.shape().with(0, by_relation.segments());
-  const Value products = emit(Kind::kMixGradient, by_relation, {table_operand(table), whole_lanes(dy)}, shape);
-  return reshape(sum(products, {2}), shape.sub(0, 2));
+  constexpr int64_t kEdgesInRun = 384, kNodesForEachRun = 16;
+  const Shape& shape = table.shape();
+  CORTADO_ASSERT(by_relation.key == Key::kRelation && shape[2] == dy.shape()[1]);
+  const int64_t relations = by_relation.segments();
+  const int64_t runs = std::min(by_relation.edges.shape()[0] / kEdgesInRun, shape[0] / kNodesForEachRun);
+  const int64_t bands = std::max<int64_t>(runs / relations, 1);
+  const Value products =
+      emit(Kind::kMixGradient, by_relation, {table_operand(table), whole_lanes(dy)}, shape.with(0, bands * relations));
+  const Value by_band = reshape(sum(products, {2}), {bands, relations, shape[1]});
+  return reshape(bands > 1 ? sum(by_band, {0}) : by_band, {relations, shape[1]});
 }
 
 Value edge_transform(const SortedEdges& by_node, Value x, Value weights) {

@@ -18,19 +18,21 @@ struct Segments {
   const int32_t *starts = nullptr, *list = nullptr;
   int starts_count = 0;              // less the last, which ends the list
   int item_words = 0, key_word = 0;  // an item's size, and the place in it of its run's number
-  bool by_relation_too = false;      // the edges of node j and relation r are then run r * starts_count + j
-  int count = 0, row_width = 0;      // of the result
+  // With a band above 0, the items of key j are split again: those whose minor word, over the band, is b are run
+  // b * starts_count + j.
+  int minor_word = 0, band = 0;
+  int count = 0, row_width = 0;  // of the result
   int chunk_length = 0, chunks = 0;
   float *result = nullptr, *partials = nullptr;
 
   CORTADO_HOST_DEVICE GraphEdge edge(int item) const { return load_bits<GraphEdge>(list + item * GraphEdge::kWords); }
 
   CORTADO_HOST_DEVICE Span run(int number) const {
-    const int key = by_relation_too ? number % starts_count : number;
+    const int key = band > 0 ? number % starts_count : number;
     const Span all = {load_bits<int32_t>(starts + key), load_bits<int32_t>(starts + key + 1)};
-    if (!by_relation_too) return all;
-    const int relation = number / starts_count, begin = first_from_relation(all, relation);
-    return {begin, first_from_relation({begin, all.end}, relation + 1)};
+    if (band == 0) return all;
+    const int lowest = number / starts_count * band, begin = first_at_least(all, lowest);
+    return {begin, first_at_least({begin, all.end}, lowest + band)};
   }
   // Where the part ends that a run's own cells take.
   CORTADO_HOST_DEVICE int head_end(const Span& run) const {
@@ -40,17 +42,19 @@ struct Segments {
   CORTADO_HOST_DEVICE int run_continued_in(int chunk, Span& whole) const {
     const int item = chunk * chunk_length;
     if (item >= load_bits<int32_t>(starts + starts_count)) return -1;
-    int number = load_bits<int32_t>(list + (item * item_words + key_word));
-    if (by_relation_too) number += edge(item).relation * starts_count;
+    const int number = word(item, key_word) + (band > 0 ? word(item, minor_word) / band * starts_count : 0);
     whole = run(number);
     return item >= head_end(whole) ? number : -1;
   }
 
  private:
-  CORTADO_HOST_DEVICE int first_from_relation(Span within, int relation) const {
+  CORTADO_HOST_DEVICE int word(int item, int place) const {
+    return load_bits<int32_t>(list + (item * item_words + place));
+  }
+  CORTADO_HOST_DEVICE int first_at_least(Span within, int minor) const {
     while (within.begin < within.end) {
       const int middle = (within.begin + within.end) / 2;
-      if (edge(middle).relation < relation) {
+      if (word(middle, minor_word) < minor) {
         within.begin = middle + 1;
       } else {
         within.end = middle;

@@ -1,5 +1,6 @@
 // RelGraphConv: h'_i = h_i W_0 + b + the sum over edges j -> i, of relation r, of h_j W_r / c_ir.
 
+#include <algorithm>
 #include <memory>
 
 #include "data/graph_batch.h"
@@ -25,6 +26,19 @@ Value widened(Value x, int axes = 1) {
 Value trimmed(Value x, const Shape& shape) {
   for (int axis = 0; axis < shape.rank(); ++axis) x = slice(x, axis, 0, shape[axis]);
   return x;
+}
+
+// a' b, for tall matrices. One product would keep only a few of a GPU's processors busy, so pieces of the rows are
+// multiplied side by side and then summed.
+Value product_over_nodes(Value a, Value b) {
+  constexpr int64_t kFewestRows = 256, kTileSide = 128, kEnoughTiles = 264;
+  const auto tiles = [](Value x) { return (x.shape()[1] + kTileSide - 1) / kTileSide; };
+  const int64_t nodes = a.shape()[0], pieces = std::min(nodes / kFewestRows, kEnoughTiles / (tiles(a) * tiles(b)));
+  if (pieces < 2) return matmul(transpose(a), b);
+  const int64_t end = nodes / pieces * pieces;
+  const auto in_pieces = [&](Value x) { return reshape(slice(x, 0, 0, end), {pieces, end / pieces, x.shape()[1]}); };
+  const Value total = rows(sum(matmul(transpose(in_pieces(a)), in_pieces(b)), {0}), 2);
+  return end == nodes ? total : total + exact(matmul(transpose(slice(a, 0, end, nodes)), slice(b, 0, end, nodes)));
 }
 
 Value swap_outer_axes(Value x) { return permute(x, {1, 0, 2}); }
@@ -114,7 +128,7 @@ class Bases final : public Form {
     b.add_param_grad(1,
                      with_relations_of(coefficients(), edge_mix_gradient(graph_.by_relation, products(), widened(dy))));
     const Value mixed = edge_mix(graph_.by_source, widened(dy), coefficients());
-    const Value of_bases = x_ ? matmul(transpose(widened(x_)), rows(mixed, 1)) : mixed;
+    const Value of_bases = x_ ? product_over_nodes(widened(x_), rows(mixed, 1)) : mixed;
     b.add_param_grad(
         0, trimmed(swap_outer_axes(reshape(of_bases, mixed.shape().with(0, of_bases.shape()[0]))), bases().shape()));
     return x_ ? trimmed(matmul(rows(mixed, 1), transpose(side_by_side())), x_.shape()) : Value();
@@ -188,7 +202,7 @@ class RelGraphConv final : public GraphLayer {
     Value dx = form(b, feeds)->gradients(b, dy);
     if (p_.self_loop() && x) {
       const Value own = b.param(self_loop_blob());
-      b.add_param_grad(self_loop_blob(), trimmed(matmul(transpose(widened(x)), widened(dy)), own.shape()));
+      b.add_param_grad(self_loop_blob(), trimmed(product_over_nodes(widened(x), widened(dy)), own.shape()));
       dx = dx + trimmed(matmul(widened(dy), transpose(widened(own, 2))), x.shape());
     } else if (p_.self_loop()) {
       b.add_param_grad(self_loop_blob(), dy);

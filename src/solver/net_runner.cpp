@@ -51,9 +51,14 @@ std::vector<Program> NetRunner::trace_programs() {
   CORTADO_ASSERT(engine_ == nullptr);
   cache_.clear();
   std::vector<Program> programs;
-  for (int kind = 0; kind < static_cast<int>(kinds_.size()); ++kind) {
-    cache_.push_back({.kind = kind, .specs = net_->largest_feed_specs(), .planned = true});
-    programs.push_back(trace(cache_.back()));
+  // The largest batch may never come, so the first one's shapes, which are the usual ones, are planned and tuned too.
+  std::vector<FeedSpecs> shapes = {net_->largest_feed_specs()};
+  if (net_->feed_specs() != shapes[0]) shapes.push_back(net_->feed_specs());
+  for (const FeedSpecs& specs : shapes) {
+    for (int kind = 0; kind < static_cast<int>(kinds_.size()); ++kind) {
+      cache_.push_back({.kind = kind, .specs = specs, .planned = true});
+      programs.push_back(trace(cache_.back()));
+    }
   }
   return programs;
 }

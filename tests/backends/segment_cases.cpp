@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "backends/reference.h"
 #include "base/random.h"
@@ -15,22 +16,24 @@ using Key = SegmentOp::Key;
 // none, and unused rows follow the last edge.
 class TrialGraph {
  public:
-  static constexpr int64_t kNodes = 18, kRelations = 4, kEdges = 300;
+  static constexpr int64_t kNodes = 18, kRelations = 4;
 
-  TrialGraph(Trial& trial, bool normalize) : trial_(trial), normalize_(normalize) {
-    GraphSet set{.graph_starts = {0, kNodes}, .chosen = {0}, .relations = kRelations};
+  TrialGraph(Trial& trial, bool normalize, int32_t nodes = kNodes) : trial_(trial), normalize_(normalize) {
+    const int edges = nodes * 17;
+    GraphSet set{.graph_starts = {0, nodes}, .chosen = {0}, .relations = kRelations};
     const Random random(1);
-    for (int i = 0; i < kEdges; ++i) {
+    for (int i = 0; i < edges; ++i) {
       const auto pick = [&](int draw, int64_t bound) {
         return static_cast<int32_t>(random.fork(draw).below(i, bound));
       };
       const bool is_busy = i % 2 == 0;
-      set.edges.push_back({is_busy ? 5 : pick(0, kNodes - 1), i % 3 == 0 ? 3 : pick(1, kNodes - 1),
+      set.edges.push_back({is_busy ? 5 : pick(0, nodes - 1), i % 3 == 0 ? 3 : pick(1, nodes - 1),
                            is_busy ? 1 : pick(2, kRelations - 1)});
     }
     edges_ = set.edges;
+    for (const GraphEdge& edge : edges_) ++alike_[{edge.target, edge.relation}];
     const GraphJoiner joiner(std::move(set), false);
-    for (const TensorSpec& spec : joiner.specs(1, {kNodes, kEdges + 70})) batch_.emplace_back(spec);
+    for (const TensorSpec& spec : joiner.specs(1, {nodes, edges + 70})) batch_.emplace_back(spec);
     joiner.join(joiner.chosen(), batch_);
   }
 
@@ -45,9 +48,7 @@ class TrialGraph {
     trial_.expect(name, trial_.derive(value, {}, [&] {
       Sums sums(value.shape().count());
       for (const GraphEdge& edge : edges_) {
-        const auto alike = std::count_if(edges_.begin(), edges_.end(), [&](const GraphEdge& other) {
-          return other.target == edge.target && other.relation == edge.relation;
-        });
+        const int alike = alike_[{edge.target, edge.relation}];
         add(sums, int64_t{edge.source}, int64_t{edge.relation}, int64_t{edge.target},
             normalize_ ? 1.0 / static_cast<double>(alike) : 1.0);
       }
@@ -65,17 +66,18 @@ class TrialGraph {
   Trial& trial_;
   bool normalize_;
   std::vector<GraphEdge> edges_;
+  std::map<std::pair<int, int>, int> alike_;  // by target and relation
   Batch batch_;
 };
 
 constexpr int64_t kNodes = TrialGraph::kNodes, kRelations = TrialGraph::kRelations;
 
-Case bases(const std::string& why, int64_t count, int64_t width, bool normalize) {
+Case bases(const std::string& why, int64_t count, int64_t width, bool normalize, int32_t nodes = kNodes) {
   return {"bases, " + why, [=](Trial& t) {
-            TrialGraph graph(t, normalize);
+            TrialGraph graph(t, normalize, nodes);
             const SortedEdges by_target = graph.sorted(Key::kTarget);
-            const Tensor x = t.input({{kNodes, width}}), a = t.input({{kRelations, count}}),
-                         table = t.input({{count, kNodes, width}});
+            const Tensor x = t.input({{nodes, width}}), a = t.input({{kRelations, count}}),
+                         table = t.input({{count, nodes, width}});
             const Value by_node = permute(table.value, {1, 0, 2});
             // Calls term(basis, column) for each.
             const auto each = [&](const auto& term) {
@@ -98,14 +100,14 @@ Case bases(const std::string& why, int64_t count, int64_t width, bool normalize)
                          [&](Sums& sums, auto j, auto r, auto i, double w) {
                            each([&](auto b, auto k) {
                              sums.add(i * width + k,
-                                      w * a.numbers()[r * count + b] * table.numbers()[(b * kNodes + j) * width + k]);
+                                      w * a.numbers()[r * count + b] * table.numbers()[(b * nodes + j) * width + k]);
                            });
                          });
             graph.expect("gradient", edge_mix_gradient(graph.sorted(Key::kRelation), by_node, x.value),
                          [&](Sums& sums, auto j, auto r, auto i, double w) {
                            each([&](auto b, auto k) {
                              sums.add(r * count + b,
-                                      w * table.numbers()[(b * kNodes + j) * width + k] * x.numbers()[i * width + k]);
+                                      w * table.numbers()[(b * nodes + j) * width + k] * x.numbers()[i * width + k]);
                            });
                          });
           }};
@@ -188,6 +190,7 @@ std::vector<Case> segment_cases() {
   return {bases("a part of a tile", 5, 16, true),
           bases("two tiles, a CPU's narrow vectors", 11, 12, false),
           bases("one", 1, 4, true),
+          bases("several bands of sources", 2, 4, true, 281),
           matrices("full", 1, 12, 16, true),
           matrices("blocks", 3, 8, 4, false),
           look_up("whole vectors", 1, 16),

@@ -24,13 +24,15 @@ struct Edge {
 };
 
 // With duplicates, self loops, a node that gets many edges, an isolated node (10) and an empty relation (2).
-std::vector<Edge> awkward_edges() {
+// The ids are spread out over `nodes`.
+std::vector<Edge> awkward_edges(int nodes) {
   std::vector<Edge> edges = {{11, 3, 0}, {4, 0, 4}, {1, 1, 2}, {1, 1, 2}};
   const Random random(7);
   for (int i = 0; i < 150; ++i) {
     const auto pick = [&](int draw, int bound) { return static_cast<int>(random.fork(draw).below(i, bound)); };
     edges.push_back({pick(0, 10), pick(1, 2), i % 2 == 0 ? 6 : pick(2, 10)});
   }
+  for (Edge& e : edges) e = {e.source * (nodes - 1) / (kNodes - 1), e.relation, e.target * (nodes - 1) / (kNodes - 1)};
   return edges;
 }
 
@@ -39,7 +41,7 @@ struct Form {
   int in, out;  // `in` is 0 for one-hot node ids
   int bases = 0, blocks = 0;
   bool self_loop = true, bias = true, normalize = true, reverse = false;
-  int relations = 0;
+  int relations = 0, nodes = kNodes;
 };
 
 const Form kForms[] = {
@@ -49,6 +51,7 @@ const Form kForms[] = {
     {"bases, summed first", 5, 7, 3},
     {"bases, multiplied first", 13, 3, 2, 0, true, false, true, true},
     {"many bases, spare relations", 4, 16, 9, 0, false, true, false, false, 6},
+    {"enough nodes to multiply in pieces, with a rest", 4, 6, 2, 0, true, true, true, false, 0, 601},
     {"one basis", 3, 5, 1},
     {"blocks", 6, 15, 0, 3},
     {"blocks of one", 4, 4, 0, 4, false, true, false, true},
@@ -75,7 +78,8 @@ std::string weighed_sum(const Shape& shape) {
 
 std::string net_text(const Form& f, const ScratchFolder& folder) {
   std::string lines;
-  for (const Edge& edge : awkward_edges()) lines += fmt::format("{} {} {}\n", edge.source, edge.relation, edge.target);
+  for (const Edge& edge : awkward_edges(f.nodes))
+    lines += fmt::format("{} {} {}\n", edge.source, edge.relation, edge.target);
   const auto if_given = [](const char* field, int value) {
     return value > 0 ? fmt::format("{}: {} ", field, value) : "";
   };
@@ -85,29 +89,33 @@ std::string net_text(const Form& f, const ScratchFolder& folder) {
       layer {{ name: "conv" type: "RelGraphConv" bottom: "graph" {} top: "y" rel_graph_conv_param {{
         num_output: {} {} self_loop: {} bias_term: {} normalize: {}
         weight_filler {{ type: "gaussian" std: 0.5 }} bias_filler {{ type: "gaussian" }} }} }} {})",
-      folder.write("edges.txt", lines), f.reverse, f.in > 0 ? random_blob("x", {kNodes, f.in}) : "",
+      folder.write("edges.txt", lines), f.reverse, f.in > 0 ? random_blob("x", {f.nodes, f.in}) : "",
       f.in > 0 ? "bottom: 'x'" : "", f.out,
       if_given("num_bases", f.bases) + if_given("num_blocks", f.blocks) + if_given("num_relations", f.relations),
-      f.self_loop, f.bias, f.normalize, weighed_sum({kNodes, f.out}));
+      f.self_loop, f.bias, f.normalize, weighed_sum({f.nodes, f.out}));
 }
 
 // The layer's definition, one product at a time, with the gradients of the sum of y * dy.
 class PerEdgeReference {
  public:
   PerEdgeReference(const Form& form, std::vector<Floats> blobs, Floats x, Floats dy)
-      : f_(form), in_(form.in > 0 ? form.in : kNodes), blobs_(std::move(blobs)), x_(std::move(x)), dy_(std::move(dy)) {
+      : f_(form),
+        in_(form.in > 0 ? form.in : form.nodes),
+        blobs_(std::move(blobs)),
+        x_(std::move(x)),
+        dy_(std::move(dy)) {
     y.resize(dy_.size());
     dx.resize(x_.size());
     for (const Floats& blob : blobs_) gradients.emplace_back(blob.size());
-    std::vector<Edge> edges = awkward_edges();
-    for (const Edge& e : f_.reverse ? awkward_edges() : std::vector<Edge>())
+    std::vector<Edge> edges = awkward_edges(form.nodes);
+    for (const Edge& e : f_.reverse ? awkward_edges(form.nodes) : std::vector<Edge>())
       edges.push_back({e.target, e.relation + kRelations, e.source});
     std::map<std::pair<int, int>, int> counts;
     for (const Edge& e : edges) ++counts[{e.target, e.relation}];
     for (const Edge& e : edges) add_edge(e, f_.normalize ? 1.0 / counts[{e.target, e.relation}] : 1.0);
 
     const int own = f_.bases > 0 ? 2 : 1;
-    for (int i = 0; f_.self_loop && i < kNodes; ++i) {
+    for (int i = 0; f_.self_loop && i < form.nodes; ++i) {
       for (int k = 0; k < in_ * f_.out; ++k) add_product({i, 0, i}, k / f_.out, k % f_.out, 1, own, k);
     }
     for (size_t i = 0; f_.bias && i < y.size(); ++i) {

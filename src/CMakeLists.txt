@@ -24,6 +24,8 @@ if(CORTADO_CUDA)
   add_subdirectory(backends/cuda)
 endif()
 add_subdirectory(ranks/modules)
+include(CudaBuildFacts)
+cortado_write_cuda_build_facts()
 add_subdirectory(report)
 
 # cortado/error.h takes fmt::format from fmt/core.h, which has it only on request in current releases.

@@ -1,8 +1,11 @@
+#include "backends/cuda_loader.h"
+
 #include <dlfcn.h>
 
 #include <filesystem>
 
 #include "backends/backend.h"
+#include "backends/cuda_diagnosis.h"
 #include "backends/cuda_module.h"
 #include "cortado/error.h"
 
@@ -11,34 +14,38 @@ namespace {
 
 constexpr const char* kModuleName = "libcortado_cuda.so";
 
-// The module lies beside this library.
-std::filesystem::path module_path() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<const void*>(&module_path), &self);
-  return std::filesystem::path(self.dli_fname).parent_path() / kModuleName;
-}
-
 template <typename Function>
 Function* module_function(const char* name) {
-  const std::filesystem::path path = module_path();
-  if (!std::filesystem::exists(path)) {
-    throw UserError("this build of Cortado has no GPU support")
-        .hint("install the CUDA Toolkit and cuDNN 9 and build again, or run on the CPU with --gpu=none");
-  }
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* module = dlopen(cuda_module_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = module != nullptr ? dlsym(module, name) : nullptr;
-  if (function == nullptr) {
-    throw UserError("the GPU cannot be used: {}", dlerror())
-        .hint("put CUDA's and cuDNN's libraries on LD_LIBRARY_PATH, or run on the CPU with --gpu=none");
-  }
+  if (function == nullptr) throw UserError("the GPU cannot be used: {}", dlerror());
   return reinterpret_cast<Function*>(function);
 }
 
 }  // namespace
 
+std::string cuda_module_path() {
+  Dl_info self{};
+  dladdr(kModuleName, &self);
+  return std::filesystem::path(self.dli_fname).parent_path() / kModuleName;
+}
+
+std::string try_cuda_module() {
+  return dlopen(cuda_module_path().c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr ? dlerror() : "";
+}
+
 std::unique_ptr<Backend> make_cuda_backend(int device) {
-  return std::unique_ptr<Backend>(
-      module_function<decltype(cortado_cuda_make_backend)>("cortado_cuda_make_backend")(device));
+  try {
+    // Without this, the device would open and the first kernel fail.
+    const std::vector<CudaCard> cards = survey_cuda_driver().cards;
+    if (device < std::ssize(cards) && !has_code_for(cuda_build(), cards[device].capability)) {
+      throw UserError("this build has no code for GPU {}", device);
+    }
+    return std::unique_ptr<Backend>(
+        module_function<decltype(cortado_cuda_make_backend)>("cortado_cuda_make_backend")(device));
+  } catch (const UserError& failure) {
+    throw explain_cuda_failure(failure, device);
+  }
 }
 
 int count_cuda_devices() {

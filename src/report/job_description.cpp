@@ -22,9 +22,18 @@ JobDescription::JobDescription(const caffe::SolverParameter& solver, JobOptions 
     : solver_(std::make_shared<caffe::SolverParameter>(solver)), options_(std::move(options)) {}
 
 JobDescription::JobDescription(const caffe::NetParameter& net, bool training, JobOptions options)
-    : net_(std::make_shared<caffe::NetParameter>(net)), training_(training), options_(std::move(options)) {
+    : net_(std::make_shared<caffe::NetParameter>(net)),
+      training_(training),
+      backward_(training),
+      options_(std::move(options)) {
   // Only a program that embeds the net can run this one, and it gives the inputs.
   if (has_memory_data(net)) options_.feed_inputs = true;
+}
+
+JobDescription JobDescription::with_backward() const {
+  JobDescription changed = *this;
+  changed.backward_ = true;
+  return changed;
 }
 
 std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
@@ -38,7 +47,9 @@ std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
   if (solver_) {
     caffe::SolverParameter solver = *solver_;
     if (changes.iter_size > 0) solver.set_iter_size(changes.iter_size);
-    if (options.gpus.size() > 1) options.ranks = std::make_shared<Ranks>(static_cast<int>(options.gpus.size()));
+    // Ranks that are really connected would wait for each other.
+    const int ranks = options.ranks ? options.ranks->size() : static_cast<int>(options.gpus.size());
+    options.ranks = ranks > 1 ? std::make_shared<Ranks>(ranks) : nullptr;
     const auto training = std::make_shared<TrainingJob>(solver, options);
     return {training, &training->job()};
   }
@@ -46,8 +57,8 @@ std::shared_ptr<Job> JobDescription::set_up(const Changes& changes) const {
   NetOptions net_options = job->net_options(training_);
   net_options.pad_graphs = true;
   NetRunner& runner = job->add_net(*net_, net_options);
-  runner.add_pass(training_ ? "gradient" : "score", training_ ? gradient_pass() : scoring_pass());
-  if (!training_ && runner.net().debug_info()) runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
+  runner.add_pass(backward_ ? "gradient" : "score", backward_ ? gradient_pass() : scoring_pass());
+  if (!backward_ && runner.net().debug_info()) runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   return job;
 }
 

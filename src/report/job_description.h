@@ -23,6 +23,9 @@ class JobDescription {
   // What `time` runs for a TRAIN net, and `test` for a TEST net.
   JobDescription(const caffe::NetParameter& net, bool training, JobOptions options);
 
+  // With a backward pass even in a TEST net, as `time` runs one.
+  JobDescription with_backward() const;
+
   // Logs nothing. The main net is the job's first.
   std::shared_ptr<Job> set_up(const Changes& changes) const;
   std::shared_ptr<Job> set_up() const { return set_up({}); }
@@ -33,7 +36,7 @@ class JobDescription {
  private:
   std::shared_ptr<const caffe::SolverParameter> solver_;
   std::shared_ptr<const caffe::NetParameter> net_;
-  bool training_ = true;
+  bool training_ = true, backward_ = true;
   JobOptions options_;
 };
 

@@ -7,6 +7,7 @@
 #include "memory/ledger.h"
 #include "proto/caffe.pb.h"
 #include "report/text.h"
+#include "solver/memory_fit.h"
 
 namespace cortado {
 namespace {
@@ -114,12 +115,6 @@ std::string precision_advice(const JobDescription& description, const Target& ta
   return {};
 }
 
-}  // namespace
-
-int64_t largest_batch(const JobDescription& description, const Job& job, int64_t total_bytes, int64_t limit_bytes) {
-  return search_batches(description, job, 0, total_bytes, limit_bytes);
-}
-
 UserError with_advice(const DoesNotFit& refusal, const JobDescription& description) {
   const std::shared_ptr<Job> job = description.set_up();
   std::string hints = largest_items(refusal.plan());
@@ -129,6 +124,20 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
     if (!hint.empty()) hints += "\n  hint: " + hint;
   }
   return refusal.hint(hints);
+}
+
+}  // namespace
+
+int64_t largest_batch(const JobDescription& description, const Job& job, int64_t total_bytes, int64_t limit_bytes) {
+  return search_batches(description, job, 0, total_bytes, limit_bytes);
+}
+
+void start_or_advise(const JobDescription& description, const std::function<void()>& start) {
+  try {
+    start();
+  } catch (const DoesNotFit& refusal) {
+    throw with_advice(refusal, description);
+  }
 }
 
 }  // namespace cortado

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "report/job_description.h"
-#include "solver/memory_fit.h"
 
 namespace cortado {
 
@@ -11,17 +11,8 @@ namespace cortado {
 // `total_bytes` is the job's own total under that limit.
 int64_t largest_batch(const JobDescription& description, const Job& job, int64_t total_bytes, int64_t limit_bytes);
 
-// The refusal, with the largest items, and the batch size or precision that would fit.
-UserError with_advice(const DoesNotFit& refusal, const JobDescription& description);
-
-// Returns what `start` does. If it throws DoesNotFit, that gets the advice.
-template <typename Start>
-auto start_or_advise(const JobDescription& description, Start start) {
-  try {
-    return start();
-  } catch (const DoesNotFit& refusal) {
-    throw with_advice(refusal, description);
-  }
-}
+// Calls `start`. If that throws DoesNotFit, the error gains the largest items, and the batch size or precision that
+// would fit.
+void start_or_advise(const JobDescription& description, const std::function<void()>& start);
 
 }  // namespace cortado

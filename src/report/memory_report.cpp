@@ -92,11 +92,13 @@ std::string MemoryReport::budget_sentence() const {
   const std::vector<Op>& ops = nets_[0].plan->program.ops;
   for (const Op& op : ops) repeats += op.recomputed ? 1 : 0;
   const std::string budget = format_bytes(budget_->bytes);
-  std::string text = budget_->fits ? fmt::format("It fits in the budget of {}", budget)
-                                   : fmt::format("It does not fit in the budget of {}, even", budget);
-  text += fmt::format(" with {} of its {} steps recomputing values.\n", repeats, ops.size());
-  if (budget_->largest_batch == 0) return budget_->fits ? text : text + "No smaller batch would fit.";
-  return text + fmt::format("The largest batch that fits is {}.", budget_->largest_batch);
+  const std::string means =
+      repeats > 0 ? fmt::format(" when {} of its {} steps recompute values", repeats, ops.size()) : "";
+  const std::string text = budget_->fits ? fmt::format("It fits in the budget of {}{}.", budget, means)
+                                         : fmt::format("It does not fit in the budget of {}{}{}.", budget,
+                                                       repeats > 0 ? ", even" : "", means);
+  if (budget_->largest_batch == 0) return budget_->fits ? text : text + "\nNo smaller batch would fit.";
+  return text + fmt::format("\nThe largest batch that fits is {}.", budget_->largest_batch);
 }
 
 std::string MemoryReport::caffe_sentence() const {

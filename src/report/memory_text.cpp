@@ -14,10 +14,10 @@ std::string size_or_dash(int64_t bytes) { return bytes == 0 ? "-" : format_bytes
 // A label, the job's figure, and if it has several nets one for each.
 class SideBySide {
  public:
-  SideBySide(const MemoryReport& report, const std::string& heading)
+  explicit SideBySide(const MemoryReport& report)
       : report_(report), table_("<" + std::string(report.nets().size() + 1, '>')) {
     if (report.nets().size() == 1) return;
-    std::vector<std::string> row = {heading, "job"};
+    std::vector<std::string> row = {"", "job"};
     for (const NetMemory& memory : report.nets()) row.push_back(memory.net->options().name);
     table_.add_row(std::move(row));
   }
@@ -38,7 +38,7 @@ class SideBySide {
 };
 
 std::string parts_section(const MemoryReport& report) {
-  SideBySide table(report, "");
+  SideBySide table(report);
   for (const Part part : kParts) {
     table.add_row(name_of(part), report.ledger()[part], [&](const NetMemory& net) { return net.ledger[part]; });
   }
@@ -75,7 +75,7 @@ std::string peak_section(const NetMemory& memory, bool all_tensors) {
 }
 
 std::string caffe_section(const MemoryReport& report) {
-  SideBySide table(report, "");
+  SideBySide table(report);
   const std::vector<CaffeEstimate::Item> items = report.caffe().items();
   for (size_t i = 0; i < items.size(); ++i) {
     table.add_row(items[i].name, items[i].bytes, [&](const NetMemory& net) { return net.caffe.items()[i].bytes; });

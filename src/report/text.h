@@ -8,7 +8,7 @@
 // Text for a terminal.
 namespace cortado {
 
-// A user's text with its control characters spelled out, as "\x1b".
+// A user's text with its control characters and what is not UTF-8 spelled out, as "\x1b".
 std::string printable(std::string_view text);
 
 // "1,175,184,180"

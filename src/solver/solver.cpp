@@ -171,6 +171,7 @@ void Solver::run_iteration() {
     finish_all_passes();
     if (ranks() != nullptr) scores = mean_over_ranks(*ranks(), scores);
     log_.display(net, iteration(), settings().display(), smoothed_loss(), scores, numbers.rate);
+    for (SolverObserver* observer : observers_) observer->displayed(iteration(), smoothed_loss(), net, scores);
     if (limit >= 0 && norm > limit) {
       LOG(INFO) << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << limit
                 << ") by scale factor " << limit / norm;
@@ -187,7 +188,7 @@ void Solver::start_pass(Feed feed, bool updates, bool displays, const StepNumber
   Inputs inputs = numbers.as_inputs();
   if (updates && shared_requests_) shared_requests_->send(inputs);
   PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, inputs);
-  in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass)});
+  in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass), numbers.rate});
   if (data_wait_.wants_lone_pass()) training_->job().engine().synchronize();
   while (in_flight_.size() > kPassesInFlight) finish_oldest_pass();
 }
@@ -216,6 +217,7 @@ void Solver::finish_oldest_pass() {
   if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
   progress_->losses.add(mean_loss);
   if (progress_->schedule.follows_loss()) progress_->schedule.observe_loss(done.iteration, smoothed_loss());
+  for (SolverObserver* observer : observers_) observer->iteration_finished(done.iteration, smoothed_loss(), done.rate);
 }
 
 void Solver::finish_all_passes() {
@@ -243,6 +245,7 @@ bool Solver::test_all() {
       return false;
     }
     TrainingLog::test_result(tests[i].runner->net(), *scores, settings().test_compute_loss());
+    for (SolverObserver* observer : observers_) observer->tested(iteration(), i, tests[i].runner->net(), *scores);
   }
   return true;
 }
@@ -256,6 +259,7 @@ void Solver::log_last_loss() {
   if (!std::isfinite(loss)) throw explain_divergence(runner, feed, iteration(), loss, iteration() > first_iteration_);
   progress_->losses.add(ranks() != nullptr ? mean_over_ranks(*ranks(), {.loss = loss}).loss : loss);
   TrainingLog::last_loss(iteration(), smoothed_loss());
+  for (SolverObserver* observer : observers_) observer->displayed(iteration(), smoothed_loss(), runner.net(), {});
 }
 
 void Solver::note_cursors() {

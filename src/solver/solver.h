@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "solver/data_wait.h"
+#include "solver/observer.h"
 #include "solver/progress.h"
 #include "solver/shared_step.h"
 #include "solver/signals.h"
@@ -33,6 +34,8 @@ class Solver {
 
   // Asked between iterations, and during tests.
   void set_requests(std::function<Request()> requests) { requests_ = std::move(requests); }
+  // It must last as long as the solver runs.
+  void add_observer(SolverObserver& observer) { observers_.push_back(&observer); }
 
   // Trains to max_iter, and ends as Caffe does, with a snapshot, a last loss and a test. False if it was asked to stop.
   bool solve();
@@ -51,6 +54,7 @@ class Solver {
     bool updates = false;  // it is the last of its iteration
     Feed feed;             // for a replay, should it go bad
     PendingPass pass;
+    float rate = 0;
   };
 
   const caffe::SolverParameter& settings() const { return training_->solver(); }
@@ -76,6 +80,7 @@ class Solver {
   Request request_ = Request::kNone;                 // not yet acted on
   std::unique_ptr<SharedRequests> shared_requests_;  // with ranks()
   TrainingLog log_;
+  std::vector<SolverObserver*> observers_;
   DataWait data_wait_;
   std::deque<PassInFlight> in_flight_;
   // Of each net, before the present iteration. Empty once that can no longer be gone back to.

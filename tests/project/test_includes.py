@@ -43,6 +43,7 @@ def test_no_folder_includes_a_later_one():
         f"{file} includes {header}"
         for file, header in includes_under("src")
         if header.parts[0] not in ["cortado", "proto", *ORDER[: ORDER.index(file.parts[0]) + 1]]
+        and header.suffix != ".inc"  # text that the build embeds
     ]
     assert not upward
 

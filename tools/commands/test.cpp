@@ -6,6 +6,7 @@
 #include "formats/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
+#include "report/memory_advice.h"
 #include "solver/inspection.h"
 #include "solver/recipes.h"
 #include "solver/scoring.h"
@@ -51,7 +52,7 @@ void run(const Arguments& arguments) {
                          }};
   if (net.debug_info()) scoring.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   check_weight_files(weights);
-  job.start();
+  start_or_advise({definition, /*training=*/false, options}, [&] { job.start(); });
   initialize_weights(job, weights);
 
   LOG(INFO) << "Running for " << iterations << " iterations.";

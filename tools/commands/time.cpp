@@ -4,6 +4,7 @@
 #include "formats/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
+#include "report/memory_advice.h"
 #include "solver/loss_scale.h"
 #include "solver/recipes.h"
 #include "solver/solver_settings.h"
@@ -15,8 +16,8 @@
 namespace cortado {
 namespace {
 
-void start_with_fillers(Job& job, const Net& net) {
-  job.start();
+void start_with_fillers(Job& job, const Net& net, const JobDescription& description) {
+  start_or_advise(description, [&] { job.start(); });
   fill_weights(net, job.engine());
 }
 
@@ -30,7 +31,7 @@ void time_model(const Arguments& arguments, int iterations) {
   net_options.pad_graphs = true;
   NetRunner& runner = job.add_net(definition, net_options);
   const int kind = runner.add_pass("gradient", gradient_pass());
-  start_with_fillers(job, runner.net());
+  start_with_fillers(job, runner.net(), JobDescription(definition, training, options).with_backward());
   time_pass(job, runner, kind, {}, iterations);
 }
 
@@ -47,7 +48,7 @@ void time_solver(const Arguments& arguments, int iterations) {
   log_devices(options);
   TrainingJob training(solver, options);
   Job& job = training.job();
-  start_with_fillers(job, training.train().runner->net());
+  start_with_fillers(job, training.train().runner->net(), {solver, options});
   if (has_loss_scale(job.engine())) write_loss_scale(job.engine(), {});
   // At a rate of 0 the step does all its work, and the weights stay fit for the next.
   const StepNumbers numbers;

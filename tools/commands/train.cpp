@@ -4,6 +4,8 @@
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 #include "ranks/launch.h"
+#include "report/memory_advice.h"
+#include "report/run_watch.h"
 #include "solver/solver.h"
 #include "solver/solver_settings.h"
 
@@ -44,7 +46,8 @@ void train(const Arguments& arguments, Launch& launch, std::optional<Solver>& so
   log_devices(options);
   options.ranks = launch.connect(options.gpus, arguments.has("gpu") && arguments.text("gpu") != "auto");
 
-  solver.emplace(settings, options, start);
+  start_or_advise({settings, options}, [&] { solver.emplace(settings, options, start); });
+  const RunWatch watch(*solver, arguments.text("metrics_dir"));
   SignalWatch signals(on_interrupt, on_hangup);
   solver->set_requests([&] { return signals.take(); });
   LOG(INFO) << "Starting Optimization";
@@ -77,6 +80,7 @@ const RegisterCommand kTrain(
                               {"resume", "", "Go on from the newest good snapshot, or start afresh if there is none"},
                               {"allreduce", "NAME", "What sums the gradients of several ranks: auto, nccl, mpi or none",
                                "auto"},
+                              {"metrics_dir", "DIR", "Write TensorBoard's event files there"},
                               {"sigint_effect", "EFFECT", "What Ctrl-C does: stop, snapshot or none", "stop"},
                               {"sighup_effect", "EFFECT", "What SIGHUP does: stop, snapshot or none", "snapshot"}}),
      .run = run});

@@ -4,6 +4,8 @@ const partColors = {
   weights: "#4e79a7", gradients: "#e15759", history: "#9cc0e0", other_state: "#9c755f", activations: "#f2a03d",
   temporaries: "#59b3a9", workspace: "#b07aa1", staging: "#7cb855", gaps: "#bab0ac",
 };
+// What changes least lies lowest.
+const stackingOrder = ["weights", "history", "other_state", "staging", "activations", "gradients", "temporaries", "workspace"];
 const stageColors = { forward: "#4e79a7", backward: "#e15759", update: "#bab0ac", recomputation: "#edc948" };
 const partNames = Object.fromEntries(data.parts.map((part) => [part.key, part.name]));
 const units = ["B", "KiB", "MiB", "GiB", "TiB"];
@@ -60,8 +62,7 @@ class NetView {
   // What lies outside the arena is there at every step.
   liveBytesByPart() {
     const live = {};
-    for (const { key } of data.parts) {
-      if (key === "gaps") continue;
+    for (const key of stackingOrder) {
       const bytes = new Float64Array(this.steps.length + 1);
       for (const tensor of this.tensors) {
         if (tensor.part !== key) continue;

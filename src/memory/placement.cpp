@@ -51,7 +51,7 @@ double priority_of(const Slot& slot, int attempt) {
   const double steps = slot.last - slot.first + 1;
   if (attempt == 0) return bytes + steps / (steps + 1);
   if (attempt == 1) return steps + bytes / (bytes + 1);
-  const double noise = attempt < 5 ? 1 : 0.5 + Random(attempt).uniform(slot.head);
+  const double noise = attempt < 5 ? 1 : std::exp(Random(attempt).gaussian(slot.head) * (attempt % 2 == 0 ? 0.3 : 1.5));
   return bytes * std::pow(steps, (attempt % 3 + 1) / 3.0) * noise;
 }
 
@@ -91,7 +91,7 @@ void sweep(const Plan& plan, Visit visit) {
 
 }  // namespace
 
-void place_buffers(Plan& plan) {
+void place_buffers(Plan& plan, int64_t limit) {
   std::vector<Placement>& placements = plan.placements;
   const std::vector<int64_t> live = live_bytes(placements, plan.program.ops.size());
   if (live.empty()) return;
@@ -110,8 +110,10 @@ void place_buffers(Plan& plan) {
     slots.push_back({0, placements[id].bytes, placements[id].first, placements[tail].last, id});
   }
 
+  const bool is_in_reach = plan.peak_live_bytes <= limit;
+  const int64_t good_enough = is_in_reach ? limit : plan.peak_live_bytes + plan.peak_live_bytes / 100;
   // An attempt takes time in the square of the slots.
-  const auto attempts = std::clamp<size_t>(60'000'000 / (slots.size() * slots.size() + 1), 2, 24);
+  const auto attempts = std::clamp<size_t>(20'000'000 / (slots.size() * slots.size() + 1), 2, is_in_reach ? 500 : 24);
   plan.arena_bytes = INT64_MAX;
   for (int attempt = 0; attempt < static_cast<int>(attempts); ++attempt) {
     for (Slot& slot : slots) slot.priority = priority_of(slot, attempt);
@@ -121,7 +123,7 @@ void place_buffers(Plan& plan) {
     for (const Slot& slot : slots) {
       for (BufferId id = slot.head; id != kNoBuffer; id = successor[id]) placements[id].offset = slot.offset;
     }
-    if (arena_bytes <= plan.peak_live_bytes + plan.peak_live_bytes / 100) break;
+    if (arena_bytes <= good_enough) break;
   }
 }
 

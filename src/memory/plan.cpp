@@ -13,11 +13,11 @@
 namespace cortado {
 namespace {
 
-Plan place(Program program, bool room_for_overlap) {
+Plan place(Program program, bool room_for_overlap, int64_t limit) {
   Plan plan{std::move(program)};
   plan.placements = find_lifetimes(plan.program);
   if (room_for_overlap) leave_room_for_overlap(plan.program, plan.placements);
-  place_buffers(plan);
+  place_buffers(plan, limit);
   return plan;
 }
 
@@ -27,7 +27,7 @@ Plan fit(Program program, Plan best, int64_t arena_limit) {
   int64_t live_limit = arena_limit;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int64_t peak = recompute_to_fit(program, live_limit);
-    Plan plan = place(program, false);
+    Plan plan = place(program, false, arena_limit);
     const int64_t excess = plan.arena_bytes - arena_limit;
     if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
     if (excess <= 0 || peak > live_limit) break;
@@ -48,7 +48,7 @@ Plan plan_without_scratch(Program program, int64_t arena_limit) {
   const bool is_limited = target.optimize && arena_limit > 0;
   Program unjoined = is_limited ? program : Program{};
   join_repeats(program);
-  Plan plan = place(std::move(program), target.optimize && target.gpu);
+  Plan plan = place(std::move(program), target.optimize && target.gpu, 0);
   if (is_limited && plan.arena_bytes > arena_limit) plan = fit(std::move(unjoined), std::move(plan), arena_limit);
   plan.staging_bytes = staging_bytes;
   verify(plan.program);

@@ -54,6 +54,16 @@ bool becomes_input(const LayerParameter& layer, const caffe::NetParameter& net, 
          &*std::find_if(net.layer().begin(), net.layer().end(), is_source_layer) == &layer;
 }
 
+void join_all_graphs(LayerParameter& layer, const DeployOptions& options) {
+  const auto is_named = [&](const std::string& top) { return options.shapes.contains(top); };
+  if (options.batch_size > 0 || std::any_of(layer.top().begin(), layer.top().end(), is_named)) {
+    throw UserError("layer '{}' gives all its graphs at once at inference, and takes neither --shape nor --batch_size",
+                    layer.name());
+  }
+  layer.mutable_graph_data_param()->clear_batch_size();
+  layer.mutable_graph_data_param()->clear_shuffle();
+}
+
 LayerParameter input_layer(const std::string& name, std::span<const NetInput> inputs) {
   LayerParameter layer;
   layer.set_name(name);
@@ -135,6 +145,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
   for (LayerParameter& layer : *net->mutable_layer()) {
     layer.clear_loss_weight();
     layer.clear_propagate_down();
+    if (layer.type() == "GraphData") join_all_graphs(layer, options);
     if (!becomes_input(layer, *net, options)) continue;
     const size_t before = deploy.inputs.size();
     for (int top = 0; top < layer.top_size(); ++top) {
@@ -143,6 +154,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
     }
     sources.emplace_back(&layer, deploy.inputs.size() - before);
   }
+  if (deploy.inputs.empty() && options.has_own_preprocessing()) throw UserError("the net has no input to preprocess");
   set_batch_size(deploy.inputs, options.batch_size);
   write_input_layers(sources, deploy.inputs);
   if (has_spare_rows(deploy, options.most_samples)) {

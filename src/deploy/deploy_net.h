@@ -30,6 +30,10 @@ struct DeployOptions {
   std::optional<float> scale;
   // Gives C x H x W for the first input, if neither the file nor its data tell.
   std::function<Shape()> sample_image;
+
+  bool has_own_preprocessing() const {
+    return resize.height > 0 || scale || !mean_file.empty() || !mean_values.empty();
+  }
 };
 
 // A net for inference: its data layers are Input layers, and it has no rules, losses or labels. A GraphData layer

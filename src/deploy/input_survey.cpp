@@ -120,7 +120,8 @@ class ImageSurvey {
     } catch (const UserError& error) {
       sample = sample_without_data(error);
     }
-    sample_extent_ = extent_of(sample);
+    const bool size_is_open = !has_one_size_ && !is_set(fields_.resize);
+    sample_extent_ = size_is_open && is_first_ && is_set(options_.resize) ? options_.resize : extent_of(sample);
     const Extent extent = is_set(fields_.crop) ? fields_.crop : sample_extent_;
     return {std::max<int64_t>(fields_.batch_size, 1), sample[0], extent.height, extent.width};
   }
@@ -234,8 +235,7 @@ Shape shape_in_data(const LayerParameter& layer, int top) {
 
 NetInput survey_input(const LayerParameter& layer, int top, bool is_first, const DeployOptions& options) {
   const bool reads_images = layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "DenseImageData";
-  const bool is_asked = is_first && (is_set(options.resize) || options.scale || !options.mean_file.empty() ||
-                                     !options.mean_values.empty());
+  const bool is_asked = is_first && options.has_own_preprocessing();
   try {
     std::optional<Shape> shape = stated_shape(layer, top, options);
     if (!shape && !(reads_images && top == 0)) shape = shape_in_data(layer, top);

@@ -12,14 +12,14 @@
 namespace cortado::onnx {
 namespace {
 
-// The oldest in which Softmax has one axis.
-constexpr int kOpset = 13;
+// The oldest in which Softmax has one axis, and the oldest in which a scatter can add and take maxima.
+constexpr int kOpset = 13, kOpsetForGraphs = 18;
 
 const Exporters& exporters() {
   static const Exporters kAll = [] {
     Exporters all;
     for (const auto family : {pointwise_exporters, normalization_exporters, product_exporters, pooling_exporters,
-                              reshaping_exporters, recurrent_exporters}) {
+                              reshaping_exporters, recurrent_exporters, graph_exporters}) {
       all.merge(family());
     }
     return all;
@@ -60,7 +60,7 @@ class NetExport {
       : model_(model),
         net_(model.net.make_net()),
         free_axes_(model.net, *net_),
-        graph_(net_->name().empty() ? "net" : net_->name(), kOpset),
+        graph_(net_->name().empty() ? "net" : net_->name(), has_layer(*net_, "GraphData") ? kOpsetForGraphs : kOpset),
         state_{*net_, free_axes_, graph_, options.expose_state, std::vector<Tensor>(net_->blobs().size())} {}
 
   ExportedModel run() {
@@ -127,9 +127,9 @@ class NetExport {
       }
     }
     // After layers that work in place on an input, its name is taken.
-    const auto is_namesake = [&](const NetInput& input) { return input.name == name; };
+    const int first = net_->blobs()[net_->find_first_blob(name)].producer;
     graph_.set_scope(name);
-    if (std::any_of(model_.net.inputs.begin(), model_.net.inputs.end(), is_namesake))
+    if (net_->layers()[first].type == "Input" || net_->layers()[first].type == "GraphData")
       port.name = graph_.fresh_name("out");
     graph_.output(state_.blobs[blob], std::move(port));
   }

@@ -4,6 +4,9 @@
 #include <functional>
 #include <numeric>
 
+#include "data/graph_batch.h"
+#include "ir/builder.h"
+
 namespace cortado::onnx {
 
 Dim Dim::in_trial(size_t trial, int64_t size) const {
@@ -39,7 +42,10 @@ FreeAxes::FreeAxes(const DeployNet& deploy, const Net& net) : deploy_(deploy), n
   for (const NetInput& input : deploy.inputs) {
     if (input.shape.rank() > 0) inputs.push_back(net.find_first_blob(input.name));
   }
-  if (inputs.empty()) return;
+  if (inputs.empty()) {
+    free_graph_sizes();
+    return;
+  }
 
   // A recurrent layer's `cont` is T x N. Inputs that start so are sequences, and the others are N x ..., or 1 x N x H.
   for (const NetLayer& layer : net.layers()) {
@@ -92,15 +98,48 @@ bool FreeAxes::try_to_free(const std::string& name, const std::vector<Axis>& axe
     }
     const std::unique_ptr<Net> trial = deploy_.try_shapes(net_, shapes);
     if (trial == nullptr) continue;
-    for (size_t blob = 0; blob < dims_.size(); ++blob) {
-      for (size_t axis = 0; axis < dims_[blob].size(); ++axis) {
-        dims_[blob][axis] = dims_[blob][axis].in_trial(names_.size(), trial->blobs()[blob].shape.dims()[axis]);
-      }
-    }
-    names_.emplace_back(name, axes[0]);
+    std::vector<Shape> all;
+    for (const Blob& blob : trial->blobs()) all.push_back(blob.shape);
+    adopt(name, all);
     return true;
   }
   return false;
+}
+
+// A graph's size comes from its files, and so is changed in the feeds of a trace.
+void FreeAxes::free_graph_sizes() {
+  for (const bool of_nodes : {true, false}) {
+    FeedSpecs specs = net_.feed_specs();
+    for (size_t feeder = 0; feeder < specs.size(); ++feeder) {
+      if (net_.layers()[net_.feeders()[feeder].layer].type != "GraphData") continue;
+      std::vector<TensorSpec>& feeds = specs[feeder];
+      const int64_t nodes = feeds[kGraphOfNode].shape[0];
+      for (size_t i = 0; i < feeds.size(); ++i) {
+        const bool by_node = i == kGraphOfNode || i == kTargetStarts || i == kSourceStarts ||
+                             (i >= kFirstGraphTable && feeds[i].shape[0] == nodes);
+        if (of_nodes ? by_node : i == kGraphStarts) feeds[i].shape = feeds[i].shape.with(0, feeds[i].shape[0] + 1);
+      }
+    }
+    try {
+      Builder builder("trial", Target{});
+      std::vector<Shape> shapes;
+      for (const Value blob : net_.trace(builder, specs).blobs) shapes.push_back(blob.shape());
+      adopt(of_nodes ? "nodes" : "graphs", shapes);
+    } catch (const UserError&) {
+      continue;  // as with weights for each node
+    }
+  }
+}
+
+void FreeAxes::adopt(const std::string& name, const std::vector<Shape>& shapes) {
+  const size_t trial = names_.size();
+  for (int blob = 0; blob < std::ssize(dims_); ++blob) {
+    for (int axis = 0; axis < std::ssize(dims_[blob]); ++axis) {
+      Dim& dim = dims_[blob][axis];
+      dim = dim.in_trial(trial, shapes[blob][axis]);
+      if (names_.size() == trial && shapes[blob][axis] != dim.size()) names_.emplace_back(name, Axis{blob, axis});
+    }
+  }
 }
 
 Port::Axes FreeAxes::axes(const Dims& dims, const std::string& owner) const {

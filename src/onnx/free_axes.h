@@ -34,7 +34,8 @@ Dims operator+(Dims first, const Dims& second);
 
 class FreeAxes {
  public:
-  // Frees the batch axis, and the time axis of a recurrent net, as far as the layers allow.
+  // Frees the batch axis, and the time axis of a recurrent net, as far as the layers allow. In a net of graphs it frees
+  // the numbers of nodes and of graphs.
   FreeAxes(const DeployNet& deploy, const Net& net);
 
   bool empty() const { return names_.empty(); }
@@ -51,6 +52,10 @@ class FreeAxes {
   bool feeds_state_or_static(int blob) const;
   // Axes of inputs that change together.
   bool try_to_free(const std::string& name, const std::vector<Axis>& axes);
+
+  void free_graph_sizes();
+  // Adds a trial, in which the blobs have these shapes. The first free axis that it changes gets the name.
+  void adopt(const std::string& name, const std::vector<Shape>& shapes);
 
   const DeployNet& deploy_;
   const Net& net_;

@@ -30,6 +30,12 @@ Tensor GraphBuilder::input(Port port) {
   return {this, graph_.inputs.back().name};
 }
 
+Tensor GraphBuilder::input(Port port, const Shape& shape, decltype(Constant::values) fallback) {
+  graph_.constants.push_back({port.name, shape, std::move(fallback)});
+  port.description += (port.description.empty() ? "" : "; ") + std::string("by default as in the net's files");
+  return input(std::move(port));
+}
+
 void GraphBuilder::output(const Tensor& tensor, Port port) {
   reserve(port.name);
   results_.push_back(tensor.name);

@@ -36,6 +36,8 @@ class GraphBuilder {
   std::string fresh_name(const std::string& suffix);
 
   Tensor input(Port port);
+  // One that need not be given.
+  Tensor input(Port port, const Shape& shape, decltype(Constant::values) fallback);
   void output(const Tensor& tensor, Port port);
 
   Tensor floats(std::vector<float> values, const Shape& shape, const std::string& suffix = "constant");

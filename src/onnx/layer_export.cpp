@@ -19,7 +19,7 @@ Tensor LayerExport::find_size(const Dim& dim) const {
   for (int i = 0; i < num_bottoms(); ++i) {
     const Dims& dims = bottom_dims(i);
     const int64_t axis = std::find(dims.begin(), dims.end(), dim) - dims.begin();
-    if (axis < std::ssize(dims)) return slice(op("Shape", {bottom(i)}), 0, axis, axis + 1);
+    if (bottom(i) && axis < std::ssize(dims)) return slice(op("Shape", {bottom(i)}), 0, axis, axis + 1);
   }
   return {};
 }

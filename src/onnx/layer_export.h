@@ -18,6 +18,7 @@ struct ExportState {
   bool expose_state = false;
   std::vector<Tensor> blobs;                             // like Net::blobs()
   std::vector<std::pair<Tensor, Port>> further_outputs;  // to follow the net's own
+  std::map<int, Tensor> edges;                           // by the blob of a graph: rows of source, relation and target
 };
 
 // One layer on its way into the graph. Its exporter reads the bottoms and sets the tops.
@@ -74,5 +75,6 @@ Exporters product_exporters();
 Exporters pooling_exporters();
 Exporters reshaping_exporters();
 Exporters recurrent_exporters();
+Exporters graph_exporters();
 
 }  // namespace cortado::onnx

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 # Operators that the tables of ONNX Runtime, OpenVINO and TensorRT all list.
-PORTABLE_OPERATORS = set(
-    ["Abs", "Add", "ArgMax", "AveragePool", "Cast", "Clip", "Concat", "Conv", "ConvTranspose", "Div", "Dropout", "Elu", "Equal", "Exp", "Expand", "Flatten", "Gather", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "Greater", "Identity", "LeakyRelu", "Log", "LRN", "MatMul", "Max", "MaxPool", "Min", "Mul", "NonZero", "Pad", "Pow", "PRelu", "RandomNormal", "RandomUniform", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape", "Resize", "Scan", "ScatterElements", "Shape", "Sigmoid", "Slice", "Softmax", "Softplus", "Sqrt", "Squeeze", "Sub", "Tanh", "Tile", "TopK", "Transpose", "Unsqueeze", "Where"]
-)
+PORTABLE_OPERATORS = """
+    Abs Add ArgMax AveragePool Cast Clip Concat Conv ConvTranspose Div Dropout Elu Equal Exp Expand Flatten Gather
+    Gemm GlobalAveragePool GlobalMaxPool Greater Identity LeakyRelu Log LRN MatMul Max MaxPool Min Mul NonZero Pad
+    Pow PRelu RandomNormal RandomUniform ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Scan
+    ScatterElements Shape Sigmoid Slice Softmax Softplus Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
+"""
 
 
 def layer(kind, bottoms="x", tops="y", options=""):
@@ -78,7 +81,7 @@ class Exported:
         onnx.checker.check_model(self.model, full_check=True)
         graph = self.model.graph
         self.operators = [node.op_type for node in graph.node]
-        assert set(self.operators) <= PORTABLE_OPERATORS
+        assert set(self.operators) <= set(PORTABLE_OPERATORS.split())
         self.inputs, self.outputs = (
             {port.name: [d.dim_param or d.dim_value for d in port.type.tensor_type.shape.dim] for port in ports}
             for ports in (graph.input, graph.output)

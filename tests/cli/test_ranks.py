@@ -271,8 +271,8 @@ def test_two_ranks_train_lenet(cortado, repository):
         files = [FASHION_MNIST / f"{stem}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1")]
         cortado.ok("convert_mnist_data", *files, f"data/fashion-mnist/{split}_lmdb")
     net = f'"{repository}/models/lenet/train_test.prototxt"'
-    schedule = {"type": '"Adam"', "base_lr": 0.002, "lr_policy": '"poly"', "power": 1, "max_iter": 800}
-    tests = {"test_iter": 100, "test_interval": 800, "test_initialization": "false"}
+    schedule = {"type": '"Adam"', "base_lr": 0.002, "lr_policy": '"poly"', "power": 1, "max_iter": 1000}
+    tests = {"test_iter": 100, "test_interval": 1000, "test_initialization": "false"}
     write_solver(cortado, net=net, display=400, snapshot=None, **schedule, **tests)
     log = under_mpirun(cortado, 2).ok(*TRAIN, "--batch_size=32", timeout=900).stderr
     assert logged(log, "accuracy", "Test")[-1] >= 0.88

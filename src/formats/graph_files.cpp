@@ -1,12 +1,14 @@
 #include "formats/graph_files.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <numeric>
 #include <optional>
 
 #include "cortado/shape.h"
 #include "formats/graph_ids.h"
+#include "formats/npy.h"
 
 namespace cortado {
 namespace {
@@ -31,8 +33,27 @@ void read_each_row(TextTable& table, int64_t count, const char* things, Read rea
     throw UserError(table.where(), "the table ends after {} rows, but there are {} {}", rows, count, things);
 }
 
+bool is_npy(const std::string& path) { return path.ends_with(".npy"); }
+
+NumberRows read_npy_rows(const std::string& path, int64_t count, const char* things) {
+  StoredBlob array = read_npy(path);
+  if (array.shape.rank() == 0 || array.shape[0] != count || array.data.empty()) {
+    throw UserError(Location{path}, "the array is {}, but needs a row for each of {} {}", array.shape.to_string(),
+                    count, things);
+  }
+  const int64_t width = array.shape.count() / count;
+  const auto bad =
+      std::find_if(array.data.begin(), array.data.end(), [](float value) { return !std::isfinite(value); });
+  if (bad != array.data.end()) {
+    throw UserError(Location{path}, "row {} holds {}, which is not a finite number", (bad - array.data.begin()) / width,
+                    *bad);
+  }
+  return {width, std::move(array.data)};
+}
+
 NumberRows read_number_rows(const std::string& path, int64_t count, const char* things,
                             const char* hint_if_longer = "") {
+  if (is_npy(path)) return read_npy_rows(path, count, things);
   TextTable table(path, 0, "number number ...");
   NumberRows rows;
   const auto read = [&] {
@@ -150,6 +171,10 @@ class EdgeListReader {
       // An id far beyond what the file could use is more likely a slip than a graph.
       return {"node", 0, std::clamp(edges_.bytes(), kExactInFloat, kMostNodes),
               "every smaller id is a node too; if that is meant, state num_nodes"};
+    }
+    if (is_npy(files_.features)) {
+      throw UserError(Location{files_.features}, "the rows of an array have no names, but the graph's nodes do")
+          .hint("write a text table whose rows start with the names, or give the nodes ids");
     }
     Numbering nodes("node");
     nodes.collect_names(edges_, {0, 2});

@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <map>
 
+#include "formats/npy.h"
 #include "support/error_text.h"
 #include "support/scratch_folder.h"
 
@@ -73,6 +75,18 @@ TEST(GraphFiles, ReadLabelsAndFeatures) {
   EXPECT_EQ(edges_of(by_name), "3 nodes, 1 relations: 2-0-0");
   EXPECT_EQ(by_name.labels.values, (Floats{1, -1, 0}));
   EXPECT_EQ(by_name.features.values, (Floats{1, 2, 3}));
+}
+
+TEST(GraphFiles, ReadFeaturesFromAnArray) {
+  const ScratchFolder folder;
+  const auto read_with = [&](const char* edges, const Floats& values) {
+    write_npy(folder.path("x.npy"), {.shape = {2, 2}, .data = values});
+    return read({{"edges", edges}}, {.features = folder.path("x.npy")}).features;
+  };
+  EXPECT_EQ(read_with("0 0 1", {1, 2, 3, 4}).values, (Floats{1, 2, 3, 4}));
+  EXPECT_TRUE(is_refused([&] { read_with("0 0 2", {1, 2, 3, 4}); }, {"x.npy", "2x2", "3 nodes"}));
+  EXPECT_TRUE(is_refused([&] { read_with("0 0 1", {1, 2, NAN, 4}); }, {"row 1", "finite"}));
+  EXPECT_TRUE(is_refused([&] { read_with("a r b", {1, 2, 3, 4}); }, {"no names"}));
 }
 
 Texts set_with(Texts texts) {

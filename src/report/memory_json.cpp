@@ -75,7 +75,10 @@ std::string to_json(const MemoryReport& report, bool all_layers) {
                {"peak_live_bytes", report.peak_live_bytes()}};
   for (const CaffeEstimate::Item& item : report.caffe().items()) json["caffe_estimate"][item.key] = item.bytes;
   if (const auto& budget = report.budget()) {
-    json["budget"] = {{"bytes", budget->bytes}, {"fits", budget->fits}, {"largest_batch", budget->largest_batch}};
+    json["budget"] = {{"bytes", budget->bytes},
+                      {"fits", budget->fits},
+                      {"largest_batch", budget->largest_batch},
+                      {"is_estimate", budget->is_estimate}};
   }
   for (const NetMemory& memory : report.nets()) json["nets"].push_back(json_of(memory, all_layers));
   return dump(json) + "\n";

@@ -35,6 +35,19 @@ std::vector<LayerMemory> sum_by_layer(const NetMemory& memory) {
   return layers;
 }
 
+BudgetVerdict judge_budget(const JobDescription& description, const Job& job, const JobPlan& plan) {
+  // Beyond this, one plan takes seconds, and a search for the batch would take minutes.
+  constexpr size_t kMostStepsToSearch = 4000;
+  const int64_t budget = job.options().memory_budget, total = plan.total_bytes();
+  if (plan.plans[0].program.ops.size() <= kMostStepsToSearch) {
+    return {budget, total <= budget, largest_batch(description, job, total, budget)};
+  }
+  const double room = static_cast<double>(std::max<int64_t>(budget - plan.state_bytes, 0)) /
+                      static_cast<double>(std::max<int64_t>(total - plan.state_bytes, 1));
+  const auto batch = static_cast<double>(batch_size_of(job.runners()[0]->net()));
+  return {budget, total <= budget, static_cast<int64_t>(batch * room), /*is_estimate=*/true};
+}
+
 }  // namespace
 
 std::vector<const LedgerEntry*> NetMemory::entries_at_peak() const {
@@ -60,9 +73,7 @@ MemoryReport::MemoryReport(const JobDescription& description)
     caffe_ += memory.caffe;
     nets_.push_back(std::move(memory));
   }
-  if (const int64_t bytes = job_->options().memory_budget; bytes > 0) {
-    budget_ = {bytes, plan_.total_bytes() <= bytes, largest_batch(description, *job_, plan_.total_bytes(), bytes)};
-  }
+  if (job_->options().memory_budget > 0) budget_ = judge_budget(description, *job_, plan_);
 }
 
 const NetMemory& MemoryReport::largest_net() const {
@@ -97,6 +108,11 @@ std::string MemoryReport::budget_sentence() const {
   const std::string text = budget_->fits ? fmt::format("It fits in the budget of {}{}.", budget, means)
                                          : fmt::format("It does not fit in the budget of {}{}{}.", budget,
                                                        repeats > 0 ? ", even" : "", means);
+  if (budget_->is_estimate) {
+    return text +
+           fmt::format("\nIn proportion, a batch of {} would fit. The net is too deep to search for the largest.",
+                       budget_->largest_batch);
+  }
   if (budget_->largest_batch == 0) return budget_->fits ? text : text + "\nNo smaller batch would fit.";
   return text + fmt::format("\nThe largest batch that fits is {}.", budget_->largest_batch);
 }

@@ -1,6 +1,7 @@
 """`cortado doctor` and `train` with stand-ins for NVIDIA's libraries first on the library path."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -85,6 +86,19 @@ def test_a_cudnn_for_another_cuda(cortado, cuda):
     source = "long cudnnGetVersion(void) { return 99900; } long cudnnGetCudartVersion(void) { return 11080; }"
     stand_in(cortado, "libcudnn.so.9", source)
     assert f"made for CUDA 11, but this build uses CUDA {cuda}" in cortado.refused("doctor").stdout
+
+
+def test_a_missing_cudnn_beside_an_older_one(cortado, cuda):
+    # A copy of Cortado's library finds no module that would name NVIDIA's folders, and the loader's cache is off.
+    older = stand_in(cortado, "libcudnn.so.8", "int x;")
+    linked = subprocess.check_output(["ldd", cortado.binary], text=True)
+    shutil.copy(re.search(r"libcortado\.so\S* => (\S+)", linked)[1], older.parent)
+    command = cortado.command
+    loader = re.search(r"/\S*/ld-linux\S+", linked)[0]
+    cortado.command = lambda *words: [loader, "--inhibit-cache", *command(*words)]
+    if re.search(r"cuDNN +[\d.]+ +9", cortado.run("doctor").stdout):
+        pytest.skip("cuDNN is in a folder that the loader always searches")
+    both_say(cortado, f"there is no libcudnn.so.9, only {older}", f"libcudnn9-cuda-{cuda}")
 
 
 def test_a_library_that_is_cut_short(cortado, cuda):

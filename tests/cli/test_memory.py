@@ -111,8 +111,20 @@ def test_the_largest_batch_fits_and_the_next_does_not(wide, budget, fits):
     assert ledger(wide, *words, f"--batch_size={batch + 1}")["total_bytes"] > verdict["bytes"]
 
 
+def test_a_very_deep_net_gets_its_batch_by_proportion(cortado):
+    data = 'layer { name: "in" type: "Input" top: "x0" input_param { shape { dim: 64 dim: 64 } } }'
+    layer = 'layer { name: "f%d" type: "InnerProduct" bottom: "x%d" top: "x%d" inner_product_param { num_output: 64 } }'
+    cortado.write("deep.prototxt", data + "".join(layer % (i, i, i + 1) for i in range(1000)))
+    words = ("memory", "--model=deep.prototxt", "--gpu=0", "--memory_budget=256MiB")
+    verdict = ledger(cortado, *words)["budget"]
+    assert verdict["is_estimate"]
+    assert verdict["largest_batch"] > 64
+    assert ledger(cortado, *words, f"--batch_size={verdict['largest_batch']}")["budget"]["fits"]
+
+
 def test_no_batch_fits_a_budget_below_the_weights(wide):
-    assert ledger(wide, *MEMORY, "--memory_budget=1KiB")["budget"] == {"bytes": 1024, "fits": False, "largest_batch": 0}
+    verdict = ledger(wide, *MEMORY, "--memory_budget=1KiB")["budget"]
+    assert verdict == {"bytes": 1024, "fits": False, "largest_batch": 0, "is_estimate": False}
     wide.refused(*TRAIN, "--memory_budget=1KiB", saying="no smaller batch would fit")
 
 

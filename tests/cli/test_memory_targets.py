@@ -44,7 +44,7 @@ def test_the_arena_is_tight(ledger, net):
 
 @pytest.mark.parametrize(
     ("net", "mib"),
-    [(net, int(0.4 * PYTORCH[net])) for net in ["resnet50", "mobilenet_v2", "googlenet"]],
+    [("segnet_769x1025", 450), *((net, int(0.4 * PYTORCH[net])) for net in ["resnet50", "mobilenet_v2", "googlenet"])],
 )
 def test_a_budget_is_met(ledger, net, mib):
     assert ledger(net, f"--memory_budget={mib}MiB")["total_bytes"] <= mib * MIB

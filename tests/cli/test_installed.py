@@ -138,7 +138,8 @@ def test_the_embedding_example_learns_its_rings(installed, installation):
 
 
 def test_every_command_that_builds_a_net_takes_plugins(cortado):
-    for command in ["train", "test", "time", "memory", "check_gradients", "extract_features"]:
+    commands = "train test time memory draw check_gradients extract_features predict export compute_bn_statistics"
+    for command in commands.split():
         assert "--plugin=" in cortado.ok(command, "--help").stdout
 
 
@@ -157,5 +158,8 @@ def test_every_command_that_builds_a_net_takes_plugins(cortado):
 def test_completion(installation, words, current, expected):
     script = """source "$1"; current=$2; COMP_WORDS=("${@:3}"); COMP_CWORD=$(($# - 3))
                 _cortado "$3" "$current"; echo "${COMPREPLY[@]}" """
-    file, program = installation.prefix / "share/bash-completion/completions/cortado", installation.prefix / "bin/cortado"
+    file, program = (
+        installation.prefix / "share/bash-completion/completions/cortado",
+        installation.prefix / "bin/cortado",
+    )
     assert run("bash", "-c", script, "bash", file, current, program, *words.split()).split() == expected

@@ -1,4 +1,5 @@
 #include <glog/logging.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -51,6 +52,14 @@ const Command& find_command(const std::string& name) {
   throw UserError("unknown command '{}'", name).hint(guess.empty() ? "'cortado --help' lists the commands" : guess);
 }
 
+// glog would complain anew before every line.
+void give_up_unwritable_log_dir() {
+  if (FLAGS_logtostderr || FLAGS_log_dir.empty() || access(FLAGS_log_dir.c_str(), W_OK | X_OK) == 0) return;
+  FLAGS_logtostderr = true;
+  LOG(WARNING) << "The log_dir '" << FLAGS_log_dir
+               << "' is missing or cannot be written, so the log goes to stderr only.";
+}
+
 void run(const std::string& program, int argc, char** argv) {
   // Defaults, which flags may change. Caffe's log parsers do not expect a year.
   FLAGS_log_year_in_prefix = false;
@@ -58,6 +67,7 @@ void run(const std::string& program, int argc, char** argv) {
   FLAGS_stop_logging_if_full_disk = true;
   CommandLine line = parse_command_line(argc, argv);
   google::InitGoogleLogging(argv[0]);
+  give_up_unwritable_log_dir();
 
   if (line.wants_version) {
     if (program == "caffe") return fmt::print("caffe version 1.0.0\n");

@@ -176,6 +176,7 @@ class Data final : public ImageLayer {
   std::unique_ptr<Source> open(const SourceOptions& options) override {
     const caffe::DataParameter& p = layer().data_param();
     ImageSourceOptions images = prepare(p, "data_param", options.training);
+    images.order.rand_skip = 0;  // Caffe's Data layer has not acted on it since 2015
     if (layer().transform_param().force_color() || p.force_encoded_color()) images.colors = Colors::kBgr;
     if (layer().transform_param().force_gray()) images.colors = Colors::kGray;
     return open_database_source(p.source(), images, options);

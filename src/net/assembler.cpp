@@ -163,16 +163,30 @@ class NetAssembler {
     }
   }
 
+  // Layers that read different sources, such as images and their labels, share their random numbers and so stay in
+  // step. A second reader of one source is there to see other samples, and goes with the second readers of the others.
+  uint64_t data_salt(const NetLayer& layer) {
+    const LayerParameter& p = *layer.definition;
+    const std::string source = p.data_param().source() + p.image_data_param().root_folder() +
+                               p.image_data_param().source() + p.dense_image_data_param().source() +
+                               p.hdf5_data_param().source();
+    if (source.empty()) return layer.salt;
+    const size_t turn = readers_of_source_[source]++;
+    if (turn == data_salts_.size()) data_salts_.push_back(layer.salt);
+    return data_salts_[turn];
+  }
+
   void set_up(int index) {
     NetLayer& layer = net_.layers_[index];
     std::vector<Shape> bottoms(layer.bottoms.size());
     for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = net_.blobs_[layer.bottoms[i]].shape;
 
     if (auto* data = dynamic_cast<DataLayer*>(layer.layer.get())) {
-      std::unique_ptr<Source> source = data->open({.random = Random(options_.seed).fork(options_.name).fork(layer.salt),
-                                                   .training = layer.training,
-                                                   .rank = options_.rank,
-                                                   .ranks = options_.ranks});
+      std::unique_ptr<Source> source =
+          data->open({.random = Random(options_.seed).fork(options_.name).fork(data_salt(layer)),
+                      .training = layer.training,
+                      .rank = options_.rank,
+                      .ranks = options_.ranks});
       add_feeder(index, source->is_constant() ? Feeder::Kind::kConstant : Feeder::Kind::kSource, source->specs());
       net_.feeders_.back().source = std::move(source);
     } else if (dynamic_cast<SelectingLayer*>(layer.layer.get()) != nullptr) {
@@ -318,6 +332,8 @@ class NetAssembler {
   const caffe::NetParameter& definition_;
   std::unordered_map<std::string, int> param_by_name_, param_by_key_;
   std::vector<Stated> stated_;
+  std::unordered_map<std::string, size_t> readers_of_source_;
+  std::vector<uint64_t> data_salts_;
 };
 
 Net::Net(const caffe::NetParameter& definition, NetOptions options)

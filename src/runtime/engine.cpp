@@ -165,9 +165,27 @@ const Engine::Region& Engine::find_state(const std::string& key) const {
   return found->second;
 }
 
-std::vector<float> Engine::read_state(const std::string& key) {
+std::vector<std::string> Engine::state_keys(const std::string& prefix) const {
+  std::vector<std::string> keys;
+  for (const auto& named : state_) {
+    if (named.first.starts_with(prefix)) keys.push_back(named.first);
+  }
+  std::sort(keys.begin(), keys.end());
+  return keys;
+}
+
+void Engine::add_state(const std::string& key, int64_t count) {
+  Buffer buffer;
+  buffer.name = key;
+  buffer.storage = Storage::kState;
+  buffer.dtype = DType::kF32;
+  buffer.count = count;
+  allocate_state({buffer});
+}
+
+std::vector<float> Engine::read_state(const std::string& key, int64_t most) {
   const Region& region = find_state(key);
-  std::vector<float> values(region.bytes / sizeof(float));
+  std::vector<float> values(std::min(region.bytes / size_of(DType::kF32), most));
   if (!values.empty()) backend_.download(region.memory, std::as_writable_bytes(std::span(values)));
   return values;
 }

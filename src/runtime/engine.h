@@ -55,7 +55,11 @@ class Engine {
 
   // These wait for all runs. State exists if any Program declared it, even one that never reads it.
   bool has_state(const std::string& key) const { return state_.contains(key); }
-  std::vector<float> read_state(const std::string& key);
+  std::vector<std::string> state_keys(const std::string& prefix) const;  // sorted
+  // Allocates state that only a later Program will declare.
+  void add_state(const std::string& key, int64_t count);
+  // At most the first `most` values.
+  std::vector<float> read_state(const std::string& key, int64_t most = INT64_MAX);
   void write_state(const std::string& key, std::span<const float> values);
   void write_state_bytes(const std::string& key, std::span<const std::byte> bytes);
 

@@ -48,6 +48,31 @@ std::vector<Carry> loose_state(const Net& net, bool is_train_net) {
   return state;
 }
 
+// A batch with another number of streams than the first has a carry of its own, whose key ends in its shape.
+std::string other_shapes_of(const Carry& carry) { return carry.key + "/"; }
+
+void capture_other_carries(const Net& net, Engine& engine, caffe::RunState::Net& stored) {
+  for (const Carry& carry : net.carries()) {
+    for (const std::string& key : engine.state_keys(other_shapes_of(carry))) {
+      const std::vector<float> values = engine.read_state(key);
+      caffe::RunState::NamedBlob& named = *stored.add_state();
+      named.set_key(key);
+      to_proto({.shape = Shape{std::ssize(values)}, .data = values}, *named.mutable_blob());
+    }
+  }
+}
+
+void restore_other_carries(const caffe::RunState::Net& stored, const Net& net, Engine& engine) {
+  for (const Carry& carry : net.carries()) {
+    for (const auto& named : stored.state()) {
+      if (!named.key().starts_with(other_shapes_of(carry))) continue;
+      const StoredBlob blob = from_proto(named.blob());
+      if (!engine.has_state(named.key())) engine.add_state(named.key(), std::ssize(blob.data));
+      if (engine.read_state(named.key()).size() == blob.data.size()) engine.write_state(named.key(), blob.data);
+    }
+  }
+}
+
 void capture_net(const NetRunner& runner, bool is_train_net, Engine& engine, caffe::RunState::Net& stored) {
   const Net& net = runner.net();
   const NetRunner::Cursor cursor = runner.cursor();
@@ -64,6 +89,7 @@ void capture_net(const NetRunner& runner, bool is_train_net, Engine& engine, caf
     named.set_key(state.key);
     to_proto({.shape = state.shape, .data = read_or_zeros(engine, state.key, state.shape)}, *named.mutable_blob());
   }
+  capture_other_carries(net, engine, stored);
 }
 
 // The net may have been edited since: what has no match starts afresh.
@@ -81,6 +107,7 @@ void restore_net(const caffe::RunState::Net& stored, bool is_train_net, NetRunne
     positions.erase(found);
   }
   runner.seek(cursor);
+  restore_other_carries(stored, net, engine);
 
   for (const Carry& state : loose_state(net, is_train_net)) {
     for (const auto& named : stored.state()) {
@@ -152,6 +179,13 @@ void restore_history(const Snapshot& snapshot, TrainingJob& training) {
       throw UserError(Location{snapshot.state_path}, "history blob {} is {}, but layer '{}' needs {}", i,
                       history[i].shape.to_string(), net.layers()[param.layer].name, param.shape.to_string())
           .hint(advice);
+    }
+    const std::vector<float>& values = history[i].data;
+    if (UpdateRule(training.solver()).holds_squares(static_cast<int>(i / params)) &&
+        std::any_of(values.begin(), values.end(), [](float value) { return value < 0; })) {
+      throw UserError(Location{snapshot.state_path}, "history blob {} has negative values, which {} never writes", i,
+                      training.solver().type())
+          .hint("it is of another solver type; --weights starts from the model alone");
     }
     const std::string key = history_key(param, static_cast<int>(i / params));
     if (engine.has_state(key)) engine.write_state(key, history[i].data);

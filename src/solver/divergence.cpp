@@ -85,14 +85,41 @@ std::optional<Cause> find_bad_gradient(const Net& net, const Inspection& seen) {
   return std::nullopt;
 }
 
+// An update has spoilt the weights that would show where its gradient went bad. But such a fault, as the slope of a
+// root at 0, seldom depends on their exact values: the pass is replayed with fillers in place of those that are not
+// finite.
+std::optional<Cause> find_bad_gradient_again(NetRunner& runner, int kind, const Feed& feed, const Inspection& seen) {
+  const Net& net = runner.net();
+  std::map<std::string, std::vector<float>> spoilt;
+  for (int i = 0; i < std::ssize(net.params()); ++i) {
+    if (!seen.params[i].is_bad()) continue;
+    const std::string& key = net.params()[i].key;
+    const std::vector<float>& values = spoilt[key] = runner.engine().read_state(key);
+    std::vector<float> mended(values.size());
+    net.fill(i, mended);
+    for (size_t k = 0; k < values.size(); ++k) {
+      if (std::isfinite(values[k])) mended[k] = values[k];
+    }
+    runner.engine().write_state(key, mended);
+  }
+  const Inspection again = inspect(runner, kind, feed);
+  for (const auto& named : spoilt) runner.engine().write_state(named.first, named.second);
+  return find_bad_output(net, again) ? std::nullopt : find_bad_gradient(net, again);
+}
+
 Cause find_cause(NetRunner& runner, const Feed& feed, bool updated) {
+  const int kind = runner.add_pass("inspect", inspecting_pass(/*backward=*/true));
   Inspection seen;
   try {
-    seen = inspect(runner, runner.add_pass("inspect", inspecting_pass(/*backward=*/true)), feed);
+    seen = inspect(runner, kind, feed);
   } catch (const UserError& error) {
     return {{}, "the pass could not be replayed to find the layer at fault: " + error.message()};
   }
-  if (auto cause = find_bad_weights(runner.net(), seen, updated)) return *cause;
+  if (auto cause = find_bad_weights(runner.net(), seen, updated)) {
+    const std::optional<Cause> origin = updated ? find_bad_gradient_again(runner, kind, feed, seen) : std::nullopt;
+    if (!origin) return *cause;
+    return {origin->where, "an earlier update spoilt the weights, and in a replay with sound ones " + origin->what};
+  }
   if (auto cause = find_bad_output(runner.net(), seen)) return *cause;
   if (auto cause = find_bad_gradient(runner.net(), seen)) return *cause;
   return {{}, "no single value of this pass is at fault, but a sum of them overflows"};
@@ -100,13 +127,14 @@ Cause find_cause(NetRunner& runner, const Feed& feed, bool updated) {
 
 }  // namespace
 
-UserError explain_divergence(NetRunner& runner, const Feed& feed, int iteration, float loss, bool updated) {
+Divergence explain_divergence(NetRunner& runner, const Feed& feed, int iteration, float loss, bool updated) {
   const Cause cause = find_cause(runner, feed, updated);
   const char* symptom = std::isnan(loss)   ? "the loss is NaN"
                         : std::isinf(loss) ? "the loss is infinite"
                                            : "the gradient is not finite";
-  return UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
-      .hint(cause.hint);
+  return Divergence(
+      UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
+          .hint(cause.hint));
 }
 
 UserError explain_bad_weights(const Net& net, int param, int iteration) {

@@ -67,6 +67,7 @@ class NetRunner {
   NetRunner(std::unique_ptr<Net> net, const Target& target);
 
   const Net& net() const { return *net_; }
+  Engine& engine() { return *engine_; }  // once the Job has started
 
   // Returns the number of a new kind of pass. A kind that is added before Job::start is part of the memory plan;
   // a later one is planned at its first run, and may grow the memory.

@@ -28,6 +28,12 @@ std::vector<std::string> gather_rank_states(TrainingJob& training) {
     caffe::RunState::NamedBlob& named = *net.add_state();
     named.set_key(carry.key);
     to_proto({.shape = carry.shape, .data = engine.read_state(carry.key)}, *named.mutable_blob());
+    for (const std::string& key : engine.state_keys(carry.key + "/")) {  // for other numbers of streams
+      const std::vector<float> values = engine.read_state(key);
+      caffe::RunState::NamedBlob& other = *net.add_state();
+      other.set_key(key);
+      to_proto({.shape = Shape{std::ssize(values)}, .data = values}, *other.mutable_blob());
+    }
   }
   return ranks->all_gather(own.SerializeAsString());
 }

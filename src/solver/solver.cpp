@@ -16,6 +16,7 @@
 #include "solver/recipes.h"
 #include "solver/shared_scores.h"
 #include "solver/shared_snapshot.h"
+#include "solver/solver_doubts.h"
 #include "solver/weights.h"
 
 namespace cortado {
@@ -89,9 +90,13 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
 
 bool Solver::solve() {
   if (settings().snapshot_after_train() && is_first(ranks())) prepare_snapshot_folder(settings().snapshot_prefix());
+  warn_of_doubtful_settings(settings(), training_->train().runner->net(), iteration());
   LOG(INFO) << "Solving " << training_->train().runner->net().name();
   LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
   log_.start(iteration());
+  health_ = std::make_unique<HealthWatch>(settings(), training_->train().runner->net(), training_->job().engine(),
+                                          iteration());
+  look_at_health();
   bool completed = false;
   try {
     completed = step(settings().max_iter() - iteration());
@@ -138,6 +143,7 @@ bool Solver::step(int iterations) {
       break;
     }
     run_iteration();
+    look_at_health();
     const bool stops = stop_is_requested();
     if (is_due(settings().snapshot()) || request_ == Request::kSnapshot) snapshot();
     if (stops) break;
@@ -215,6 +221,7 @@ void Solver::finish_oldest_pass() {
   const float mean_loss = read_shared_loss(done.pass).value_or(own_loss);
   if (status.skipped) ++skipped_steps_;
   if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
+  if (health_) health_->iteration_finished(done.iteration, mean_loss, done.rate);
   progress_->losses.add(mean_loss);
   if (progress_->schedule.follows_loss()) progress_->schedule.observe_loss(done.iteration, smoothed_loss());
   for (SolverObserver* observer : observers_) observer->iteration_finished(done.iteration, smoothed_loss(), done.rate);
@@ -222,6 +229,12 @@ void Solver::finish_oldest_pass() {
 
 void Solver::finish_all_passes() {
   while (!in_flight_.empty()) finish_oldest_pass();
+}
+
+void Solver::look_at_health() {
+  if (!health_ || !health_->wants_look(iteration())) return;
+  finish_all_passes();
+  health_->look(iteration());
 }
 
 // False if it was asked to stop.
@@ -246,6 +259,7 @@ bool Solver::test_all() {
     }
     TrainingLog::test_result(tests[i].runner->net(), *scores, settings().test_compute_loss());
     for (SolverObserver* observer : observers_) observer->tested(iteration(), i, tests[i].runner->net(), *scores);
+    if (health_) health_->tested(iteration(), i, scores->loss);
   }
   return true;
 }

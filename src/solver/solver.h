@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "solver/data_wait.h"
+#include "solver/health.h"
 #include "solver/observer.h"
 #include "solver/progress.h"
 #include "solver/shared_step.h"
@@ -67,6 +68,7 @@ class Solver {
   void start_pass(Feed feed, bool updates, bool displays, const StepNumbers& numbers);
   void finish_oldest_pass();
   void finish_all_passes();
+  void look_at_health();
   bool test_all();
   void log_last_loss();
   void note_cursors();
@@ -82,6 +84,7 @@ class Solver {
   TrainingLog log_;
   std::vector<SolverObserver*> observers_;
   DataWait data_wait_;
+  std::unique_ptr<HealthWatch> health_;  // from solve() on
   std::deque<PassInFlight> in_flight_;
   // Of each net, before the present iteration. Empty once that can no longer be gone back to.
   std::vector<NetRunner::Cursor> cursors_;

@@ -38,6 +38,8 @@ void check_solver_settings(const caffe::SolverParameter& solver) {
   for (const auto& [field, value] : numbers) {
     if (!std::isfinite(value)) throw UserError(where(solver, field), "{} must be a finite number", field);
   }
+  if (std::isnan(solver.clip_gradients()))
+    throw UserError(where(solver, "clip_gradients"), "clip_gradients must be a number");
   check_update_rule(solver);
   check_rate_policy(solver);
 }

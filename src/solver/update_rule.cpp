@@ -53,11 +53,29 @@ int UpdateRule::history_slots() const { return type_ == kAdaDelta || type_ == kA
 
 bool UpdateRule::history_holds_rate() const { return type_ == kSgd || type_ == kNesterov; }
 
+bool UpdateRule::holds_squares(int slot) const {
+  return slot == 1 || type_ == kAdaGrad || type_ == kRmsProp || type_ == kAdaDelta;
+}
+
 float UpdateRule::rate_correction(int iteration) const {
   if (type_ != kAdam && type_ != kAdamW) return 1;
   const double steps = iteration + 1.0;
   return static_cast<float>(std::sqrt(1 - std::pow(solver_.momentum2(), steps)) /
                             (1 - std::pow(solver_.momentum(), steps)));
+}
+
+UpdateRule::Memory UpdateRule::memory(double rate) const {
+  if (history_holds_rate()) return {solver_.momentum(), rate};
+  if (type_ == kAdaGrad) return {1, 1};
+  const double keep = type_ == kRmsProp ? solver_.rms_decay() : solver_.momentum();
+  return {keep, 1 - keep};
+}
+
+double UpdateRule::idle_sample(double weight, float decay_mult) const {
+  if (type_ == kAdamW || weight == 0) return 0;
+  const double pull = solver_.weight_decay() * decay_mult *
+                      (solver_.regularization_type() == "L1" ? std::copysign(1.0, weight) : weight);
+  return holds_squares(0) ? pull * pull : pull;
 }
 
 Value UpdateRule::change(const Operands& operands, std::vector<Value>& history) const {

@@ -27,8 +27,18 @@ class UpdateRule {
   int history_slots() const;
   // Whether the history stays zero while the rate does.
   bool history_holds_rate() const;
+  bool holds_squares(int slot) const;
   // Adam's correction for the history's start at zero; 1 for other rules.
   float rate_correction(int iteration) const;
+
+  // How a step at this rate changes the first history tensor: h = keep * h + gain * sample, where the sample is the
+  // gradient with decay, or for some rules its square.
+  struct Memory {
+    double keep = 0, gain = 0;
+  };
+  Memory memory(double rate) const;
+  // The sample of a weight that only decay pulls on.
+  double idle_sample(double weight, float decay_mult) const;
 
   // Returns what is subtracted from the weights, and replaces `history` by its next values.
   Value change(const Operands& operands, std::vector<Value>& history) const;

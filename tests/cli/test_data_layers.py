@@ -66,3 +66,23 @@ def test_hdf5_output_keeps_every_pass(cortado, database):
     with h5py.File(cortado.folder / "out.h5") as file:
         assert file["label"][:].tolist() == [0, 1, 0, 1, 0]
         assert (file["data"][3] == IMAGE.transpose(2, 0, 1) + 10).all()
+
+
+def test_layers_on_different_sources_stay_in_step_and_two_on_one_source_do_not(cortado):
+    write_image_set(cortado, np.zeros((20, 2, 2)))
+    for database in ("one", "two"):
+        cortado.ok("convert_imageset", "images/", "list.txt", database)
+
+    def labels(*sources, fields):
+        net = "".join(
+            f"""layer {{ name: "feed{i}" type: "Data" top: "data{i}" top: "label{i}"
+                        data_param {{ source: "{source}" batch_size: 5 {fields} }} }}"""
+            for i, source in enumerate(sources)
+        )
+        log = cortado.ok(*write_job(cortado, net, iterations=8)).stderr
+        return [logged(log, f"label{i}").tolist() for i in range(len(sources))]
+
+    in_order = 2 * list(range(20))
+    first, second, third, fourth = labels("one", "two", "one", "two", fields="shuffle: true")
+    assert in_order != first == second != third == fourth
+    assert labels("one", "two", fields="rand_skip: 15") == [in_order, in_order]  # as in Caffe

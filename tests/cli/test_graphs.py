@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_helpers import logged
+from tiny_project import warnings_of_health
 
 MODELS = Path(__file__).resolve().parents[2] / "models"
 MIB = 1 << 20
@@ -33,6 +34,7 @@ def test_the_examples_learn(examples, solver):
     assert accuracies[0] < 0.6
     assert accuracies[-1] > 0.9
     assert "cannot be padded" not in log
+    assert warnings_of_health(log) == {}
 
 
 def test_a_run_over_a_set_resumes_bit_for_bit(examples):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_helpers import logged, png
+from tiny_project import warnings_of_health
 
 MODELS = Path(__file__).resolve().parents[2] / "models"
 
@@ -55,6 +56,29 @@ def test_a_deploy_file_has_the_parameters_of_its_net(cortado, model, shapes, pro
     assert deployed["parameters"] == describe("train_test.prototxt", "--phase=TRAIN", f"--shape={shapes}")["parameters"]
 
 
+@pytest.mark.parametrize(
+    ("model", "shape", "smaller", "batch_size", "iterations"),
+    [
+        ("lenet", (28, 28), {}, 8, 200),
+        ("cifar_cnn", (32, 32, 3), {}, 2, 34),
+        ("fashion_resnet", (28, 28), {}, 2, 34),
+        ("resnet50", (40, 40, 3), {"crop_size: 224": "crop_size: 32"}, 4, 16),
+    ],
+)
+def test_a_classifier_gets_no_warning_of_its_health(cortado, model, shape, smaller, batch_size, iterations):
+    random = np.random.default_rng(0)
+    patterns = random.integers(0, 200, (10, *shape))
+    for i in range(50):
+        cortado.write(f"{i}.png", png(patterns[i % 10] + random.integers(0, 50, shape)))
+    cortado.write("list.txt", "".join(f"{i}.png {i % 10}\n" for i in range(50)))
+    cortado.ok("convert_imageset", f"--gray={len(shape) == 2}", "./", "list.txt", "db")
+
+    sources = re.findall(r'source: "[^"]*"', (MODELS / model / "train_test.prototxt").read_text())
+    changes = {**smaller, **dict.fromkeys(sources, 'source: "db"'), "batch_size: 100": "batch_size: 2"}
+    solver = shrink(cortado, model, changes, max_iter=iterations, test_iter=1)
+    assert warnings_of_health(cortado.ok("train", solver, f"--batch_size={batch_size}").stderr) == {}
+
+
 def test_segnet_basic_learns_to_segment_png_files(cortado):
     # Boxes of three noisy colours on a fourth. 24 rows halve to an odd number, as CamVid's 360 do.
     random = np.random.default_rng(0)
@@ -74,7 +98,9 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
 
     smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
     solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=4)
-    assert logged(cortado.ok("train", solver).stderr, "accuracy", "Test")[-1] > 0.8
+    log = cortado.ok("train", solver).stderr
+    assert logged(log, "accuracy", "Test")[-1] > 0.8
+    assert warnings_of_health(log) == {}
 
 
 def test_the_lstm_learns_what_only_memory_can_tell(cortado):
@@ -88,4 +114,6 @@ def test_the_lstm_learns_what_only_memory_can_tell(cortado):
 
     smaller = {"num_output: 512": "num_output: 32", "batch_size: 64": "batch_size: 10"}
     solver = shrink(cortado, "char_lstm", smaller, base_lr=0.02, max_iter=500, test_interval=500)
-    assert logged(cortado.ok("train", solver).stderr, "accuracy", "Test")[-1] > 0.78
+    log = cortado.ok("train", solver).stderr
+    assert logged(log, "accuracy", "Test")[-1] > 0.78
+    assert warnings_of_health(log) == {}

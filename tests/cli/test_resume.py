@@ -54,6 +54,29 @@ def test_a_resumed_run_equals_the_unbroken_one(cortado, body, settings, flags):
     assert resumed == unbroken[-len(resumed) :]
 
 
+def test_the_carry_of_another_number_of_streams_is_saved(cortado):
+    # Each row of an image is a stream, and the images have 2, 3 or 4 rows.
+    write_project(cortado)
+    for i in range(13):
+        cortado.write(f"{i}.ppm", b"P6 4 %d 255\n" % (2 + i % 3) + random.Random(i).randbytes(12 * (2 + i % 3)))
+    cortado.write(
+        "net.prototxt",
+        """
+layer { name: "feed" type: "ImageData" top: "data" image_data_param { source: "list.txt" batch_size: 1 }
+  transform_param { scale: 0.004 } }
+layer { name: "steps" type: "Reshape" bottom: "data" top: "steps" reshape_param { shape { dim: 3 dim: -1 dim: 4 } } }
+layer { name: "sums" type: "Reduction" bottom: "steps" top: "sums" reduction_param { axis: 2 } }
+layer { name: "cont" type: "Threshold" bottom: "sums" top: "cont" threshold_param { threshold: -1 } }
+layer { name: "lstm" type: "LSTM" bottom: "steps" bottom: "cont" top: "lstm" loss_weight: 1
+  recurrent_param { num_output: 3 weight_filler { type: "xavier" } } }
+""",
+    )
+    cortado.ok(*TRAIN)
+    expected = model_bytes(cortado, 10)
+    cortado.ok(*TRAIN, "--snapshot=snaps/tiny_iter_5.solverstate")
+    assert model_bytes(cortado, 10) == expected
+
+
 def test_hdf5_snapshots_resume_exactly(cortado):
     write_project(cortado, snapshot_format="HDF5", **TESTED)
     unbroken = figures(cortado.ok(*TRAIN).stderr)

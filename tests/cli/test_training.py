@@ -58,7 +58,7 @@ def test_fp16_skips_steps_that_overflow_and_recovers(cortado):
             id="scale-at-floor",
         ),
         pytest.param(ROOT_OF_ZERO, {"clip_gradients": 5}, [], ["iteration 0", "gradient", "'root'"], id="gradient"),
-        pytest.param(ROOT_OF_ZERO, {}, [], ["iteration 1", "'conv'", "'root'"], id="gradient-seen-a-step-later"),
+        pytest.param(ROOT_OF_ZERO, {}, [], ["iteration 1", "from layer 'root'"], id="gradient-seen-a-step-later"),
         pytest.param(ROOT_OF_ZERO, {"snapshot": 1}, [], ["no snapshot", "'conv'"], id="just-before-a-snapshot"),
     ],
 )
@@ -98,6 +98,7 @@ def test_debug_info_shows_every_layer_and_changes_nothing(cortado):
         ({"type": '"RMSProp"'}, ["solver.prototxt:3", "momentum"]),
         ({"iter_size": 0}, ["iter_size"]),
         ({"base_lr": "nan"}, ["base_lr"]),
+        ({"clip_gradients": "nan"}, ["clip_gradients"]),
         ({"test_iter": 2}, ["test_interval"]),
         ({"warmup_iter": 2, "rampup_interval": 2}, ["only one"]),
         ({"precision": '"fp8"'}, ["solver.prototxt:10", "fp8"]),
@@ -109,6 +110,52 @@ def test_debug_info_shows_every_layer_and_changes_nothing(cortado):
 def test_a_mistake_in_the_solver_is_refused(cortado, settings, saying):
     write_project(cortado, **settings)
     cortado.refused(*TRAIN, saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("settings", "saying"),
+    [
+        ({"base_lr": None}, "no base_lr"),
+        ({"base_lr": -0.01}, "base_lr is negative"),
+        ({"max_iter": None}, "no max_iter"),
+        ({"momentum": 1.5}, "momentum"),
+        ({"weight_decay": -0.1}, "weight_decay"),
+        ({"delta": -1}, "delta"),
+        ({"clip_gradients": 0}, "clip_gradients"),
+        ({"lr_policy": '"step"', "stepsize": 2}, "gamma"),
+        ({"lr_policy": '"step"', "stepsize": 2, "gamma": -1}, "gamma is negative"),
+        ({"lr_policy": '"poly"'}, "power"),
+        ({"lr_policy": '"multistep"', "gamma": 0.1}, "stepvalue"),
+        ({"lr_policy": '"multistep"', "gamma": 0.1, "stepvalue": [4, 2]}, "out of order"),
+        ({"test_interval": 2}, "no test_iter"),
+    ],
+)
+def test_a_doubtful_setting_runs_as_in_caffe_with_a_warning(cortado, settings, saying):
+    write_project(cortado, **settings)
+    assert re.search(rf"^W.*solver.prototxt: .*{saying}", cortado.ok(*TRAIN).stderr, re.M)
+
+
+def test_a_net_with_no_loss_is_warned_of(cortado):
+    write_project(cortado)
+    assert "solver.prototxt: " not in cortado.ok(*TRAIN).stderr
+    edit(cortado, "net.prototxt", '"SoftmaxWithLoss" bottom: "fc" bottom: "label"', '"Softmax" bottom: "fc"')
+    assert "has no loss" in cortado.ok(*TRAIN).stderr
+
+
+def test_a_snapshot_that_does_not_suit_the_solver_is_named(cortado):
+    write_project(cortado)
+    cortado.ok(*TRAIN)
+    write_solver(cortado, max_iter=5)
+    assert "past max_iter" in cortado.ok(*TRAIN, "--resume").stderr
+    write_solver(cortado, max_iter=20, type='"RMSProp"', momentum=None)
+    cortado.refused(*TRAIN, "--resume", saying=["tiny_iter_10.solverstate", "another solver type"])
+
+
+def test_a_missing_log_dir_is_one_warning(cortado):
+    write_project(cortado)
+    log = cortado.ok(*TRAIN, "--log_dir=absent", "--nologtostderr").stderr
+    assert log.count("'absent'") == 1
+    assert "Could not create" not in log
 
 
 def test_the_solver_file_names_the_snapshots_if_nothing_else_does(cortado):

@@ -78,3 +78,12 @@ def read_until(process, words):
         if words in line:
             return line
     raise AssertionError(f"the run ended with {process.wait()} before it logged {words!r}")
+
+
+def warnings_of_health(log):
+    """By their first words. Each comes once, and holds nothing that Caffe's log parsers would take for a figure."""
+    kinds = "The loss is stuck at chance|ReLUs are dead|Updates are far too \\w+|The net overfits"
+    found = re.findall(rf"^W.*?\] ({kinds}): (.*)", log, re.MULTILINE)
+    assert len(found) == len(dict(found))
+    assert not any(re.search(r"Iteration \d|lr = |loss = |\]\s", text) for _, text in found)
+    return dict(found)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solver/job_options.h"
+
+// The range test for a learning rate: a short run whose rate grows by one factor at every iteration.
+namespace cortado {
+
+struct SweepOptions {
+  double first_rate = 0, last_rate = 0;
+  int iterations = 0;  // at least 2
+  std::vector<std::string> weights;
+};
+
+struct SweepPoint {
+  double rate = 0;
+  double loss = 0;  // a mean over the neighbouring iterations
+};
+
+struct Sweep {
+  std::vector<SweepPoint> points;
+  bool blew_up = false;  // and so ended before the last rate
+};
+
+// Trains with the solver's net and update rule, without its schedule, tests and snapshots.
+Sweep sweep_rates(const caffe::SolverParameter& solver, const JobOptions& options, const SweepOptions& sweep);
+
+// The point of the lowest loss, unless that is hardly below the loss at the start.
+std::optional<SweepPoint> lowest_point(const Sweep& sweep);
+// The rate at which the loss has come half of the way down to `lowest`, but at most a tenth of the rate there.
+double suggest_rate(const Sweep& sweep, const SweepPoint& lowest);
+
+}  // namespace cortado

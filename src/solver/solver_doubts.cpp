@@ -1,0 +1,59 @@
+#include "solver/solver_doubts.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "formats/source_map.h"
+#include "net/net.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+
+void warn_of_doubtful_settings(const caffe::SolverParameter& solver, const Net& train_net, int first_iteration) {
+  const std::string& policy = solver.lr_policy();
+  const bool multiplies = policy == "step" || policy == "multistep" || policy == "exp" || policy == "plateau";
+  const auto& steps = solver.stepvalue();
+  const auto& blobs = train_net.blobs();
+  const bool has_loss = std::any_of(blobs.begin(), blobs.end(), [](const Blob& blob) { return blob.loss_weight != 0; });
+
+  const struct {
+    bool holds;
+    const char* field;
+    const char* doubt;
+  } doubts[] = {
+      {!solver.has_base_lr(), "base_lr", "The solver has no base_lr, so the rate is 0 and nothing is learned."},
+      {solver.base_lr() < 0, "base_lr", "base_lr is negative, so training raises the loss."},
+      {!solver.has_max_iter(), "max_iter", "The solver has no max_iter, so it trains for 0 iterations."},
+      {first_iteration > solver.max_iter(), "max_iter",
+       "The snapshot is past max_iter, so nothing is trained. Raise max_iter, or start anew with --weights."},
+      {solver.momentum() < 0 || solver.momentum() >= 1, "momentum",
+       "momentum should be at least 0 and less than 1; 0.9 is usual."},
+      {solver.weight_decay() < 0, "weight_decay", "weight_decay is negative, so it makes the weights grow."},
+      {solver.delta() < 0, "delta", "delta is negative, so an update may divide by 0."},
+      {solver.clip_gradients() == 0, "clip_gradients",
+       "clip_gradients is 0, which erases every gradient. Remove the field to turn clipping off."},
+      {multiplies && solver.gamma() == 0, "lr_policy",
+       "This lr_policy multiplies the rate by gamma, which is 0 or missing, so learning ends at the first drop."},
+      {(multiplies || policy == "inv") && solver.gamma() < 0, "gamma",
+       "gamma is negative, so the rate may become negative or NaN."},
+      {(policy == "poly" || policy == "inv") && !solver.has_power(), "lr_policy",
+       "This lr_policy needs a power; without one the rate never falls."},
+      {policy == "multistep" && steps.empty(), "lr_policy",
+       "This lr_policy needs a stepvalue for each drop; without one the rate never falls."},
+      {policy == "multistep" && !std::is_sorted(steps.begin(), steps.end()), "stepvalue",
+       "The stepvalues are out of order, and each waits for those before it."},
+      {solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",
+       "The solver has a test_interval and no test_iter, so nothing is tested."},
+      {!has_loss && solver.base_lr() != 0, "net",
+       "The train net has no loss, so nothing is learned. Is it a deploy file, or is its loss layer for another "
+       "phase?"},
+  };
+  for (const auto& each : doubts) {
+    if (!each.holds) continue;
+    const Location place = where(solver, each.field);
+    LOG(WARNING) << (place.file.empty() ? "" : place.file + ": ") << each.doubt;
+  }
+}
+
+}  // namespace cortado

@@ -120,7 +120,6 @@ Version ask_runtime(const SharedLibrary& library) {
   std::error_code ignored;
   const std::string name = std::filesystem::canonical(library.path(), ignored).filename();
   Version version;
-  // NOLINTNEXTLINE(cert-err34-c): what is not read stays 0
   return std::sscanf(name.c_str(), "libcudart.so.%d.%d", &version.major, &version.minor) > 0 ? version : Version{};
 }
 

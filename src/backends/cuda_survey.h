@@ -1,6 +1,6 @@
 #pragma once
 
-#include <compare>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,8 +12,6 @@ struct Version {
 
   bool is_known() const { return major > 0; }
   std::string to_string() const;  // "13.0", "9.14.1" or "unknown"
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
-  std::strong_ordering operator<=>(const Version& other) const = default;
 };
 
 struct CudaBuild {

@@ -108,6 +108,7 @@ class Round {
     std::map<int, std::vector<Op>> repeats;
     for (const auto& [step, eviction] : taken_) repeat(eviction, repeats[step]);
     std::vector<Op> ops;
+    ops.reserve(program_.ops.size() + taken_.size() * 2);
     for (int step = 0; step < static_cast<int>(program_.ops.size()); ++step) {
       if (const auto before = repeats.find(step); before != repeats.end()) {
         std::move(before->second.begin(), before->second.end(), std::back_inserter(ops));
@@ -251,10 +252,10 @@ class Round {
   std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which step on, and to which copy
 };
 
-bool is_cheap(const Program& program, const Eviction& eviction, int64_t peak_bytes) {
+bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes) {
   const Op& op = program.ops[*eviction.steps.begin()];
   const int64_t bytes = program.buffers[eviction.buffer].bytes();
-  if (eviction.steps.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < peak_bytes / 1000) return false;
+  if (eviction.steps.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < least_bytes) return false;
   int64_t read = 0;
   for (const View& view : op.inputs) {
     if (!view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);
@@ -267,9 +268,13 @@ bool is_cheap(const Program& program, const Eviction& eviction, int64_t peak_byt
 bool lower_peak(Round& round, int64_t limit) {
   const std::vector<Eviction> candidates = round.candidates();
   int64_t excess = round.peak_bytes() - limit;
-  // Each eviction changes what the others cost, so a round takes only those nearly as good as its best.
+  // Each eviction changes what the others cost, so a round takes only a good part of the way, and then those that are
+  // nearly as cheap.
+  const int64_t most_left = excess - excess / 8;
+  double dearest = 0;
   for (const Eviction& eviction : candidates) {
-    if (excess <= 0 || eviction.seconds_per_byte() > 1.5 * candidates[0].seconds_per_byte()) break;
+    if (excess >= most_left) dearest = 1.5 * eviction.seconds_per_byte();
+    if (excess <= 0 || eviction.seconds_per_byte() > dearest) break;
     if (round.take(eviction)) excess -= eviction.freed_bytes;
   }
   return round.apply() || round.shrink_workspace();
@@ -280,8 +285,13 @@ bool lower_peak(Round& round, int64_t limit) {
 void recompute_cheap_values(Program& program) {
   for (int rounds = 0; rounds < 4 && !program.ops.empty(); ++rounds) {
     Round round(program);
-    for (Eviction& eviction : round.candidates()) {
-      if (is_cheap(program, eviction, round.peak_bytes())) round.take(std::move(eviction));
+    std::vector<Eviction> candidates = round.candidates();
+    // A kernel is not worth it for a value that is small beside both the peak and the other values.
+    int64_t largest = 0;
+    for (const Eviction& eviction : candidates) largest = std::max(largest, eviction.freed_bytes);
+    const int64_t least_bytes = std::min(round.peak_bytes() / 1000, largest / 16);
+    for (Eviction& eviction : candidates) {
+      if (is_cheap(program, eviction, least_bytes)) round.take(std::move(eviction));
     }
     if (!round.apply()) break;
   }
@@ -289,13 +299,14 @@ void recompute_cheap_values(Program& program) {
 
 int64_t recompute_to_fit(Program& program, int64_t limit) {
   if (program.ops.empty()) return 0;
-  constexpr int kPatience = 40;  // rounds without a new lowest peak
-  const int most_rounds = static_cast<int>(std::clamp<size_t>(2'000'000 / program.ops.size(), 60, 1500));
+  // A round takes time in proportion to the ops.
+  const int most_rounds = static_cast<int>(std::clamp<size_t>(400'000 / program.ops.size(), 24, 1000));
+  const int patience = std::min(most_rounds / 4, 30);  // rounds without a new lowest peak
 
   const Program start = program;
   int64_t lowest = INT64_MAX;
   int best_round = 0;
-  for (int rounds = 0; rounds <= most_rounds && rounds <= best_round + kPatience; ++rounds) {
+  for (int rounds = 0; rounds <= most_rounds && rounds <= best_round + patience; ++rounds) {
     Round round(program);
     if (round.peak_bytes() <= limit) return round.peak_bytes();
     if (round.peak_bytes() < lowest) {

@@ -16,7 +16,8 @@ void prune(Program& program) {
       op->outputs.clear();
       continue;
     }
-    if (op->as<MapOp>() != nullptr) trim_map(*op, is_needed);
+    const bool is_whole = std::all_of(op->outputs.begin(), op->outputs.end(), is_needed);
+    if (op->as<MapOp>() != nullptr && !is_whole) trim_map(*op, is_needed);
     // Max pooling without a backward pass needs no taps.
     if (op->as<PoolOp>() != nullptr && !is_needed(op->outputs.back())) op->outputs.pop_back();
     for (const View& view : op->inputs) {

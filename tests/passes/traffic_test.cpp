@@ -1,0 +1,69 @@
+#include <gtest/gtest.h>
+
+#include "ir/builder.h"
+#include "memory/plan.h"
+
+// A training step is mostly moving activations, so these count the passes over them that fusion leaves.
+namespace cortado {
+namespace {
+
+const Shape kImage{16, 32, 32, 32};
+const std::vector<int> kAllButChannels{0, 2, 3};
+const ConvolutionGeometry kPlain{{1, 1}, {0, 0}, {1, 1}};
+
+class Traffic : public ::testing::Test {
+ protected:
+  Value image(const char* name) { return builder_.input(name, {kImage, DType::kF32, true}); }
+  Value per_channel(const char* name) { return along(builder_.state(name, {kImage[1]}, StateRole::kWeights), 1, 4); }
+  // Reads a value as a convolution does, which nothing can be fused into.
+  void consume(const char* name, Value x) {
+    const Shape filter{1, x.shape()[1], 1, 1};
+    builder_.output(name, sum(convolution(x, builder_.state(name, filter, StateRole::kWeights), kPlain)));
+  }
+  void start_backward() { builder_.set_origin(-1, Stage::kBackward); }
+
+  // How many times the MapOps together read or write a tensor of the image's size.
+  int64_t passes_of_maps() {
+    const Program program = plan_program(std::move(builder_).finish()).program;
+    int64_t bytes = 0;
+    for (const Op& op : program.ops) bytes += op.as<MapOp>() != nullptr ? cost_of(program, op).bytes : 0;
+    return bytes / (kImage.count() * size_of(DType::kF32));
+  }
+
+ private:
+  Builder builder_{"test", {.gpu = true, .precision = Precision::kTf32}};
+};
+
+TEST_F(Traffic, BatchNormWithScaleAndReluTakesThreeForwardAndFiveBack) {
+  const Value x = image("x");
+  const Moments m = moments(x, kAllButChannels);
+  const Value inverse = rsqrt(m.variance + 1e-5);
+  const Value normal = (x - m.mean) * inverse;
+  const Value y = relu(normal * per_channel("scale") + per_channel("shift"));
+  consume("y", y);
+
+  start_backward();
+  const Value dy = relu_gradient(y, image("dy")) * per_channel("scale");
+  consume("dx", (dy - mean(dy, kAllButChannels) - normal * mean(dy * normal, kAllButChannels)) * inverse);
+  EXPECT_EQ(passes_of_maps(), 3 + 5);
+}
+
+TEST_F(Traffic, NestedConcatenationsCopyNothing) {
+  const Value pair = concat({relu(image("a")), tanh(image("b"))}, 1);
+  consume("all", concat({pair, sigmoid(image("c"))}, 1));
+  EXPECT_EQ(passes_of_maps(), 3 * 2);
+}
+
+TEST_F(Traffic, ReluBeforeMaxPoolingIsUndoneOnThePooledTensor) {
+  const PoolingWindow window{2, 2, 2, 2, 0, 0, 16, 16};
+  const Value y = relu(image("x"));
+  const Pooled pooled = max_pool(y, window);
+
+  start_backward();
+  consume("dx", relu_gradient(y, max_pool_gradient(average_pool(y, window), pooled.taps, kImage, window)));
+  // The three passes of the gradient are over a quarter each.
+  EXPECT_EQ(passes_of_maps(), 2);
+}
+
+}  // namespace
+}  // namespace cortado

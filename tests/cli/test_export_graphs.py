@@ -81,13 +81,13 @@ def test_pooling_takes_any_number_of_graphs(cortado):
 
 
 def test_the_model_of_one_graph(cortado):
-    subprocess.run([sys.executable, RGCN / "generate.py"], cwd=cortado.folder, check=True)
+    subprocess.run([sys.executable, RGCN / "make_graphs.py"], cwd=cortado.folder, check=True)
     flags = [f"--model={RGCN / 'train_test.prototxt'}", snapshot(cortado, RGCN / "train_test.prototxt")]
     assert_agree(Exported(cortado, *flags).in_onnx_runtime({}), predict_blobs(cortado, flags, {}, ["prob"]))
 
 
 def test_the_model_of_a_set(cortado):
-    subprocess.run([sys.executable, RGCN / "generate.py"], cwd=cortado.folder, check=True)
+    subprocess.run([sys.executable, RGCN / "make_graphs.py"], cwd=cortado.folder, check=True)
     folder = cortado.folder / "data/rgcn/shapes"
     (folder / "test.txt").write_text(lines([1, 2, 3]))
     flags = [f"--model={RGCN / 'set_train_test.prototxt'}", snapshot(cortado, RGCN / "set_train_test.prototxt")]

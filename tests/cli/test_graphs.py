@@ -19,7 +19,9 @@ def examples(cortado):
     """Lays out the scratch folder like the repository, with the generated graphs."""
     for path in (MODELS / "rgcn").glob("*.prototxt"):
         cortado.write(f"models/rgcn/{path.name}", path.read_text())
-    subprocess.run([sys.executable, MODELS / "rgcn/generate.py"], cwd=cortado.folder, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, MODELS / "rgcn/make_graphs.py"], cwd=cortado.folder, check=True, capture_output=True
+    )
     return cortado
 
 

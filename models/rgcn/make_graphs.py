@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes small graphs for the nets of this folder: generate.py [--output=FOLDER]
+"""Writes small graphs for the nets of this folder: make_graphs.py [--output=FOLDER]
 
 towns/   One graph of names. People live in towns and know each other; the task is each person's region.
 shapes/  A set of graphs of many sizes, in TUDataset's files. The task is to tell rings, stars and trees apart.

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <numeric>
 
 #include "backends/cpu/host.h"
 #include "backends/cpu/parallel.h"
@@ -109,6 +111,24 @@ TEST(CpuBackend, PlansWorkspacesThatSufficeForOneDnn) {
     builder.store("dw", convolution_weight_gradient(x, y, c.weights, c.geometry), StateRole::kOther);
     Engine engine(*backend, plan_job({std::move(builder).finish()}));
     EXPECT_EQ(count_kernels(engine, "oneDNN"), 3);
+  }
+}
+
+// oneDNN picks among many kernels by shape, processor and threads, and some have faults at the edges of their range.
+// CORTADO_RANDOM_CONVOLUTIONS=N tries more.
+TEST(CpuBackend, RandomConvolutionsMatchTheReferenceOnAnyNumberOfThreads) {
+  const char* count = std::getenv("CORTADO_RANDOM_CONVOLUTIONS");
+  const auto backend = make_cpu_backend();
+  std::vector<uint64_t> seeds(count != nullptr ? std::stoull(count) : 150);
+  std::iota(seeds.begin(), seeds.end(), 0);
+  seeds.insert(seeds.end(), {413, 2284, 2374, 3301});  // shallow and strided 1x1 filters
+  for (const uint64_t seed : seeds) {
+    const cpu::ThreadLimit limit(1 + static_cast<int>(seed % 5));
+    op_table::Case c = op_table::random_convolution_case(seed);
+    op_table::Trial trial({}, c.memo);
+    c.build(trial);
+    const op_table::Outcome outcome = op_table::run_guarded(*backend, trial);
+    EXPECT_EQ(outcome.faults, std::vector<std::string>()) << c.name << "; " << outcome.kernels;
   }
 }
 

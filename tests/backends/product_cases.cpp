@@ -1,4 +1,7 @@
+#include <fmt/ranges.h>
+
 #include "backends/reference.h"
+#include "base/random.h"
 
 namespace cortado::op_table {
 namespace {
@@ -161,6 +164,7 @@ std::vector<Case> convolution_cases() {
           directions("5x5 on many tiles, in groups", {{3, 64, 7, 6}, {64, 32, 5, 5}, {1}, {2, 3}, {}, 2}),
           directions("1x1", {{3, 40, 5, 5}, {32, 40, 1, 1}}),
           directions("1x1 at stride 2", {{2, 16, 7, 8}, {24, 16, 1, 1}, {2}}),
+          directions("1x1 at stride 2, less than a vector deep", {{4, 4, 16, 16}, {8, 4, 1, 1}, {2}}),
           directions("3x3 at stride 2", {{2, 16, 10, 9}, {16, 16, 3, 3}, {2}, {1}}),
           directions("LeNet's channels", {{2, 20, 7, 6}, {50, 20, 5, 5}}),
           directions("a first layer on gray", {{3, 1, 12, 13}, {20, 1, 5, 5}}),
@@ -188,6 +192,32 @@ std::vector<Case> depthwise_cases() {
           depthwise("3x3, odd channels", {2, 7, 6, 6}, 3, 1, 1),
           depthwise("5x5", {2, 10, 9, 7}, 5, 1, 2),
           depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2)};
+}
+
+Case random_convolution_case(uint64_t seed) {
+  uint64_t draws = 0;
+  const auto pick = [&](const std::vector<int64_t>& choices) {
+    return choices[Random(seed).below(draws++, choices.size())];
+  };
+  const std::vector<int64_t> channels = {1, 1, 2, 3, 4, 7, 8, 12, 16, 17, 24, 32};
+  Convolution c{.groups = pick({1, 1, 1, 1, 1, 2, 3, 9, 16})};
+  const int64_t depth = c.groups > 3 ? 1 : pick(channels), filters = c.groups > 3 ? pick({1, 1, 2}) : pick(channels);
+  std::vector<int64_t> x = {pick({1, 2, 3, 5}), c.groups * depth}, weights = {c.groups * filters, depth};
+  const int64_t axes = pick({1, 2, 2, 2, 2, 2, 2, 3});
+  const bool is_square = pick({0, 1, 1}) == 1;
+  for (int axis = 0; axis < axes; ++axis) {
+    const bool repeats = is_square && axis > 0;
+    const int64_t kernel = repeats ? weights.back() : pick({1, 1, 1, 2, 3, 3, axes < 3 ? 5 : 1, axes < 3 ? 7 : 3});
+    weights.push_back(kernel);
+    c.stride.push_back(repeats ? c.stride.back() : pick({1, 1, 2, 2, 3}));
+    c.dilation.push_back(repeats ? c.dilation.back() : pick({1, 1, 1, 1, 1, 2}));
+    c.pad.push_back(repeats ? c.pad.back() : pick({0, 0, kernel / 2, kernel / 2, 1, kernel}));
+    const int64_t least = std::max<int64_t>(c.dilation.back() * (kernel - 1) + 1 - 2 * c.pad.back(), 1);
+    x.push_back(least + (axes < 3 ? pick({0, 1, 3, 4, 7, 11, 15}) : pick({0, 1, 3})));
+  }
+  c.x = Shape(x);
+  c.weights = Shape(weights);
+  return directions(fmt::format("seed {}, stride {}, pad {}, dilation {}", seed, c.stride, c.pad, c.dilation), c);
 }
 
 }  // namespace cortado::op_table

@@ -100,5 +100,6 @@ std::vector<Case> lrn_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
 std::vector<Case> depthwise_cases();
+Case random_convolution_case(uint64_t seed);
 
 }  // namespace cortado::op_table

@@ -53,14 +53,16 @@ class IsolatedLayer {
     tops_ = forward_->run();
     if (bottoms_.empty()) return;
 
-    // With the objective's weights as further inputs. The layer's bottoms and parameters keep their numbers.
+    // With the objective's weights as further inputs. Parameters keep their numbers, and so do the bottoms, except a
+    // graph, which has no gradient.
     for (size_t i = 0; i < tops; ++i) weights_.push_back(random_tensor(top(i).shape, random_.fork(i), -1, 1));
     const Net with_objective(isolate(definition, tops), net_options);
-    NetProbe backward(with_objective, backend,
-                      {.target = options.target,
-                       .trace = {.gradients = TraceOptions::Gradients::kAll, .side_effects = false},
-                       .blob_gradients = layer_->bottoms},
-                      batches());
+    NetProbe backward(
+        with_objective, backend,
+        {.target = options.target,
+         .trace = {.gradients = TraceOptions::Gradients::kAll, .side_effects = false},
+         .blob_gradients = {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()}},
+        batches());
     for (size_t i = 0; i < params_.size(); ++i) backward.write_param(layer_->params[i].param, params_[i]);
     gradients_ = backward.run();
   }
@@ -76,6 +78,7 @@ class IsolatedLayer {
     if (found == gradients.end()) return;
     finding.has_gradient = true;
     const std::vector<float>& gradient = found->second;
+    CORTADO_ASSERT(gradient.size() == values(finding).size());
     const double typical = root_mean_square(gradient);
     const double size = root_mean_square(values(finding));
     const double step = options_.step * (size > 0 ? size : 1);

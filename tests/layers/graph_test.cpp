@@ -188,7 +188,11 @@ void expect_finite_differences(const std::string& text, const std::string& type,
   int checked = 0;
   check_gradients(parse_net(text, "net.prototxt"), {.training = true, .log = false}, *device.backend,
                   {.target = device.target}, [&](const GradientFinding& finding) {
-                    if (finding.type != type || (!finding.is_param && finding.index == 0)) return;
+                    if (finding.type != type) return;
+                    if (!finding.is_param && finding.index == 0) {
+                      EXPECT_FALSE(finding.has_gradient) << "the graph";
+                      return;
+                    }
                     ++checked;
                     EXPECT_TRUE(finding.has_gradient && finding.agreed > 0 && finding.failed == 0)
                         << (finding.is_param ? "blob " : "bottom ") << finding.index << ": " << finding.computed

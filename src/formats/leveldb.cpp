@@ -3,6 +3,8 @@
 #include <leveldb/helpers/memenv.h>
 
 #include <atomic>
+#include <fstream>
+#include <iterator>
 #include <mutex>
 #include <vector>
 
@@ -14,6 +16,30 @@ namespace {
 
 using leveldb::Status;
 
+// A journal (NNNNNN.log, which holds the newest records, or a MANIFEST) is made of blocks of 32 KiB, and those of
+// fragments: a checksum, a length, a kind, and the bytes. LevelDB takes an entry that is cut short for the end of the
+// file, so it would drop records in silence.
+bool ends_within_an_entry(const std::string& journal) {
+  constexpr std::streamoff kBlockBytes = 32768;
+  constexpr size_t kHeaderBytes = 7, kLengthAt = 4, kKindAt = 6;
+  constexpr char kPadding = 0, kFirst = 2, kMiddle = 3;
+
+  std::ifstream file(journal, std::ios::binary | std::ios::ate);
+  if (!file || file.tellg() <= 0) return false;
+  file.seekg((std::streamoff{file.tellg()} - 1) / kBlockBytes * kBlockBytes);
+  const std::string block(std::istreambuf_iterator<char>(file), {});
+
+  size_t at = 0;
+  char kind = kPadding;
+  while (at + kHeaderBytes <= block.size() && block[at + kKindAt] != kPadding) {
+    kind = block[at + kKindAt];
+    at += kHeaderBytes + static_cast<uint8_t>(block[at + kLengthAt]) +
+          size_t{256} * static_cast<uint8_t>(block[at + kLengthAt + 1]);
+  }
+  return at > block.size() || block.find_first_not_of('\0', at) != std::string::npos || kind == kFirst ||
+         kind == kMiddle;
+}
+
 // LevelDB locks its folder and rewrites files in it even to read. Here whatever it writes goes to memory instead.
 class ReadOnlyFiles final : public leveldb::EnvWrapper {
  public:
@@ -23,6 +49,8 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
   void refuse_new_files() { frozen_ = true; }
 
   Status NewSequentialFile(const std::string& name, leveldb::SequentialFile** file) override {
+    const bool is_journal = !name.ends_with("/CURRENT");
+    if (is_journal && ends_within_an_entry(name)) return Status::Corruption(name, "the file is cut short");
     return holder(name).NewSequentialFile(name, file);
   }
   Status NewRandomAccessFile(const std::string& name, leveldb::RandomAccessFile** file) override {
@@ -119,6 +147,7 @@ class LevelDbSink final : public RecordSink {
     leveldb::Options options;
     options.create_if_missing = true;
     options.error_if_exists = true;
+    options.compression = leveldb::kNoCompression;  // some builds of Caffe have a LevelDB without Snappy
     options.write_buffer_size = size_t{32} << 20;
     options.max_file_size = size_t{64} << 20;
     leveldb::DB* created = nullptr;

@@ -79,6 +79,25 @@ TEST(Database, ACutOneIsRefusedByName) {
   }
 }
 
+// Caffe's converters leave their last records in the journal.
+TEST(Database, ALevelDbWithACutJournalIsRefused) {
+  const ScratchFolder folder;
+  const std::string path = write_records(folder, DatabaseKind::kLevelDb, 200);
+  int journals = 0;
+  for (const auto& [file, bytes] : files_in(path)) {
+    if (!file.ends_with(".log") && file.find("MANIFEST") == std::string::npos) continue;
+    ++journals;
+    for (const size_t size : {bytes.size() - 1, size_t{3}}) {
+      write_file_atomically(file, bytes.substr(0, size));
+      EXPECT_TRUE(is_refused([&] { read_all(path); }, {file, "the file is cut short"})) << size;
+    }
+    // Old releases of LevelDB leave zeros at the end.
+    write_file_atomically(file, bytes + std::string(40'000, '\0'));
+    EXPECT_EQ(open_database(path)->size(), 200);
+  }
+  EXPECT_EQ(journals, 2);
+}
+
 TEST(Database, AZeroedStretchIsRefusedByName) {
   for (const DatabaseKind kind : kKinds) {
     const ScratchFolder folder;

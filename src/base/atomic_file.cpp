@@ -18,6 +18,7 @@
 #include <utility>
 
 #include "base/byte_size.h"
+#include "base/missing_file.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -92,10 +93,7 @@ class InputFile {
     if (descriptor_ >= 0) return;
     const int code = errno;
     if (path.empty()) throw UserError("a file's name is empty");
-    char folder[PATH_MAX];
-    const bool relative = code == ENOENT && path[0] != '/' && getcwd(folder, sizeof folder) != nullptr;
-    throw file_error(path, "read", code)
-        .hint(relative ? fmt::format("a relative path starts from the working directory, {}", folder) : "");
+    throw file_error(path, "read", code).hint(code == ENOENT ? why_missing(path) : "");
   }
   ~InputFile() { close(descriptor_); }
   InputFile(const InputFile&) = delete;
@@ -133,6 +131,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_
   if (path_.empty()) throw UserError("the name of a file to write is empty");
   struct stat status {};
   const bool exists = stat(path_.c_str(), &status) == 0;
+  if (!exists && errno == ENAMETOOLONG) throw write_error(path_, errno);  // or it would show only at the rename
   if (path_ == "/dev/stdout" || path_.starts_with("/dev/fd/") || (exists && !S_ISREG(status.st_mode))) {
     // A stream or a device is written to, never replaced.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);

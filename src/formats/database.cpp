@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/missing_file.h"
 #include "cortado/error.h"
 #include "formats/database_backends.h"
 
@@ -26,10 +27,9 @@ bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 std::unique_ptr<Database> open_by_content(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || (S_ISDIR(status.st_mode) && access(path.c_str(), X_OK) != 0)) {
+    const bool is_missing = errno == ENOENT;
     const std::string cause = last_error();
-    std::error_code ignored;
-    throw UserError("cannot open database '{}': {}", path, cause)
-        .hint(path.starts_with('/') ? "" : "relative paths start at " + fs::current_path(ignored).string());
+    throw UserError("cannot open database '{}': {}", path, cause).hint(is_missing ? why_missing(path) : "");
   }
   if (!S_ISDIR(status.st_mode)) return open_lmdb(path, path);
   if (exists(path + "/data.mdb")) return open_lmdb(path, path + "/data.mdb");

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/byte_size.h"
+#include "base/missing_file.h"
 #include "formats/prototxt.h"
 #include "formats/source_map.h"
 #include "proto/caffe.pb.h"
@@ -23,7 +24,8 @@ caffe::NetParameter read_named_net(const std::string& path, const Location& name
   const fs::path beside = fs::path(named_at.file).parent_path() / fs::path(path).filename();
   const std::string rule = "a path is relative to the working directory, not to the solver file";
   throw UserError(named_at, "the net file '{}' does not exist", path)
-      .hint(fs::is_regular_file(beside, problem) ? fmt::format("{}; did you mean '{}'?", rule, beside.string()) : rule);
+      .hint(fs::is_regular_file(beside, problem) ? fmt::format("{}; did you mean '{}'?", rule, beside.string())
+                                                 : why_missing(path));
 }
 
 caffe::NetParameter read_train_net(const caffe::SolverParameter& solver) {

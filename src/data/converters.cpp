@@ -73,7 +73,8 @@ ConvertedImage convert_image(const std::string& file, int label, const ImageSetO
 
   const ImageInfo stored = open_image(file, Colors::kAsStored)->info();
   const ImageFormat format = options.encoding.value_or(stored.format);
-  if (format == stored.format && !resized && (!options.gray || stored.channels == 1)) {
+  const bool keeps_channels = stored.channels == image.channels || (!options.gray && !options.encoding);
+  if (format == stored.format && !resized && keeps_channels) {
     return {serialize_datum({.label = label, .encoded = true, .data = file}),
             {stored.channels, stored.extent.height, stored.extent.width}};
   }

@@ -1,7 +1,9 @@
 #include "data/hdf5_source.h"
 
 #include <algorithm>
+#include <sstream>
 
+#include "base/atomic_file.h"
 #include "base/suggest.h"
 #include "cortado/error.h"
 #include "data/prefetcher.h"
@@ -15,13 +17,22 @@ namespace {
 // Unshuffled files are read this much at a time, so that they may be larger than memory.
 constexpr int64_t kBlockValues = int64_t{16} << 20;
 
+// Caffe splits this list at any white space, so a line holds several files unless it is the name of one.
+std::vector<std::string> files_on_line(const std::string& line) {
+  const std::string whole = locate_listed_file("", line);
+  std::istringstream words(line);
+  std::vector<std::string> files;
+  for (std::string word; words >> word;) files.push_back(locate_listed_file("", word));
+  return is_plain_file(whole) || std::none_of(files.begin(), files.end(), is_plain_file) ? std::vector{whole} : files;
+}
+
 // For one thread: it remembers the rows that it read last, and the HDF5 library would take turns anyway.
 class Hdf5Batches final : public BatchMaker {
  public:
   Hdf5Batches(Hdf5SourceOptions options, const Random& random) : options_(std::move(options)), random_(random) {
     for (const ListedFile& listed : read_file_list(options_.list)) {
       try {
-        add_file(locate_listed_file("", listed.name));
+        for (const std::string& path : files_on_line(listed.name)) add_file(path);
       } catch (const UserError& error) {
         throw error.at({options_.list, listed.line});
       }

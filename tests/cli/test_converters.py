@@ -46,6 +46,12 @@ def test_gray_and_resizing_reach_the_records(cortado, flags):
     assert first_batch(cortado, data_layer("db", 2))[0] == pytest.approx([59.8] * 6 + [117.4] * 6, abs=1)
 
 
+def test_an_encode_type_gives_gray_files_three_channels(cortado):
+    write_image_set(cortado, [np.full((1, 1), 7), np.full((1, 1, 3), (1, 2, 3))])
+    cortado.ok(*CONVERT, "--encode_type=png")
+    assert first_batch(cortado, data_layer("db", 2))[0].tolist() == [7, 7, 7, 1, 2, 3]
+
+
 def test_shuffling_keeps_images_with_their_labels(cortado):
     write_image_set(cortado, [[[10 * i]] for i in range(20)])
     cortado.ok(*CONVERT, "--gray", "--shuffle")

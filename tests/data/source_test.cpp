@@ -243,6 +243,13 @@ TEST_F(Sources, ReadHdf5FilesInTurnOrShuffled) {
   EXPECT_EQ(take(*shuffled, 5), second);
 }
 
+TEST_F(Sources, ReadHdf5FilesThatShareALineOrHaveASpace) {
+  std::string list = hdf5("a.h5", 0, 2);
+  list.back() = ' ';
+  list += hdf5("b.h5", 2, 2) + hdf5("a.h5 again", 4, 2);
+  EXPECT_EQ(take(*open_hdf5_source({folder().write("list.txt", list), {"data", "label"}, 6}, {}), 1), counting(6));
+}
+
 TEST_F(Sources, RefuseHdf5FilesThatDoNotAgree) {
   const std::string path = folder().write("list.txt", hdf5("a.h5", 0, 2) + hdf5("b.h5", 0, 2, 3));
   EXPECT_TRUE(is_refused([&] { open_hdf5_source({path, {"data"}}, {}); }, {"list.txt:2", "b.h5", "a.h5"}));

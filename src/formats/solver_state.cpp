@@ -1,5 +1,7 @@
 #include "formats/solver_state.h"
 
+#include <zlib.h>
+
 #include "formats/blob_encoding.h"
 #include "formats/hdf5.h"
 #include "formats/wire.h"
@@ -18,10 +20,20 @@ caffe::RunState decode_run(std::string_view bytes) {
   return run;
 }
 
+uint32_t checksum_of(const std::vector<StoredBlob>& history) {
+  uLong checksum = 0;
+  for (const StoredBlob& blob : history) {
+    if (blob.data.empty()) continue;  // zlib starts afresh at a null pointer
+    checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(blob.data.data()), blob.data.size() * sizeof(float));
+  }
+  return checksum;
+}
+
 std::string encode_run(const StoredSolverState& state) {
   caffe::RunState run = *state.run;
   run.set_format_version(kStoredFormatVersion);
   run.set_history_count(state.history.size());
+  run.set_history_checksum(checksum_of(state.history));
   return run.SerializeAsString();
 }
 
@@ -34,6 +46,9 @@ void check_whole(const StoredSolverState& state) {
   if (state.run && state.run->history_count() != state.history.size()) {
     throw UserError("the file is cut short or damaged: it has {} of its {} history blobs", state.history.size(),
                     state.run->history_count());
+  }
+  if (state.run && state.run->has_history_checksum() && state.run->history_checksum() != checksum_of(state.history)) {
+    throw UserError("the file is damaged: its history does not match its checksum");
   }
 }
 
@@ -55,6 +70,8 @@ StoredSolverState decode_state(std::string_view message) {
       state.history.push_back(decode_blob(field.bytes));
     } else if (field.is_bytes(State::kRunFieldNumber)) {
       state.run = decode_run(field.bytes);
+      // Protocol Buffers puts this field last, so a script has saved the file, and may have meant to change it.
+      if (!state.history.empty()) state.run->clear_history_checksum();
     } else if (field.is_integer(State::kLearnedNetFieldNumber)) {
       throw UserError("it does not start like one");
     }

@@ -166,7 +166,14 @@ void restore_history(const Snapshot& snapshot, TrainingJob& training) {
   const Net& net = training.train().runner->net();
   Engine& engine = training.job().engine();
   const std::vector<StoredBlob>& history = snapshot.state.history;
-  const size_t params = net.params().size(), slots = UpdateRule(training.solver()).history_slots();
+  const UpdateRule rule(training.solver());
+  if (const auto& run = snapshot.state.run; run && run->has_solver_type() && !rule.can_go_on_from(run->solver_type())) {
+    throw UserError(Location{snapshot.state_path}, "this state has the history of {}, which {} cannot go on from",
+                    run->solver_type(), training.solver().type())
+        .hint("for another solver type, --weights starts from the model alone");
+  }
+  // Caffe's states do not name their type.
+  const size_t params = net.params().size(), slots = rule.history_slots();
   const char* advice = "it is cut short, or of another net or solver type; --weights starts from the model alone";
   if (history.size() != slots * params) {
     throw UserError(Location{snapshot.state_path}, "this state has {} history blobs, but {} needs {} for this net",
@@ -181,7 +188,11 @@ void restore_history(const Snapshot& snapshot, TrainingJob& training) {
           .hint(advice);
     }
     const std::vector<float>& values = history[i].data;
-    if (UpdateRule(training.solver()).holds_squares(static_cast<int>(i / params)) &&
+    if (!all_finite(values) && !rule.holds_squares(static_cast<int>(i / params))) {
+      throw UserError(Location{snapshot.state_path}, "history blob {} is not finite", i)
+          .hint("that run had diverged; resume from an earlier snapshot");
+    }
+    if (rule.holds_squares(static_cast<int>(i / params)) &&
         std::any_of(values.begin(), values.end(), [](float value) { return value < 0; })) {
       throw UserError(Location{snapshot.state_path}, "history blob {} has negative values, which {} never writes", i,
                       training.solver().type())
@@ -209,6 +220,7 @@ Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
     }
   }
   state.run = capture_run(training.job(), progress);
+  state.run->set_solver_type(solver.type());
   if (solver.snapshot_format() == caffe::SolverParameter::HDF5)
     snapshot.weights.format = state.format = FileFormat::kHdf5;
   return snapshot;

@@ -57,6 +57,12 @@ bool UpdateRule::holds_squares(int slot) const {
   return slot == 1 || type_ == kAdaGrad || type_ == kRmsProp || type_ == kAdaDelta;
 }
 
+bool UpdateRule::can_go_on_from(std::string_view type) const {
+  if (history_holds_rate()) return type == "SGD" || type == "Nesterov";
+  if (type_ == kAdam || type_ == kAdamW) return type == "Adam" || type == "AdamW";
+  return type == solver_.type();
+}
+
 float UpdateRule::rate_correction(int iteration) const {
   if (type_ != kAdam && type_ != kAdamW) return 1;
   const double steps = iteration + 1.0;

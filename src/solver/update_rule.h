@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "cortado/ops.h"
@@ -28,6 +29,8 @@ class UpdateRule {
   // Whether the history stays zero while the rate does.
   bool history_holds_rate() const;
   bool holds_squares(int slot) const;
+  // Whether the history of a solver of that `type` means what this one's does.
+  bool can_go_on_from(std::string_view type) const;
   // Adam's correction for the history's start at zero; 1 for other rules.
   float rate_correction(int iteration) const;
 

@@ -176,11 +176,20 @@ def test_resume_passes_over_a_damaged_snapshot(cortado, damaged):
     assert model_bytes(cortado, 10) == expected
 
 
-def test_a_state_of_another_solver_type_is_refused(cortado):
-    write_project(cortado)
+@pytest.mark.parametrize(("first", "second"), [("SGD", "Adam"), ("RMSProp", "SGD"), ("AdaDelta", "Adam")])
+def test_a_state_of_another_solver_type_is_refused(cortado, first, second):
+    write_project(cortado, type=f'"{first}"', momentum=None)
     cortado.ok(*TRAIN)
-    write_solver(cortado, type='"Adam"')
-    cortado.refused(*TRAIN, "--resume", saying=["tiny_iter_10.solverstate", "history", "--weights"])
+    write_solver(cortado, type=f'"{second}"')
+    cortado.refused(*TRAIN, "--resume", saying=["tiny_iter_10.solverstate", f"history of {first}", "--weights"])
+
+
+@pytest.mark.parametrize(("first", "second"), [("SGD", "Nesterov"), ("Adam", "AdamW")])
+def test_solver_types_with_the_same_history_go_on_from_each_other(cortado, first, second):
+    write_project(cortado, type=f'"{first}"')
+    cortado.ok(*TRAIN)
+    write_solver(cortado, type=f'"{second}"', max_iter=15)
+    assert "Resuming from" in cortado.ok(*TRAIN, "--resume").stderr
 
 
 def test_snapshot_keep_leaves_the_newest_and_those_of_other_runs(cortado):

@@ -161,6 +161,23 @@ TEST(SolverState, ReadsCaffesOwn) {
   EXPECT_FALSE(read.run.has_value());
 }
 
+TEST(SolverState, NoticesAChangedValueUnlessAScriptSavedIt) {
+  const ScratchFolder folder;
+  for (const FileFormat format : kFormats) {
+    StoredSolverState state = sample_state(format);
+    const float marked = state.history[3].data[0] = 1.2345F;
+    write_solver_state(folder.path("s"), state);
+    std::string bytes = read_file(folder.path("s"));
+    bytes.at(bytes.find(reinterpret_cast<const char*>(&marked), 0, sizeof marked)) ^= 1;
+    EXPECT_TRUE(is_refused([&] { read_solver_state(folder.write("s", bytes)); }, {"s: ", "checksum"}));
+
+    if (format == FileFormat::kHdf5) continue;
+    caffe::SolverState edited;
+    ASSERT_TRUE(edited.ParseFromString(bytes));
+    EXPECT_NE(parse_solver_state(edited.SerializeAsString(), "s").history[3].data[0], marked);
+  }
+}
+
 TEST(StoredFiles, AreRefusedWhereverTheyAreCut) {
   const ScratchFolder folder;
   for (const FileFormat format : kFormats) {

@@ -1,6 +1,7 @@
 // Any bytes are either refused with a UserError, or give blobs whose values fill their shapes.
 #include "cortado/error.h"
 #include "formats/model_file.h"
+#include "formats/npy.h"
 #include "formats/solver_state.h"
 
 namespace {
@@ -23,6 +24,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   try {
     check_filled(cortado::parse_solver_state(bytes, "input").history);
+  } catch (const cortado::UserError& error) {
+    CORTADO_ASSERT(error.where().file == "input");
+  }
+  try {
+    check_filled({cortado::parse_npy(bytes, "input")});
   } catch (const cortado::UserError& error) {
     CORTADO_ASSERT(error.where().file == "input");
   }

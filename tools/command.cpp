@@ -87,7 +87,12 @@ double Arguments::number(const std::string& flag) const {
   return value;
 }
 
-std::vector<std::string> Arguments::list(const std::string& flag) const { return split_at_commas(text(flag)); }
+std::vector<std::string> Arguments::list(const std::string& flag) const {
+  std::vector<std::string> parts = split_at_commas(text(flag));
+  // As from --weights=$A,$B when neither is set.
+  if (parts.empty() && !text(flag).empty()) throw UserError("--{} has commas, and nothing between them", flag);
+  return parts;
+}
 
 const std::string& Arguments::one_of(const std::string& flag, const std::vector<std::string>& choices) const {
   const std::string& typed = required(flag);

@@ -3,6 +3,10 @@
 namespace cortado {
 
 void Labels::check_count(const Shapes& s, const Shape& scores, int axis) {
+  if (axis >= scores.rank()) {
+    throw UserError("bottom 0 ({}) has no axis {} to hold the classes", scores.to_string(), axis)
+        .hint("the scores come first, then the labels");
+  }
   const int64_t needed = scores.count() / scores[axis];
   if (s.bottom(1).count() != needed) {
     throw UserError("scores of {} with classes along axis {} need {} labels, but bottom 1 ({}) has {}",

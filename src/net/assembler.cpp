@@ -58,6 +58,7 @@ class NetAssembler {
       throw UserError(where(definition_), "the net has {} layers, and may have at most {}", definition_.layer_size(),
                       limits::kMaxLayers);
     }
+    if (options_.log) warn_of_unused_stages(definition_, options_.stages);
     const caffe::NetState net_state = state();
     net_.training_ = net_state.phase() == caffe::TRAIN;
     std::unordered_map<std::string, int> namesakes;

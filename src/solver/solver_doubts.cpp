@@ -9,6 +9,24 @@
 #include "proto/caffe.pb.h"
 
 namespace cortado {
+namespace {
+
+// A slip that comes with turning a deploy file into one for training.
+void warn_of_squashing_twice(const Net& net) {
+  for (const NetLayer& loss : net.layers()) {
+    const char* built_in = loss.type == "SoftmaxWithLoss"           ? "Softmax"
+                           : loss.type == "SigmoidCrossEntropyLoss" ? "Sigmoid"
+                                                                    : nullptr;
+    if (built_in == nullptr) continue;
+    const NetLayer& before = net.layers()[net.blobs()[loss.bottoms[0]].producer];
+    if (before.type != built_in) continue;
+    LOG(WARNING) << fmt::format(
+        "The loss '{}' applies a {} of its own, so after '{}' it can hardly fall. Give it that layer's bottom.",
+        loss.name, built_in, before.name);
+  }
+}
+
+}  // namespace
 
 void warn_of_doubtful_settings(const caffe::SolverParameter& solver, const Net& train_net, int first_iteration) {
   const std::string& policy = solver.lr_policy();
@@ -16,6 +34,9 @@ void warn_of_doubtful_settings(const caffe::SolverParameter& solver, const Net& 
   const auto& steps = solver.stepvalue();
   const auto& blobs = train_net.blobs();
   const bool has_loss = std::any_of(blobs.begin(), blobs.end(), [](const Blob& blob) { return blob.loss_weight != 0; });
+  const auto& params = train_net.params();
+  const bool learns =
+      std::any_of(params.begin(), params.end(), [](const Parameter& param) { return param.lr_mult != 0; });
 
   const struct {
     bool holds;
@@ -45,15 +66,20 @@ void warn_of_doubtful_settings(const caffe::SolverParameter& solver, const Net& 
        "The stepvalues are out of order, and each waits for those before it."},
       {solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",
        "The solver has a test_interval and no test_iter, so nothing is tested."},
+      {std::count(solver.test_iter().begin(), solver.test_iter().end(), 0) > 0, "test_iter",
+       "A test_iter is 0, so that test runs no pass."},
       {!has_loss && solver.base_lr() != 0, "net",
        "The train net has no loss, so nothing is learned. Is it a deploy file, or is its loss layer for another "
        "phase?"},
+      {has_loss && !learns && solver.base_lr() != 0, "net",
+       "No layer of the train net has weights with an lr_mult other than 0, so nothing is learned."},
   };
   for (const auto& each : doubts) {
     if (!each.holds) continue;
     const Location place = where(solver, each.field);
     LOG(WARNING) << (place.file.empty() ? "" : place.file + ": ") << each.doubt;
   }
+  warn_of_squashing_twice(train_net);
 }
 
 }  // namespace cortado

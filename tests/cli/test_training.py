@@ -128,6 +128,7 @@ def test_a_mistake_in_the_solver_is_refused(cortado, settings, saying):
         ({"lr_policy": '"multistep"', "gamma": 0.1}, "stepvalue"),
         ({"lr_policy": '"multistep"', "gamma": 0.1, "stepvalue": [4, 2]}, "out of order"),
         ({"test_interval": 2}, "no test_iter"),
+        ({"test_interval": 2, "test_iter": 0}, "runs no pass"),
     ],
 )
 def test_a_doubtful_setting_runs_as_in_caffe_with_a_warning(cortado, settings, saying):
@@ -140,6 +141,33 @@ def test_a_net_with_no_loss_is_warned_of(cortado):
     assert "solver.prototxt: " not in cortado.ok(*TRAIN).stderr
     edit(cortado, "net.prototxt", '"SoftmaxWithLoss" bottom: "fc" bottom: "label"', '"Softmax" bottom: "fc"')
     assert "has no loss" in cortado.ok(*TRAIN).stderr
+
+
+def test_a_net_that_is_all_frozen_is_warned_of(cortado):
+    write_project(cortado)
+    for kind in ('"Convolution"', '"InnerProduct"'):
+        assert "nothing is learned" not in cortado.ok(*TRAIN).stderr
+        edit(cortado, "net.prototxt", kind, kind + " param { lr_mult: 0 }" * 2)
+    assert "nothing is learned" in cortado.ok(*TRAIN).stderr
+
+
+def test_a_softmax_before_the_loss_is_warned_of(cortado):
+    write_project(cortado)
+    softmax = 'layer { name: "prob" type: "Softmax" bottom: "fc" top: "fc" }'
+    edit(cortado, "net.prototxt", 'layer { name: "loss"', softmax + 'layer { name: "loss"')
+    assert re.search(r"^W.*'loss' applies a Softmax.*'prob'", cortado.ok(*TRAIN).stderr, re.M)
+
+
+def test_a_stage_that_no_rule_names_is_warned_of(cortado):
+    write_project(cortado)
+    edit(cortado, "net.prototxt", 'type: "Dropout"', 'type: "Dropout" exclude { stage: "finetune" }')
+    assert "No rule" not in cortado.ok(*TRAIN, "--stage=finetune").stderr
+    assert re.search(r"^W.*'fine_tune'.*did you mean 'finetune'", cortado.ok(*TRAIN, "--stage=fine_tune").stderr, re.M)
+
+
+def test_a_list_of_no_weights_is_refused(cortado):
+    write_project(cortado)
+    cortado.refused(*TRAIN, "--weights=,", saying="--weights")
 
 
 def test_a_snapshot_that_does_not_suit_the_solver_is_named(cortado):

@@ -25,10 +25,12 @@ std::optional<int64_t> total_with(const JobDescription& description, const JobDe
 }
 
 // Closes in on the largest batch that fits. A plan can take a good part of a second, so guesses follow the totals:
-// a plan that does not fit is as small as it gets, and beside the weights that grows in proportion to the batch.
+// a plan that does not fit is as small as it gets, and beside the state that grows in proportion to the batch.
 class BatchSearch {
  public:
-  BatchSearch(int64_t limit_bytes, int64_t fixed_bytes) : limit_bytes_(limit_bytes), fixed_bytes_(fixed_bytes) {}
+  // Past `likely_cap`, a blob would be too large.
+  BatchSearch(int64_t limit_bytes, int64_t fixed_bytes, int64_t likely_cap)
+      : limit_bytes_(limit_bytes), fixed_bytes_(fixed_bytes), likely_cap_(likely_cap) {}
 
   // Returns the next batch to try, or 0 when it is done.
   int64_t record(int64_t batch, std::optional<int64_t> total_bytes) {
@@ -42,7 +44,9 @@ class BatchSearch {
                         static_cast<double>(std::max<int64_t>(*total_bytes - fixed_bytes_, 1));
     const auto scaled = static_cast<int64_t>(std::clamp(static_cast<double>(batch) * room, 1.0, 1e9));
     // A plan that fits does not say how much more could be recomputed, so the first guess aims too high.
-    if (too_large_ == kUnknown) return std::min(4 * scaled, kUnknown - 1);
+    if (too_large_ == kUnknown) {
+      return batch == likely_cap_ ? batch + 1 : std::min(4 * scaled, batch < likely_cap_ ? likely_cap_ : kUnknown - 1);
+    }
     stride_ = fits == fitted_last_ ? 2 * stride_ : 1;
     fitted_last_ = fits;
     const int64_t guess = fits ? batch + stride_ : std::min(scaled, batch - stride_);
@@ -53,18 +57,20 @@ class BatchSearch {
  private:
   static constexpr int64_t kUnknown = Shape::kMaxCount;
 
-  int64_t limit_bytes_, fixed_bytes_;
+  int64_t limit_bytes_, fixed_bytes_, likely_cap_;
   int64_t fitting_ = 0, too_large_ = kUnknown, stride_ = 1;
   bool fitted_last_ = true;
 };
 
-int64_t search_batches(const JobDescription& description, const Job& job, int iter_size, int64_t total_bytes,
+int64_t search_batches(const JobDescription& description, const Job& job, int iter_size, const JobPlan& plan,
                        int64_t limit_bytes) {
   const Net& net = job.runners()[0]->net();
   const int64_t own_batch = batch_size_of(net);
   if (own_batch == 0) return 0;
-  BatchSearch search(limit_bytes, net.parameter_count() * size_of(DType::kF32));
-  for (int64_t batch = search.record(own_batch, total_bytes); batch > 0;) {
+  int64_t largest_blob = 1;
+  for (const Blob& blob : net.blobs()) largest_blob = std::max(largest_blob, blob.shape.count());
+  BatchSearch search(limit_bytes, plan.state_bytes, Shape::kMaxCount * own_batch / largest_blob);
+  for (int64_t batch = search.record(own_batch, plan.total_bytes()); batch > 0;) {
     batch = search.record(batch, total_with(description, {.batch_size = batch, .iter_size = iter_size}, limit_bytes));
   }
   return search.largest_fitting();
@@ -91,7 +97,7 @@ std::string batch_advice(const JobDescription& description, const Job& job, cons
   const caffe::SolverParameter* solver = description.solver();
   // The plan is the same for every iter_size from 2 on.
   const int64_t largest =
-      search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan().total_bytes(), refusal.limit_bytes());
+      search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan(), refusal.limit_bytes());
   if (largest == 0) {
     const bool is_test_net = solver != nullptr && !largest_plan(refusal.plan().plans).program.name.starts_with("train");
     return is_test_net ? "a test net needs the most: lower its batch_size in the net's file, and raise test_iter"
@@ -128,8 +134,8 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
 
 }  // namespace
 
-int64_t largest_batch(const JobDescription& description, const Job& job, int64_t total_bytes, int64_t limit_bytes) {
-  return search_batches(description, job, 0, total_bytes, limit_bytes);
+int64_t largest_batch(const JobDescription& description, const Job& job, const JobPlan& plan, int64_t limit_bytes) {
+  return search_batches(description, job, 0, plan, limit_bytes);
 }
 
 void start_or_advise(const JobDescription& description, const std::function<void()>& start) {

@@ -40,7 +40,7 @@ BudgetVerdict judge_budget(const JobDescription& description, const Job& job, co
   constexpr size_t kMostStepsToSearch = 4000;
   const int64_t budget = job.options().memory_budget, total = plan.total_bytes();
   if (plan.plans[0].program.ops.size() <= kMostStepsToSearch) {
-    return {budget, total <= budget, largest_batch(description, job, total, budget)};
+    return {budget, total <= budget, largest_batch(description, job, plan, budget)};
   }
   const double room = static_cast<double>(std::max<int64_t>(budget - plan.state_bytes, 0)) /
                       static_cast<double>(std::max<int64_t>(total - plan.state_bytes, 1));

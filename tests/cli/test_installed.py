@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from deploy_helpers import input_layer, layer
 
 
 def run(*words, **options):
@@ -79,6 +80,13 @@ def test_an_example_plugin_learns_and_has_right_gradients(installed, installatio
     assert re.search(re.escape(layer) + r", bottom '\w+': ok", findings)
     assert json.loads(installed.ok("memory", "--solver=solver.prototxt", "--json", flag).stdout)["total_bytes"] > 0
     installed.refused("train", "--solver=solver.prototxt", saying=["unknown layer type", "--plugin"])
+
+
+def test_a_plugins_layer_is_not_exported(installed, plugins):
+    installed.write("net.prototxt", input_layer({"x": (2, 3)}) + layer("LearnedSwish"))
+    export = ("export", "--model=net.prototxt", "--output=m.onnx", f"--plugin={plugins['swish']}")
+    installed.refused(*export, saying="'LearnedSwish' cannot be exported")
+    assert not (installed.folder / "m.onnx").exists()
 
 
 def test_plugins_load_by_a_bare_name_together_and_twice(installed, installation, plugins):

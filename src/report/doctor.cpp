@@ -25,7 +25,7 @@ layer { name: "sum" type: "InnerProduct" bottom: "conv" top: "sum" loss_weight: 
 constexpr float kConvolved = 8 * 3 * 3 * 0.5F * 0.25F + 1;
 constexpr float kTrialLoss = 2 * 4 * (8 * 4 * 4 * kConvolved * 0.125F);
 
-void add_driver_rows(const CudaSurvey& survey, TextTable& table) {
+void add_driver_rows(const CudaSurvey& survey, AlignedColumns& table) {
   const CudaDriver& driver = survey.driver;
   if (driver.path.empty()) return table.add_row({"Driver", "not found"});
   table.add_row({"Driver", fmt::format("{}{}for CUDA up to {}, {}", driver.release, driver.release.empty() ? "" : ", ",
@@ -42,7 +42,7 @@ void add_driver_rows(const CudaSurvey& survey, TextTable& table) {
 }  // namespace
 
 std::string to_text(const CudaSurvey& survey) {
-  TextTable machine("<<");
+  AlignedColumns machine("<<");
   machine.add_row({"Build", survey.build.cuda.is_known()
                                 ? fmt::format("with CUDA {}, for the architectures {}", survey.build.cuda.to_string(),
                                               survey.build.architectures)
@@ -50,7 +50,7 @@ std::string to_text(const CudaSurvey& survey) {
   add_driver_rows(survey, machine);
   if (survey.libraries.empty()) return machine.to_string();
 
-  TextTable libraries("<<<<");
+  AlignedColumns libraries("<<<<");
   libraries.add_row({"Library", "Built against", "Found", "Path"});
   for (const CudaLibrary& library : survey.libraries) {
     libraries.add_row({library.name, library.built.is_known() ? library.built.to_string() : "-",

@@ -34,7 +34,7 @@ class SideBySide {
 
  private:
   const MemoryReport& report_;
-  TextTable table_;
+  AlignedColumns table_;
 };
 
 std::string parts_section(const MemoryReport& report) {
@@ -54,7 +54,7 @@ std::string peak_section(const NetMemory& memory, bool all_tensors) {
   const Plan& plan = *memory.plan;
   if (plan.program.ops.empty()) return {};
   const std::vector<const LedgerEntry*> alive = memory.entries_at_peak();
-  TextTable table("><<<");
+  AlignedColumns table("><<<");
   int64_t hidden_bytes = 0;
   for (size_t i = 0; i < alive.size(); ++i) {
     const LedgerEntry& entry = *alive[i];
@@ -86,7 +86,7 @@ std::string caffe_section(const MemoryReport& report) {
 }
 
 std::string layers_section(const NetMemory& memory) {
-  TextTable table("<<<>>>>");
+  AlignedColumns table("<<<>>>>");
   table.add_row({"layer", "type", "top", "state", "kept", "at the peak", "workspace"});
   for (const LayerMemory& layer : memory.layers) {
     table.add_row({layer.name, layer.type, layer.top_shape, size_or_dash(layer.state_bytes),

@@ -47,13 +47,13 @@ std::string with_commas(int64_t number) {
   return digits;
 }
 
-void TextTable::add_row(std::vector<std::string> cells) {
+void AlignedColumns::add_row(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = printable(cell);
   cells.resize(alignments_.size());
   rows_.push_back(std::move(cells));
 }
 
-std::string TextTable::to_string() const {
+std::string AlignedColumns::to_string() const {
   std::vector<size_t> widths(alignments_.size());
   for (const auto& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], count_characters(row[i]));

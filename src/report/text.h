@@ -15,10 +15,10 @@ std::string printable(std::string_view text);
 std::string with_commas(int64_t number);
 
 // Columns as wide as their contents.
-class TextTable {
+class AlignedColumns {
  public:
   // A character for each column: '<' or '>'.
-  explicit TextTable(std::string alignments) : alignments_(std::move(alignments)) {}
+  explicit AlignedColumns(std::string alignments) : alignments_(std::move(alignments)) {}
 
   // Cells are made printable.
   void add_row(std::vector<std::string> cells);

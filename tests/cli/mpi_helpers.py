@@ -14,6 +14,7 @@ OPTIONS = [
     *("--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     *("--mca", "mpi_yield_when_idle", "1", "--mca", "pml", "ob1", "--mca", "osc", "^ucx"),
 ]
+OPEN_MPI_LEAKS = {"LSAN_OPTIONS": "detect_leaks=0"}
 ONE_HOST = ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
 ONE_HOST += ["--mca", "btl_vader_single_copy_mechanism", "none"]  # containers forbid the others
 
@@ -34,7 +35,7 @@ def under_mpirun(cortado, ranks, options=ONE_HOST):
 
     launched = copy.copy(cortado)
     launched.command = command
-    launched.environment = {**cortado.environment, "LSAN_OPTIONS": "detect_leaks=0"}  # Open MPI has its own
+    launched.environment = {**cortado.environment, **OPEN_MPI_LEAKS}
     return launched
 
 

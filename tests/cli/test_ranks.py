@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_helpers import logged
-from mpi_helpers import process_of_rank, under_mpirun, weights
+from mpi_helpers import OPEN_MPI_LEAKS, process_of_rank, under_mpirun, weights
 from test_resume import ENDLESS, LSTM, TESTED
 from tiny_project import (
     BODY,
@@ -209,12 +209,13 @@ def test_ranks_with_different_nets_or_weights_are_refused(cortado):
 def test_what_cannot_be_shared_is_refused(cortado):
     write_project(cortado)
     cortado.refused(*TRAIN, "--gpu=0,0", saying="GPU 0 twice")
-    cortado.refused(*TRAIN, "--gpu=0,1", "--allreduce=mpi", saying="without mpirun")
     cortado.refused(*TRAIN, "--gpu=none", "--allreduce=nccl", saying="needs a GPU")
     assert cortado.refused(*TRAIN, "--gpu=0,999").stderr.count("error: ") == 1
     dump = 'layer { name: "dump" type: "HDF5Output" bottom: "conv" hdf5_output_param { file_name: "out.h5" } }'
     write_project(cortado, BODY + dump)
     under_mpirun(cortado, 2).refused(*TRAIN, saying="cannot be in a train net on several ranks")
+    cortado.environment |= OPEN_MPI_LEAKS
+    cortado.refused(*TRAIN, "--gpu=0,1", "--allreduce=mpi", saying="without mpirun")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 #include <leveldb/db.h>
 #include <leveldb/env.h>
-#include <leveldb/helpers/memenv.h>
 
 #include <atomic>
 #include <fstream>
@@ -10,6 +9,11 @@
 
 #include "cortado/error.h"
 #include "formats/database_backends.h"
+
+// The library has it, but only some distributions install its header.
+namespace leveldb {
+Env* NewMemEnv(Env* base);  // NOLINT(readability-identifier-naming)
+}
 
 namespace cortado {
 namespace {

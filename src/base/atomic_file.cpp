@@ -74,17 +74,9 @@ int create_locked_temporary(const std::string& folder, std::string& path) {
     if (descriptor < 0) return -1;
     flock(descriptor, LOCK_EX);
     // Another process may have taken it for abandoned in the moment before the lock.
-    if (access(path.c_str(), F_OK) == 0) return descriptor;
+    if (path_exists(path)) return descriptor;
     close(descriptor);
   }
-}
-
-// Makes a rename last through a power cut. Some file systems cannot, which is no reason to fail.
-void sync_folder(const std::string& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
 }
 
 class InputFile {
@@ -189,6 +181,13 @@ void write_file_atomically(const std::string& path, std::string_view bytes) {
   file.commit();
 }
 
+void sync_folder(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
 void check_writable(const std::string& path) { const AtomicFile never_committed(path); }
 
 std::string read_file(const std::string& path, int64_t max_bytes) {
@@ -206,6 +205,8 @@ std::string read_file(const std::string& path, int64_t max_bytes) {
   check_size(static_cast<int64_t>(bytes.size()));
   return bytes;
 }
+
+bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 bool is_plain_file(const std::string& path) {
   struct stat status {};

@@ -32,12 +32,16 @@ class AtomicFile {
 
 void write_file_atomically(const std::string& path, std::string_view bytes);
 
+// Makes a rename last through a power cut. Some file systems cannot, which is no reason to fail.
+void sync_folder(const std::string& folder);
+
 // Throws the error that creating `path` would. Leaves nothing behind.
 void check_writable(const std::string& path);
 
 // The whole file. Throws a UserError if it cannot be read or holds more than `max_bytes`.
 std::string read_file(const std::string& path, int64_t max_bytes = INT64_MAX);
 
+bool path_exists(const std::string& path);
 // False for a folder, a pipe or a missing file.
 bool is_plain_file(const std::string& path);
 

@@ -7,18 +7,16 @@
 #include <filesystem>
 #include <string_view>
 
+#include "base/lower_case.h"
+
 namespace cortado {
 namespace {
 
 namespace fs = std::filesystem;
 
 std::string without_case_and_strays(std::string_view name) {
-  std::string plain;
-  for (const char c : name) {
-    if (std::string_view(" ,;'\"").find(c) == std::string_view::npos) {
-      plain += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    }
-  }
+  std::string plain = lower_case(name);
+  std::erase_if(plain, [](char c) { return std::string_view(" ,;'\"").find(c) != std::string_view::npos; });
   return plain;
 }
 
@@ -29,7 +27,6 @@ std::string look_alike(const fs::path& path) {
   for (fs::directory_iterator entry(path.has_parent_path() ? path.parent_path() : ".", problem);
        !problem && entry != fs::directory_iterator(); entry.increment(problem)) {
     const fs::path other = entry->path().filename();
-    if (other == name) continue;  // a link that leads nowhere
     if (without_case_and_strays(other.string()) == plain || other.stem() == name ||
         name.starts_with(other.string() + " ")) {
       return (path.parent_path() / other).string();

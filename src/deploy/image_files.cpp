@@ -1,11 +1,11 @@
 #include "deploy/image_files.h"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 #include <set>
 
 #include "base/atomic_file.h"
+#include "base/lower_case.h"
 #include "cortado/error.h"
 #include "formats/lists.h"
 #include "formats/text_file.h"
@@ -17,9 +17,7 @@ namespace fs = std::filesystem;
 
 bool has_image_ending(const fs::path& path) {
   static const std::set<std::string> kEndings = {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"};
-  std::string ending = path.extension().string();
-  for (char& letter : ending) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return kEndings.contains(ending);
+  return kEndings.contains(lower_case(path.extension().string()));
 }
 
 std::vector<std::string> in_folder(const std::string& folder) {

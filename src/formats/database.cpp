@@ -5,12 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cctype>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 
+#include "base/atomic_file.h"
+#include "base/lower_case.h"
 #include "base/missing_file.h"
 #include "cortado/error.h"
 #include "formats/database_backends.h"
@@ -22,8 +23,6 @@ namespace fs = std::filesystem;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
 std::unique_ptr<Database> open_by_content(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || (S_ISDIR(status.st_mode) && access(path.c_str(), X_OK) != 0)) {
@@ -32,17 +31,10 @@ std::unique_ptr<Database> open_by_content(const std::string& path) {
     throw UserError("cannot open database '{}': {}", path, cause).hint(is_missing ? why_missing(path) : "");
   }
   if (!S_ISDIR(status.st_mode)) return open_lmdb(path, path);
-  if (exists(path + "/data.mdb")) return open_lmdb(path, path + "/data.mdb");
-  if (exists(path + "/CURRENT")) return open_leveldb(path);
+  if (path_exists(path + "/data.mdb")) return open_lmdb(path, path + "/data.mdb");
+  if (path_exists(path + "/CURRENT")) return open_leveldb(path);
   throw UserError("'{}' is not a database: it has neither an LMDB's data.mdb nor a LevelDB's CURRENT", path)
       .hint("convert_imageset makes a database from a folder of images");
-}
-
-void sync_folder(const fs::path& folder) {
-  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
 }
 
 template <typename Action>
@@ -59,8 +51,7 @@ void naming_database(const std::string& path, const Action& action) {
 }  // namespace
 
 DatabaseKind parse_database_kind(std::string_view name) {
-  std::string lower(name);
-  std::transform(lower.begin(), lower.end(), lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string lower = lower_case(name);
   if (lower == "lmdb") return DatabaseKind::kLmdb;
   if (lower == "leveldb") return DatabaseKind::kLevelDb;
   throw UserError("unknown database backend '{}'", name).hint("use lmdb or leveldb");

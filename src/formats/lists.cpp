@@ -1,11 +1,10 @@
 #include "formats/lists.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <optional>
 
+#include "base/atomic_file.h"
 #include "cortado/error.h"
 #include "formats/text_file.h"
 
@@ -72,8 +71,6 @@ size_t end_of_first_name(std::string_view line) {
   return tab != kNone ? tab : line.find(' ');
 }
 
-bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
 }  // namespace
 
 std::vector<LabelledImage> parse_image_list(std::string_view text, const std::string& file) {
@@ -135,14 +132,14 @@ std::vector<std::string> read_label_names(const std::string& path) {
 std::string locate_listed_file(const std::string& root, const std::string& name) {
   std::string plain = root + name;
   const bool lacks_slash = !root.empty() && !root.ends_with('/') && !name.starts_with('/');
-  if ((!lacks_slash && name.find('\\') == kNone) || exists(plain)) return plain;
+  if ((!lacks_slash && name.find('\\') == kNone) || path_exists(plain)) return plain;
   std::string with_slashes = name;
   std::replace(with_slashes.begin(), with_slashes.end(), '\\', '/');
   const std::string folder = lacks_slash ? root + "/" : root;
   for (const std::string& other : {folder + name, root + with_slashes, folder + with_slashes}) {
-    if (exists(other)) return other;
+    if (path_exists(other)) return other;
   }
-  return lacks_slash && exists(folder) ? folder + name : plain;
+  return lacks_slash && path_exists(folder) ? folder + name : plain;
 }
 
 }  // namespace cortado

@@ -1,12 +1,12 @@
 #include "formats/text_table.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
+#include "base/lower_case.h"
 #include "formats/text_file.h"
 
 namespace cortado {
@@ -35,8 +35,7 @@ std::string_view meaning_of_title(std::string_view title) {
                                             "node id name entity",
                                             "class label",
                                             "graph"};
-  std::string word(title);
-  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string word = lower_case(title);
   if (word.ends_with("_id")) word.resize(word.size() - 3);
   for (const std::string_view synonyms : kSynonyms) {
     const std::vector<std::string_view> words = words_of(synonyms);

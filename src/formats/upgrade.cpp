@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "base/lower_case.h"
 #include "base/suggest.h"
 #include "formats/reflection.h"
 #include "formats/source_map.h"
@@ -53,11 +54,6 @@ const std::map<std::string, V1::LayerType>& v0_types() {
 const std::string& renamed(const Names& names, const std::string& name) {
   const auto found = names.find(name);
   return found == names.end() ? name : found->second;
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
 }
 
 // The block that holds the options of a type, if it has any.

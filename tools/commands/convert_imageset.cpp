@@ -1,7 +1,5 @@
-#include <algorithm>
-#include <cctype>
-
 #include "base/limits.h"
+#include "base/lower_case.h"
 #include "command.h"
 #include "cortado/error.h"
 #include "data/converters.h"
@@ -11,8 +9,7 @@ namespace cortado {
 namespace {
 
 ImageFormat parse_encoding(const std::string& text) {
-  std::string name = text.substr(text.starts_with('.') ? 1 : 0);
-  std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string name = lower_case(text.substr(text.starts_with('.') ? 1 : 0));
   if (name == "png") return ImageFormat::kPng;
   if (name == "jpg" || name == "jpeg") return ImageFormat::kJpeg;
   throw UserError("--encode_type is '{}', but must be png or jpg", text);

@@ -82,6 +82,7 @@ TEST(AtomicFile, NamesTheFileAndTheCause) {
   check_writable(folder.path("fine"));
   EXPECT_EQ(names_in(folder), Names{});
   EXPECT_TRUE(is_refused([&] { check_writable(folder.path("no/file")); }, {"no/file", "folder does not exist"}));
+  EXPECT_TRUE(is_refused([&] { check_writable(folder.path(std::string(300, 'x'))); }, {"too long"}));
   EXPECT_TRUE(is_refused([&] { check_writable(folder.path()); }, {"directory"}));
   EXPECT_TRUE(is_refused([&] { read_file(folder.path("absent")); }, {"absent", "No such file"}));
   EXPECT_TRUE(is_refused([&] { read_file(folder.path()); }, {"directory"}));

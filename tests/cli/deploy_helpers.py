@@ -49,6 +49,11 @@ def caffemodel(layers):
     )
 
 
+def solverstate(model, history):
+    """At iteration 1, with Caffe's fields alone."""
+    return b"\x08\x01" + _field(2, model.encode()) + b"".join(_field(3, blob_proto(blob)) for blob in history)
+
+
 def snapshot(cortado, model, iterations=1, solver="base_lr: 0"):
     """Trains, by default only for as long as gives BatchNorm statistics. Returns the flag for the weights."""
     cortado.write(

@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from deploy_helpers import caffemodel, layer, solverstate
 from tiny_project import (
     BODY,
     TRAIN,
@@ -190,6 +191,18 @@ def test_solver_types_with_the_same_history_go_on_from_each_other(cortado, first
     cortado.ok(*TRAIN)
     write_solver(cortado, type=f'"{second}"', max_iter=15)
     assert "Resuming from" in cortado.ok(*TRAIN, "--resume").stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "history", "saying"),
+    [("SGD", float("nan"), "is not finite"), ("RMSProp", -1, "negative values"), ("Adam", 0, "1 history blobs")],
+)
+def test_a_state_of_caffes_is_judged_by_its_history(cortado, rule, history, saying):
+    cortado.write("net.prototxt", layer("Parameter", "", "w", "loss_weight: 1 parameter_param { shape { dim: 1 } }"))
+    cortado.write("model", caffemodel({"w_Parameter": [[1]]}))
+    cortado.write("state", solverstate("model", [[history]]))
+    write_solver(cortado, type=f'"{rule}"', momentum=None)
+    cortado.refused(*TRAIN, "--snapshot=state", saying=saying)
 
 
 def test_snapshot_keep_leaves_the_newest_and_those_of_other_runs(cortado):

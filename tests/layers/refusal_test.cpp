@@ -38,6 +38,7 @@ TEST(Layers, RefuseWhatCannotWork) {
       {"Convolution", "convolution_param { num_output: 4 kernel_size: 1 group: 2 }", "1x3x4x4", "2 groups"},
       {"Convolution", "convolution_param { num_output: 1 kernel_size: 1 weight_filler { type: 'xaiver' } }", "1x1x1x1", "'xavier'"},
       {"Deconvolution", "convolution_param { num_output: 1 kernel_size: 1 pad: 2 }", "1x1x3x3", "leaves nothing"},
+      {"SoftmaxWithLoss", "", "4 4x3", "has no axis 1 to hold the classes"},
       {"InnerProduct", "inner_product_param { num_output: 1 axis: 3 }", "2x2", "axis 3"},
       {"InnerProduct", "inner_product_param { num_output: 4000000000 }", "2x2", "over the limit"},
       {"InnerProduct", "inner_product_param { num_output: 1 weight_filler { type: 'bilinear' } }", "2x2", "bilinear"},

@@ -2,17 +2,14 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
-
 #include "backends/backend.h"
 #include "backends/cuda_diagnosis.h"
 #include "backends/cuda_module.h"
+#include "base/module_path.h"
 #include "cortado/error.h"
 
 namespace cortado {
 namespace {
-
-constexpr const char* kModuleName = "libcortado_cuda.so";
 
 template <typename Function>
 Function* module_function(const char* name) {
@@ -24,11 +21,7 @@ Function* module_function(const char* name) {
 
 }  // namespace
 
-std::string cuda_module_path() {
-  Dl_info self{};
-  dladdr(kModuleName, &self);
-  return std::filesystem::path(self.dli_fname).parent_path() / kModuleName;
-}
+std::string cuda_module_path() { return module_path("libcortado_cuda.so"); }
 
 std::string try_cuda_module() {
   return dlopen(cuda_module_path().c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr ? dlerror() : "";

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include "base/module_path.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -18,12 +19,8 @@ struct Module {
 constexpr Module kMpi{"MPI", "libcortado_mpi.so", "an MPI, such as libopenmpi-dev,", RTLD_GLOBAL};
 constexpr Module kNccl{"NCCL", "libcortado_nccl.so", "the CUDA Toolkit, cuDNN 9 and NCCL", RTLD_LOCAL};
 
-// The modules lie beside this library.
 void* find_function(const Module& module, const char* name) {
-  Dl_info self{};
-  dladdr(reinterpret_cast<const void*>(&find_function), &self);
-  std::string path = self.dli_fname;
-  path.replace(path.rfind('/') + 1, std::string::npos, module.file);
+  const std::string path = module_path(module.file);
   if (access(path.c_str(), F_OK) != 0) {
     throw UserError("this build of Cortado has no support for {}", module.library)
         .hint(fmt::format("install {} and build again", module.to_install));

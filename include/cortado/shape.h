@@ -1,12 +1,46 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace cortado {
+namespace detail {
+
+// A number for each axis. Planning copies these by the million, so the usual few do not go on the heap.
+class PerAxis {
+ public:
+  PerAxis() = default;
+  // All 0.
+  explicit PerAxis(size_t axes) : few_used_(axes <= kFew ? axes : 0), many_(axes - few_used_) {}
+  explicit PerAxis(std::span<const int64_t> numbers) : PerAxis(numbers.size()) {
+    std::copy(numbers.begin(), numbers.end(), begin());
+  }
+  PerAxis(std::initializer_list<int64_t> numbers) : PerAxis(std::span(numbers)) {}
+
+  size_t size() const { return few_used_ + many_.size(); }
+  int64_t* begin() { return many_.empty() ? few_.data() : many_.data(); }
+  const int64_t* begin() const { return many_.empty() ? few_.data() : many_.data(); }
+  int64_t* end() { return begin() + size(); }
+  const int64_t* end() const { return begin() + size(); }
+  int64_t& operator[](size_t axis) { return begin()[axis]; }
+  int64_t operator[](size_t axis) const { return begin()[axis]; }
+
+  bool operator==(const PerAxis& other) const = default;
+
+ private:
+  static constexpr size_t kFew = 5;
+  std::array<int64_t, kFew> few_{};
+  size_t few_used_ = 0;
+  std::vector<int64_t> many_;
+};
+
+}  // namespace detail
 
 // The sizes of a blob's axes, outermost first. A scalar has no axes and one element.
 // Wherever an axis is asked for, a negative one counts from the end, and one out of range throws a UserError.
@@ -18,10 +52,12 @@ class Shape {
 
   Shape() = default;
   Shape(std::initializer_list<int64_t> dims) : dims_(dims) {}
-  explicit Shape(std::vector<int64_t> dims) : dims_(std::move(dims)) {}
+  explicit Shape(std::span<const int64_t> dims) : dims_(dims) {}
 
   int rank() const { return static_cast<int>(dims_.size()); }
-  const std::vector<int64_t>& dims() const { return dims_; }
+  // They live as long as the Shape.
+  std::span<const int64_t> dims() const { return {dims_.begin(), dims_.size()}; }
+  std::vector<int64_t> to_vector() const { return {dims_.begin(), dims_.end()}; }
   int64_t operator[](int axis) const { return dims_[axis >= 0 && axis < rank() ? axis : canonical_axis(axis)]; }
   int canonical_axis(int axis) const;
 
@@ -42,7 +78,7 @@ class Shape {
   bool operator==(const Shape& other) const = default;
 
  private:
-  std::vector<int64_t> dims_;
+  detail::PerAxis dims_;
 };
 
 }  // namespace cortado

@@ -22,7 +22,7 @@ void check_records(const std::string& name, const Shape& given, const Shape& bat
 }  // namespace
 
 void check_tensor(const api::Tensor& tensor, const std::string& what) {
-  const std::vector<int64_t>& dims = tensor.shape.dims();
+  const std::span<const int64_t> dims = tensor.shape.dims();
   if (std::any_of(dims.begin(), dims.end(), [](int64_t size) { return size < 1; })) {
     throw UserError("{} is given as {}, but every axis needs a size of at least 1", what, tensor.shape.to_string());
   }

@@ -22,7 +22,7 @@ int64_t Shape::count(int begin, int end) const {
 
 Shape Shape::sub(int begin, int end) const {
   CORTADO_ASSERT(0 <= begin && begin <= end && end <= rank());
-  return Shape(std::vector<int64_t>(dims_.begin() + begin, dims_.begin() + end));
+  return Shape(dims().subspan(begin, end - begin));
 }
 
 std::pair<Shape, Shape> Shape::split_at(int axis) const {
@@ -39,13 +39,14 @@ Shape Shape::with(int axis, int64_t size) const {
 Shape Shape::append(int64_t size) const { return append(Shape{size}); }
 
 Shape Shape::append(const Shape& more) const {
-  Shape result = *this;
-  result.dims_.insert(result.dims_.end(), more.dims_.begin(), more.dims_.end());
+  Shape result;
+  result.dims_ = detail::PerAxis(dims_.size() + more.dims_.size());
+  std::copy(more.dims_.begin(), more.dims_.end(), std::copy(dims_.begin(), dims_.end(), result.dims_.begin()));
   return result;
 }
 
 std::string Shape::to_string() const {
-  if (dims_.empty()) return "scalar";
+  if (rank() == 0) return "scalar";
   std::string text;
   for (const int64_t size : dims_) text += (text.empty() ? "" : "x") + std::to_string(size);
   return text;

@@ -26,7 +26,7 @@ void check_against_mean(const std::optional<MeanFile>& mean, int channels, Exten
 
 template <typename T>
 Pixels<T> sample_of(HostTensor& tensor, int sample) {
-  const std::vector<int64_t>& dims = tensor.spec.shape.dims();
+  const std::span<const int64_t> dims = tensor.spec.shape.dims();
   T* origin = tensor.as<T>().data() + sample * dims[1] * dims[2] * dims[3];
   const int channels = static_cast<int>(dims[1]);
   const Extent extent{static_cast<int>(dims[2]), static_cast<int>(dims[3])};

@@ -160,7 +160,7 @@ class ImageBatches final : public BatchMaker {
   }
 
   void check_fits_batch(const Sample& sample, const TensorSpec& spec, int64_t batch_position) const {
-    const std::vector<int64_t>& dims = spec.shape.dims();
+    const std::span<const int64_t> dims = spec.shape.dims();
     const Extent extent = images_.transform.result(sample.extent);
     const bool same_size = sample.channels == dims[1] && extent.height == dims[2] && extent.width == dims[3];
     if (same_size && sample.dtype() == spec.dtype) return;

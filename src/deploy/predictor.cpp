@@ -25,7 +25,7 @@ Predictor::Predictor(Model model, const std::vector<std::string>& blobs, const J
 }
 
 bool Predictor::accepts(const Shape& shape) {
-  const auto [entry, is_new] = accepted_.emplace(shape.dims(), false);
+  const auto [entry, is_new] = accepted_.emplace(shape.to_vector(), false);
   if (is_new) entry->second = deploy_.try_shapes(net(), {{deploy_.inputs.at(0).name, shape}}) != nullptr;
   return entry->second;
 }

@@ -143,6 +143,11 @@ DType Builder::dtype(Value value) const {
   return view(value).is_index() ? DType::kI32 : program_.buffers[view(value).buffer].dtype;
 }
 
+bool Builder::may_be_lavish() {
+  program_.could_be_frugal = !target().frugal;
+  return !target().frugal;
+}
+
 Value Builder::wrap(View view) {
   views_.push_back(std::move(view));
   return {this, static_cast<int>(views_.size()) - 1};

@@ -54,6 +54,8 @@ class Builder {
 
   const View& view(Value value) const { return views_[value.id()]; }
   DType dtype(Value value) const;
+  // Whether to buy speed with memory that recomputing cannot win back. The Program remembers that it was offered.
+  bool may_be_lavish();
   Stage stage() const { return stage_; }
   Value wrap(View view);
   Buffer& buffer(BufferId id) { return program_.buffers[id]; }

@@ -22,7 +22,7 @@ Value quotient(Value a, int64_t b) { return floor((a + 0.5) * (1 / real(b))); }
 // An image as one axis [N, C * H * W, 1, 1], in whichever order it is stored, with the strides of C, H and W.
 struct FlatImage {
   Value elements;
-  std::vector<int64_t> strides;
+  Strides strides;
 
   explicit FlatImage(Value x) {
     Builder& builder = x.builder();
@@ -56,7 +56,7 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
   if (rows.stride == 1 && columns.stride == 1) {
     if (y[2] * y[3] < kLargeImage) return std::nullopt;
     // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
-    if (!target.frugal && 2 * weights[1] * columns.kernel <= weights[0]) columns.block = columns.kernel;
+    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_be_lavish()) columns.block = columns.kernel;
   }
 
   const int64_t vector = 16 / size_of(target.activation_type());

@@ -40,13 +40,13 @@ DType float_type(Value value) {
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.rank() < b.rank()) return broadcast_shapes(b, a);
-  std::vector<int64_t> dims = a.dims();
+  detail::PerAxis dims(a.dims());
   for (int axis = 0; axis < b.rank(); ++axis) {
     int64_t& size = dims[axis + a.rank() - b.rank()];
     if (size == 1) size = b[axis];
     if (b[axis] != 1 && b[axis] != size) throw UserError("shapes {} and {} do not match", a.to_string(), b.to_string());
   }
-  return Shape(std::move(dims));
+  return Shape(dims);
 }
 
 Value compact(Value value) {

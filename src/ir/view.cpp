@@ -31,10 +31,11 @@ int64_t View::footprint() const {
 
 AxisOrder View::order(const AxisOrder& fallback) const {
   AxisOrder strided;
+  strided.reserve(fallback.size());
+  const auto is_outside = [&](int a, int b) { return strides[a] > strides[b]; };
   for (const int axis : fallback) {
-    if (strides[axis] != 0) strided.push_back(axis);
+    if (strides[axis] != 0) strided.insert(std::upper_bound(strided.begin(), strided.end(), axis, is_outside), axis);
   }
-  std::stable_sort(strided.begin(), strided.end(), [&](int a, int b) { return strides[a] > strides[b]; });
   AxisOrder result = fallback;
   auto next = strided.begin();
   for (int& axis : result) {
@@ -44,7 +45,7 @@ AxisOrder View::order(const AxisOrder& fallback) const {
 }
 
 View dense_view(BufferId buffer, const Shape& shape, const AxisOrder& order) {
-  View view{buffer, 0, shape, std::vector<int64_t>(shape.rank(), 0)};
+  View view{buffer, 0, shape, Strides(shape.rank())};
   int64_t stride = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     if (shape[*axis] <= 1) continue;
@@ -57,7 +58,7 @@ View dense_view(BufferId buffer, const Shape& shape, const AxisOrder& order) {
 View broadcast_view(const View& view, const Shape& shape) {
   const int extra = shape.rank() - view.shape.rank();
   CORTADO_ASSERT(extra >= 0);
-  View result{view.buffer, view.offset, shape, std::vector<int64_t>(shape.rank(), 0)};
+  View result{view.buffer, view.offset, shape, Strides(shape.rank())};
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
     CORTADO_ASSERT(view.shape[axis] == 1 || view.shape[axis] == shape[axis + extra]);
     result.strides[axis + extra] = view.strides[axis];
@@ -67,7 +68,7 @@ View broadcast_view(const View& view, const Shape& shape) {
 
 std::optional<View> reshape_view(const View& view, const Shape& shape) {
   CORTADO_ASSERT(shape.count() == view.shape.count());
-  View result{view.buffer, view.offset, shape, std::vector<int64_t>(shape.rank(), 0)};
+  View result{view.buffer, view.offset, shape, Strides(shape.rank())};
   if (shape.count() == 0) return result;
 
   // From the innermost axis outwards, old axes join into a run of even steps until the next new axis divides it.

@@ -16,13 +16,15 @@ using AxisOrder = std::vector<int>;
 AxisOrder row_major(int rank);
 AxisOrder channels_last(int rank);
 
+using Strides = detail::PerAxis;
+
 // Elements of a buffer, seen as a tensor. Offset and strides count elements; an axis of size 1 has stride 0.
 // A view of kNoBuffer is an index view: what it holds is the offset of each element.
 struct View {
   BufferId buffer = kNoBuffer;
   int64_t offset = 0;
   Shape shape;
-  std::vector<int64_t> strides;
+  Strides strides;
 
   bool is_index() const { return buffer == kNoBuffer; }
   // Whether the elements follow each other without gaps, with the axes in this order.

@@ -20,13 +20,13 @@ Value permute(Value x, const std::vector<int>& order) {
   const View& view = x.builder().view(x);
   const AxisOrder axes = row_major(view.shape.rank());
   CORTADO_ASSERT(std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end()));
-  std::vector<int64_t> dims;
-  std::vector<int64_t> strides;
-  for (const int axis : order) {
-    dims.push_back(view.shape[axis]);
-    strides.push_back(view.strides[axis]);
+  detail::PerAxis dims(axes.size());
+  Strides strides(axes.size());
+  for (const int axis : axes) {
+    dims[axis] = view.shape[order[axis]];
+    strides[axis] = view.strides[order[axis]];
   }
-  return x.builder().wrap({view.buffer, view.offset, Shape(std::move(dims)), std::move(strides)});
+  return x.builder().wrap({view.buffer, view.offset, Shape(dims), std::move(strides)});
 }
 
 Value transpose(Value x) {
@@ -61,7 +61,7 @@ Value along(Value x, int axis, int rank) {
   CORTADO_ASSERT(axis >= 0 && axis + x.shape().rank() <= rank);
   std::vector<int64_t> dims(rank, 1);
   std::copy(x.shape().dims().begin(), x.shape().dims().end(), dims.begin() + axis);
-  return reshape(x, Shape(std::move(dims)));
+  return reshape(x, Shape(dims));
 }
 
 Value concat(const std::vector<Value>& pieces, int axis) {

@@ -29,7 +29,7 @@ class Reshape final : public Reshaping {
       throw UserError("axis {} and num_axes {} do not fit the bottom ({})", p_.axis(), p_.num_axes(), x.to_string());
     }
 
-    std::vector<int64_t> dims = x.sub(0, static_cast<int>(begin)).dims();
+    std::vector<int64_t> dims = x.sub(0, static_cast<int>(begin)).to_vector();
     int inferred = -1;
     for (const int64_t dim : p_.shape().dim()) {
       const int axis = static_cast<int>(dims.size());

@@ -116,10 +116,10 @@ void dummy_data(const LayerExport& e) {
     const Filler filler = fillers.empty() ? Filler{} : to_filler(fillers[fillers.size() == 1 ? 0 : i]);
     const Shape& shape = e.top_shape(i);
     const auto random = [&](const char* type, const Attribute& a, const Attribute& b) {
-      e.set_top(e.graph().node(type, {}, {{"shape", shape.dims()}, a, b}, 1)[0], i);
+      e.set_top(e.graph().node(type, {}, {{"shape", shape.to_vector()}, a, b}, 1)[0], i);
     };
     if (filler.type == "constant") {
-      e.set_top(filled(filler.value, e.graph().ints(shape.dims())), i);
+      e.set_top(filled(filler.value, e.graph().ints(shape.to_vector())), i);
     } else if (filler.type == "bilinear") {
       std::vector<float> values(shape.count());
       fill(filler, shape, Random(0), values);

@@ -35,7 +35,7 @@ void bundle_small_stores(Program& program) {
   for (Op& op : program.ops) {
     std::erase_if(waiting, [&](const auto& entry) { return overwrites_input_of(op, *entry.second); });
     if (!is_small_store(program, op)) continue;
-    Op*& earlier = waiting[{op.as<MapOp>()->domain.dims(), op.stage}];
+    Op*& earlier = waiting[{op.as<MapOp>()->domain.to_vector(), op.stage}];
     if (earlier != nullptr && operands_of(*earlier) + operands_of(op) <= kMostBundledOperands) {
       MapComposer(*earlier).absorb(op, nullptr);
       op = std::move(*earlier);

@@ -35,7 +35,7 @@ Json json_of(const NetMemory& memory, bool all_layers) {
   const Net& net = *memory.net;
   Json blobs = Json::object();
   for (const Blob& blob : net.blobs()) {
-    if (!blob.name.empty()) blobs[blob.name] = blob.shape.dims();
+    if (!blob.name.empty()) blobs[blob.name] = blob.shape.to_vector();
   }
   Json json = {{"phase", net.training() ? "TRAIN" : "TEST"},
                {"memory_required_for_data", net.memory_required_for_data()},

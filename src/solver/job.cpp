@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <random>
 
 #include "formats/source_map.h"
@@ -65,8 +66,9 @@ JobPlan Job::plan_within(int64_t budget_bytes) {
     return traced;
   };
   auto [programs, bytes] = trace(false);
+  const bool could_be_frugal = std::ranges::any_of(programs, &Program::could_be_frugal);
   JobPlan plan = plan_job(std::move(programs), budget_bytes);
-  if (budget_bytes == 0 || plan.total_bytes() <= budget_bytes) return plan;
+  if (budget_bytes == 0 || plan.total_bytes() <= budget_bytes || !could_be_frugal) return plan;
 
   auto [frugal_programs, frugal_bytes] = trace(true);
   return frugal_bytes < bytes ? plan_job(std::move(frugal_programs), budget_bytes) : std::move(plan);

@@ -25,7 +25,7 @@ Filler cycle(Numbers numbers) {
   return [numbers = std::move(numbers)](double, int64_t index) { return numbers[index % numbers.size()]; };
 }
 
-std::vector<int64_t> offsets_of(const Shape& shape, const std::vector<int64_t>& strides, int64_t origin) {
+std::vector<int64_t> offsets_of(const Shape& shape, std::span<const int64_t> strides, int64_t origin) {
   std::vector<int64_t> offsets(shape.count(), origin);
   int64_t* data = offsets.data();
   int64_t inner = 1;

@@ -36,7 +36,7 @@ Filler integers(int low, int high);
 Filler cycle(Numbers numbers);
 
 // For each element of `shape` in row-major order, its offset under `strides`.
-std::vector<int64_t> offsets_of(const Shape& shape, const std::vector<int64_t>& strides, int64_t origin = 0);
+std::vector<int64_t> offsets_of(const Shape& shape, std::span<const int64_t> strides, int64_t origin = 0);
 
 // One case for one target: a Program under construction, and what must come out of it.
 class Trial {

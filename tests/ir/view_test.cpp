@@ -5,8 +5,6 @@
 namespace cortado {
 namespace {
 
-using Strides = std::vector<int64_t>;
-
 TEST(View, ReshapesWithoutACopyOnlyWhereStepsStayEven) {
   const View image = dense_view(0, {2, 3, 4, 5}, channels_last(4));
   const struct {

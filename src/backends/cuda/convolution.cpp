@@ -53,7 +53,7 @@ std::optional<Product> as_product(const Operands& operands, const ConvolutionOpe
 // Adds the bias and applies the ReLU in place, for a kernel that did neither.
 Launch prepare_epilogue(Device& device, const Operands& operands) {
   const View& y = operands.op.outputs[0];
-  View bias{operands.op.inputs[2].buffer, operands.op.inputs[2].offset, y.shape, std::vector<int64_t>(y.shape.rank())};
+  View bias{operands.op.inputs[2].buffer, operands.op.inputs[2].offset, y.shape, Strides(y.shape.rank())};
   bias.strides[1] = operands.op.inputs[2].strides[0];
   MapOp map{y.shape, {{.fn = Fn::kLoad, .slot = 0}, {.fn = Fn::kLoad, .slot = 1}, {.fn = Fn::kAdd, .a = 0, .b = 1}}};
   if (operands.op.as<ConvolutionOp>()->relu) map.nodes.push_back({.fn = Fn::kRelu, .a = 2});

@@ -94,7 +94,7 @@ std::vector<int64_t> with_row(std::vector<int64_t> values, size_t spatial_axes, 
 }
 
 Descriptor tensor(TensorId id, const Shape& shape, cudnnDataType_t type) {
-  const std::vector<int64_t> dims = with_row(shape.dims(), shape.rank() - 2, 1);
+  const std::vector<int64_t> dims = with_row(shape.to_vector(), shape.rank() - 2, 1);
   std::vector<int64_t> strides(dims.size(), 1);
   int64_t stride = dims[1];
   for (size_t axis = dims.size() - 1; axis >= 2; --axis) strides[axis] = std::exchange(stride, stride * dims[axis]);

@@ -185,6 +185,7 @@ std::vector<Value> Builder::emit(OpKind kind, const std::string& identity, const
   Op op{.kind = std::move(kind), .layer = layer_, .stage = stage_};
   const auto* map = op.as<MapOp>();
   const auto operand = [&](const View& seen) { return map != nullptr ? broadcast_view(seen, map->domain) : seen; };
+  op.inputs.reserve(inputs.size());
   for (const Value input : inputs) op.inputs.push_back(operand(view(input)));
 
   const bool has_work = std::any_of(outputs.begin(), outputs.end(), [](auto& out) { return out.shape.count() > 0; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 
 #include "base/random.h"
 #include "cortado/error.h"
@@ -19,28 +20,40 @@ struct Slot {
   double priority = 0;
 };
 
-// Places the slots by falling priority, each in the tightest gap. Returns the size of the arena.
-int64_t place_in_order(std::vector<Slot>& slots) {
+// Places the slots by falling priority, each in the tightest gap. Returns the size of the arena, or gives up as soon as
+// that reaches `size_to_beat`.
+int64_t place_in_order(std::vector<Slot>& slots, int64_t size_to_beat) {
+  struct Taken {
+    int64_t offset, end;
+    int first, last;
+  };
   std::stable_sort(slots.begin(), slots.end(), [](const Slot& a, const Slot& b) { return a.priority > b.priority; });
-  std::vector<Slot> placed;  // by offset
-  placed.reserve(slots.size());
+  std::vector<Taken> taken;  // by offset
+  taken.reserve(slots.size());
+  std::vector<const Taken*> neighbours(slots.size());
   int64_t arena_bytes = 0;
   for (Slot& slot : slots) {
+    // Most of the planner's time goes here, and a branch on the lifetimes would be guessed wrong again and again.
+    size_t count = 0;
+    for (const Taken& other : taken) {
+      neighbours[count] = &other;
+      count += std::max(other.first, slot.first) <= std::min(other.last, slot.last) ? 1 : 0;
+    }
     int64_t end = 0;
     int64_t tightest = INT64_MAX;
-    for (const Slot& other : placed) {
-      if (other.first > slot.last || other.last < slot.first) continue;
-      const int64_t gap = other.offset - end;
+    for (const Taken* other : std::span(neighbours).first(count)) {
+      const int64_t gap = other->offset - end;
       if (gap >= slot.bytes && gap < tightest) {
         tightest = gap;
         slot.offset = end;
       }
-      end = std::max(end, other.offset + other.bytes);
+      end = std::max(end, other->end);
     }
     if (tightest == INT64_MAX) slot.offset = end;
     arena_bytes = std::max(arena_bytes, slot.offset + slot.bytes);
-    const auto is_below = [](int64_t offset, const Slot& other) { return offset < other.offset; };
-    placed.insert(std::upper_bound(placed.begin(), placed.end(), slot.offset, is_below), slot);
+    if (arena_bytes >= size_to_beat) break;
+    taken.insert(std::ranges::upper_bound(taken, slot.offset, {}, &Taken::offset),
+                 {slot.offset, slot.offset + slot.bytes, slot.first, slot.last});
   }
   return arena_bytes;
 }
@@ -117,7 +130,7 @@ void place_buffers(Plan& plan, int64_t limit) {
   plan.arena_bytes = INT64_MAX;
   for (int attempt = 0; attempt < static_cast<int>(attempts); ++attempt) {
     for (Slot& slot : slots) slot.priority = priority_of(slot, attempt);
-    const int64_t arena_bytes = place_in_order(slots);
+    const int64_t arena_bytes = place_in_order(slots, plan.arena_bytes);
     if (arena_bytes >= plan.arena_bytes) continue;
     plan.arena_bytes = arena_bytes;
     for (const Slot& slot : slots) {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
+#include <numeric>
 #include <set>
+#include <span>
 
 #include "memory/lifetimes.h"
 #include "memory/workspace.h"
@@ -36,25 +37,43 @@ struct Eviction {
   double seconds_per_byte() const { return seconds / static_cast<double>(freed_bytes); }
 };
 
+// The steps that write each buffer, in order. A search makes hundreds of these, so all buffers share one list.
+class Writers {
+ public:
+  explicit Writers(const Program& program) : starts_(program.buffers.size() + 1) {
+    for (const Op& op : program.ops) {
+      for (const View& view : op.outputs) ++starts_[view.buffer];
+    }
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    steps_.resize(starts_.back());
+    for (int step = static_cast<int>(program.ops.size()); step-- > 0;) {
+      for (const View& view : program.ops[step].outputs) steps_[--starts_[view.buffer]] = step;
+    }
+  }
+
+  std::span<const int> operator[](BufferId id) const {
+    return {steps_.data() + starts_[id], steps_.data() + starts_[id + 1]};
+  }
+
+ private:
+  std::vector<int> starts_, steps_;
+};
+
 // One look at a Program's peak, and the evictions that are made on the strength of it.
 class Round {
  public:
   explicit Round(Program& program)
-      : program_(program),
-        lifetimes_(find_lifetimes(program)),
-        readers_(program.buffers.size()),
-        writers_(program.buffers.size()) {
+      : program_(program), lifetimes_(find_lifetimes(program)), next_uses_(program.buffers.size()), writers_(program) {
     const std::vector<int64_t> live = live_bytes(lifetimes_, program.ops.size());
     peak_step_ = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
     peak_bytes_ = live[peak_step_];
     for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
       if (origin_of(id) != id && lifetimes_[id].bytes > 0) copies_[origin_of(id)].push_back(id);
     }
-    for (int step = 0; step < static_cast<int>(program.ops.size()); ++step) {
+    for (int step = static_cast<int>(program.ops.size()); step-- > peak_step_;) {
       for (const View& view : program.ops[step].inputs) {
-        if (!view.is_index()) readers_[view.buffer].push_back(step);
+        if (!view.is_index()) next_uses_[view.buffer] = step;
       }
-      for (const View& view : program.ops[step].outputs) writers_[view.buffer].push_back(step);
     }
   }
 
@@ -69,7 +88,7 @@ class Round {
           writers_[id].back() >= peak_step_ || lifetimes_[id].last <= peak_step_) {
         continue;
       }
-      if (next_use(id) == peak_step_) continue;
+      if (next_uses_[id] == peak_step_) continue;
       idle.push_back(id);
       largest = std::max(largest, lifetimes_[id].bytes);
     }
@@ -77,7 +96,7 @@ class Round {
     for (const BufferId id : idle) {
       // Statistics and the like are not worth a kernel.
       if (lifetimes_[id].bytes < std::min(largest / 128, peak_bytes_ / 4096)) continue;
-      Eviction eviction{id, next_use(id)};
+      Eviction eviction{id, next_uses_[id]};
       eviction.freed_bytes = lifetimes_[id].bytes;
       if (remake(id, eviction, true) && eviction.freed_bytes > 0) found.push_back(std::move(eviction));
     }
@@ -134,8 +153,6 @@ class Round {
   }
 
  private:
-  int next_use(BufferId id) const { return *std::lower_bound(readers_[id].begin(), readers_[id].end(), peak_step_); }
-
   BufferId origin_of(BufferId id) const {
     return program_.buffers[id].repeat_of == kNoBuffer ? id : program_.buffers[id].repeat_of;
   }
@@ -242,7 +259,8 @@ class Round {
 
   Program& program_;
   std::vector<Placement> lifetimes_;
-  std::vector<std::vector<int>> readers_, writers_;   // by buffer, in order
+  std::vector<int> next_uses_;  // by buffer: the first step that reads it, from the peak on
+  Writers writers_;
   std::map<BufferId, std::vector<BufferId>> copies_;  // by origin
   int peak_step_ = 0;
   int64_t peak_bytes_ = 0;

@@ -28,8 +28,12 @@ int MapComposer::add(Node node, const View* view) {
 }
 
 std::vector<int> MapComposer::append(const Op& source, const std::function<int(const View&)>& replace_load) {
+  const Expression& nodes = source.as<MapOp>()->nodes;
   std::vector<int> numbers;
-  for (const Node& node : source.as<MapOp>()->nodes) {
+  numbers.reserve(nodes.size());
+  map_.nodes.reserve(map_.nodes.size() + nodes.size());
+  op_.inputs.reserve(op_.inputs.size() + source.inputs.size());
+  for (const Node& node : nodes) {
     const View* view = node.slot >= 0 ? &source.inputs[node.slot] : nullptr;
     const int replacement = node.fn == Fn::kLoad && replace_load ? replace_load(*view) : -1;
     numbers.push_back(replacement >= 0 ? replacement : add(renumbered(node, numbers), view));
@@ -80,6 +84,8 @@ void trim_map(Op& op, const std::function<bool(const View&)>& keep) {
 
   const Expression nodes = std::exchange(map.nodes, {});
   std::vector<View> inputs = std::exchange(op.inputs, {});
+  map.nodes.reserve(nodes.size());
+  op.inputs.reserve(inputs.size());
   std::vector<int> numbers(nodes.size(), -1);
   std::vector<int> slots(inputs.size(), -1);
   for (size_t i = 0; i < nodes.size(); ++i) {

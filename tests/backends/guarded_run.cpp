@@ -157,10 +157,14 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
     const std::string fault = compare(expected, outcome.results.at(expected.name));
     if (!fault.empty()) outcome.faults.push_back(fault);
   }
-  if (outcome.faults.empty()) return outcome;
+  if (outcome.faults.empty() && trial.convolution_kernel.empty()) return outcome;
   const std::vector<OpTiming> timings = engine.profile(0, inputs, 1);
   for (size_t i = 0; i < timings.size(); ++i) {
-    outcome.kernels += fmt::format("{} [{}]; ", op_name(engine.plan(0).program.ops[i]), timings[i].kernel);
+    const Op& op = engine.plan(0).program.ops[i];
+    outcome.kernels += fmt::format("{} [{}]; ", op_name(op), timings[i].kernel);
+    if (op.as<ConvolutionOp>() != nullptr && !timings[i].kernel.starts_with(trial.convolution_kernel)) {
+      outcome.faults.push_back(fmt::format("the {} ran on another kernel than was asked for", op_name(op)));
+    }
   }
   return outcome;
 }

@@ -1,6 +1,8 @@
 // One table of cases for every op, run on every backend in every precision against a reference in double.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "backends/gpu_logic_backend.h"
 #include "backends/guarded_run.h"
 
@@ -15,6 +17,10 @@ Backend& backend_for(Place place) {
   // Never destroyed, since CUDA may shut down first.
   static Backend* const cuda = make_cuda_backend(0).release();
   return *cuda;
+}
+
+bool is_hopper(const DeviceInfo& device) {
+  return std::ranges::count(device.properties, std::pair<std::string, std::string>("Major revision number", "9")) > 0;
 }
 
 struct Row {
@@ -34,15 +40,16 @@ class OpTable : public testing::TestWithParam<Row> {
     if (GetParam().place == Place::kCuda && count_cuda_devices() == 0) GTEST_SKIP() << "there is no CUDA device";
   }
 
-  static void check(std::vector<Case>& cases) {
+  static void check(std::vector<Case>& cases, Backend& backend, const std::string& convolution_kernel = "") {
     const auto [place, precision] = GetParam();
     for (Case& c : cases) {
       std::string report;
       try {
         Trial trial({.gpu = place != Place::kCpu, .precision = precision}, c.memo);
+        trial.convolution_kernel = convolution_kernel;
         c.build(trial);
         ASSERT_FALSE(trial.expected.empty());
-        const Outcome outcome = run_guarded(backend_for(place), trial);
+        const Outcome outcome = run_guarded(backend, trial);
         for (const std::string& fault : outcome.faults) report += "\n  " + fault;
         if (!report.empty()) report += "\n  ran: " + outcome.kernels;
       } catch (const std::exception& error) {
@@ -56,7 +63,7 @@ class OpTable : public testing::TestWithParam<Row> {
   template <std::vector<Case> (*kMake)()>
   static void check() {
     static std::vector<Case> cases = kMake();
-    check(cases);
+    check(cases, backend_for(GetParam().place));
   }
 };
 
@@ -66,6 +73,16 @@ class KernelTable : public OpTable {};
 TEST_P(OpTable, Pointwise) { check<pointwise_cases>(); }
 TEST_P(OpTable, Reductions) { check<reduction_cases>(); }
 TEST_P(OpTable, MatrixProducts) { check<matmul_cases>(); }
+TEST_P(OpTable, HaloConvolutions) {
+  static std::vector<Case> cases = halo_cases();
+  const auto [place, precision] = GetParam();
+  if (place != Place::kCuda || precision == Precision::kFp32 || !is_hopper(backend_for(place).info())) {
+    return check(cases, backend_for(place));
+  }
+  const std::unique_ptr<Backend> backend = make_cuda_backend(0);
+  backend->adopt_choices(backend->choices() + "* halo 0\n");
+  check(cases, *backend, "halo");
+}
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }

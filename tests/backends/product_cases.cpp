@@ -183,6 +183,23 @@ std::vector<Case> convolution_cases() {
           {"full precision", full_precision_convolution}};
 }
 
+// All of these can run on the halo kernels of Hopper.
+std::vector<Case> halo_cases() {
+  return {directions("one block of channels", {{2, 64, 9, 11}, {64, 64, 3, 3}, {1}, {1}}),
+          directions("few filters, on two blocks of channels", {{1, 128, 5, 9}, {32, 128, 3, 3}, {1}, {1}}),
+          directions("channels that leave blocks part empty", {{3, 40, 6, 5}, {72, 40, 3, 3}}),
+          directions("7x7, in three bands", {{1, 32, 10, 9}, {24, 32, 7, 7}, {1}, {3}}),
+          directions("5x5, in two bands", {{2, 16, 7, 12}, {48, 16, 5, 5}, {1}, {2, 1}}),
+          directions("an even filter", {{2, 16, 8, 13}, {16, 16, 4, 4}}),
+          directions("one column", {{2, 16, 9, 8}, {24, 16, 3, 1}}),
+          directions("one row", {{2, 8, 4, 17}, {16, 8, 1, 7}, {1}, {0, 3}}),
+          directions("the largest filter", {{1, 8, 12, 11}, {8, 8, 11, 11}, {1}, {5}}),
+          directions("tall tiles", {{90, 8, 32, 9}, {8, 8, 2, 2}, {1}, {1}}),
+          directions("more tiles than the rings have slots", {{1101, 8, 2, 3}, {8, 8, 3, 3}, {1}, {1}}),
+          with_bias("bias and ReLU, on two blocks of filters", {{3, 8, 5, 7}, {80, 8, 3, 3}, {1}, {1}}, true),
+          with_bias("bias alone", {{1, 24, 5, 7}, {16, 24, 3, 3}}, false)};
+}
+
 std::vector<Case> depthwise_cases() {
   return {depthwise("3x3, several tiles a worker", {3, 32, 15, 13}, 3, 1, 1),
           depthwise("3x3 at stride 2", {2, 24, 14, 12}, 3, 2, 1),

@@ -76,7 +76,8 @@ class Trial {
   Builder builder;
   std::vector<Given> given;
   std::vector<Expected> expected;
-  bool tune = false;  // let the backend time its algorithms, which is slow
+  bool tune = false;               // let the backend time its algorithms, which is slow
+  std::string convolution_kernel;  // if not empty, how the name of each convolution's kernel must start
 
  private:
   Tensor fill(Value value, const std::string& name, bool is_state, const Filler& filler);
@@ -99,6 +100,7 @@ std::vector<Case> pooling_cases();
 std::vector<Case> lrn_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
+std::vector<Case> halo_cases();
 std::vector<Case> depthwise_cases();
 Case random_convolution_case(uint64_t seed);
 

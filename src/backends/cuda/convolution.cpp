@@ -7,10 +7,12 @@
 #include <bit>
 
 #include "backends/cuda/cudnn_engines.h"
+#include "backends/cuda/hopper/draft.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
 #include "backends/cuda/small_convolution.h"
+#include "backends/kernel_operands.h"
 #include "ir/convolution_operands.h"
 #include "ir/primitives.h"
 
@@ -79,7 +81,36 @@ Family followed_by_epilogue(Family family, Device& device, const Operands& opera
   return family;
 }
 
+kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
+  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+}
+
+std::optional<hopper::Draft> halo_draft(const Device& device, const Operands& operands, int multiprocessors) {
+  if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
+    return std::nullopt;
+  }
+  return hopper::draft_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)});
+}
+
+// A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
+Family halo_family(Device& device, const Operands& operands, hopper::Prospect prospect) {
+  const int size = operands.op.as<ConvolutionOp>()->kind == Kind::kWeightGradient ? 2 : 1;
+  const auto build = [&device, &operands](int index) -> std::optional<Launch> {
+    const std::optional<hopper::Draft> draft = halo_draft(device, operands, operands.multiprocessors >> index);
+    if (!draft) return std::nullopt;
+    return draft->finish(device.compiler(), operands.scratch.data());
+  };
+  return {"halo", [size] { return size; }, build, prospect == hopper::Prospect::kPoor ? 0 : size};
+}
+
 }  // namespace
+
+std::optional<std::string> convolution_kernel_text(const Device& device, const Operands& operands, bool tune) {
+  const hopper::Prospect least = tune ? hopper::Prospect::kWorthTiming : hopper::Prospect::kGood;
+  if (hopper::prospect_of(kernel_operands_of(operands)) < least) return std::nullopt;
+  std::optional<hopper::Draft> draft = halo_draft(device, operands, operands.multiprocessors);
+  return draft ? std::optional(std::move(draft->text)) : std::nullopt;
+}
 
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
   const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
@@ -95,6 +126,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
                      [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
+  const hopper::Prospect prospect = hopper::prospect_of(kernel_operands_of(operands));
+  if (prospect == hopper::Prospect::kGood) families.push_back(halo_family(device, operands, prospect));
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
@@ -107,6 +140,7 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
+  if (prospect != hopper::Prospect::kGood) families.push_back(halo_family(device, operands, prospect));
   add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
 

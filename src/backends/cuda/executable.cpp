@@ -20,17 +20,23 @@ constexpr double kShortestKernelMilliseconds = 0.0005;
 
 std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
   const Program& program = bound.program();
+  const auto operands_at = [&](size_t step) {
+    return Operands{bound, program.ops[step], bound.scratch(step), device.properties().multiProcessorCount};
+  };
   std::vector<MapDraft> drafts;
   std::vector<std::string> texts;
-  for (const Op& op : program.ops) {
+  for (size_t step = 0; step < program.ops.size(); ++step) {
+    const Op& op = program.ops[step];
     if (op.as<MapOp>() != nullptr) texts.push_back(drafts.emplace_back(bound, op).source.text);
+    if (op.as<ConvolutionOp>() == nullptr) continue;
+    if (auto text = convolution_kernel_text(device, operands_at(step), tune)) texts.push_back(*std::move(text));
   }
   device.compiler().prepare(std::move(texts));
 
   std::vector<Launch> launches;
   auto draft = drafts.begin();
   for (size_t step = 0; step < program.ops.size(); ++step) {
-    const Operands operands{bound, program.ops[step], bound.scratch(step), device.properties().multiProcessorCount};
+    const Operands operands = operands_at(step);
     const auto prepare_kind = [&]<typename Kind>(const Kind& kind) -> Launch {
       if constexpr (std::is_same_v<Kind, MapOp>) {
         return prepare_map(device, std::move(*draft++), operands);

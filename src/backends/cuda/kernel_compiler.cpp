@@ -1,6 +1,5 @@
 #include "backends/cuda/kernel_compiler.h"
 
-#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <thread>
 
 #include "backends/cuda/disk_cache.h"
+#include "backends/cuda/driver.h"
 #include "base/atomic_file.h"
 #include "cortado/error.h"
 
@@ -18,27 +18,6 @@ namespace {
 constexpr const char* kPrelude =
 #include "map_prelude.inc"
     ;
-
-// The driver is not linked, so that the module loads without one and can say what is missing.
-template <typename Function>
-Function* driver_function(const char* name) {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-  void* function = driver != nullptr ? dlsym(driver, name) : nullptr;
-  if (function == nullptr) throw UserError("NVIDIA's driver lacks {}", name).hint("install a newer driver");
-  return reinterpret_cast<Function*>(function);
-}
-#define CORTADO_DRIVER(name)                                           \
-  [] {                                                                 \
-    static auto* const found = driver_function<decltype(name)>(#name); \
-    return found;                                                      \
-  }()
-
-void check_driver(CUresult status, const char* what) {
-  if (status == CUDA_SUCCESS) return;
-  const char* cause = "unknown error";
-  CORTADO_DRIVER(cuGetErrorString)(status, &cause);
-  throw UserError("CUDA failed in {}: {}", what, cause);
-}
 
 // The newest architecture that this NVRTC knows and the card can run.
 int nearest_supported(int architecture) {
@@ -75,9 +54,11 @@ std::string compile_kernels(const std::string& text, int architecture) {
   // A card that is newer than the toolkit gets PTX, which its driver compiles.
   const int target = nearest_supported(architecture);
   const bool is_native = target == architecture;
-  const std::string target_option = fmt::format("--gpu-architecture={}_{}", is_native ? "sm" : "compute", target);
+  // With the "a", a kernel may use the instructions that only Hopper has.
+  const std::string target_option =
+      fmt::format("--gpu-architecture={}_{}{}", is_native ? "sm" : "compute", target, architecture == 90 ? "a" : "");
   // Before Volta there is no __grid_constant__, and the argument is merely copied.
-  const char* options[] = {target_option.c_str(), "--std=c++17", "--disable-warnings",
+  const char* options[] = {target_option.c_str(), "--std=c++17", "--disable-warnings", "-default-device",
                            target < 70 ? "-DGRID_CONSTANT=" : "-DGRID_CONSTANT=__grid_constant__"};
 
   nvrtcProgram program = nullptr;
@@ -106,12 +87,18 @@ int Kernel::resident_blocks(int threads) const {
   return std::max(blocks, 1);
 }
 
+void Kernel::reserve_shared_memory(int bytes) {
+  check_driver(CORTADO_DRIVER(cuFuncSetAttribute)(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+               "a request for shared memory");
+  shared_bytes = bytes;
+}
+
 void Kernel::launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const {
   CUlaunchAttribute attribute{};
   attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   attribute.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{grid.x,     grid.y,         1, static_cast<unsigned>(threads), 1, 1, 0, stream,
-                              &attribute, early ? 1U : 0U};
+  const CUlaunchConfig config{grid.x, grid.y,     grid.z,         static_cast<unsigned>(threads), 1, 1, shared_bytes,
+                              stream, &attribute, early ? 1U : 0U};
   void* arguments[] = {const_cast<void*>(argument)};
   check_driver(CORTADO_DRIVER(cuLaunchKernelEx)(&config, function, arguments, nullptr), "the launch of a kernel");
 }

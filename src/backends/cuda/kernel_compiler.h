@@ -14,7 +14,9 @@ std::string compile_kernels(const std::string& text, int architecture);
 
 struct Kernel {
   CUfunction function = nullptr;
+  unsigned shared_bytes = 0;  // of dynamic shared memory
 
+  void reserve_shared_memory(int bytes);
   int resident_blocks(int threads) const;  // on one multiprocessor
   // With `early`, it may start before the kernel before it has ended, and must call await_inputs().
   void launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const;

@@ -59,8 +59,12 @@ int choose_width(const BoundPlan& bound, const Op& op, const std::vector<Loop>& 
   const int64_t count = op.as<MapOp>()->domain.count();
   // A small op is over sooner with a thread for each element.
   if (count <= 8192) return 1;
+  // Eight floats would go out in two stores, each of which writes half of every sector.
+  const bool stores_floats = std::any_of(op.outputs.begin(), op.outputs.end(), [&](const View& view) {
+    return view.footprint() == count && size_of(bound.dtype(view)) == 4;
+  });
   for (const int width : {8, 4}) {
-    if (width == 8 && lasting_registers(*op.as<MapOp>(), loops) > kMostLastingRegisters) continue;
+    if (width == 8 && (stores_floats || lasting_registers(*op.as<MapOp>(), loops) > kMostLastingRegisters)) continue;
     for (size_t i = 0; loops.back().size % width == 0 && i < loops.back().strides.size(); ++i) {
       const View& view = operand_of(op, i);
       if (view.footprint() == count && size_of(bound.dtype(view)) * width <= 16 &&

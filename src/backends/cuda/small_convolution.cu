@@ -191,44 +191,37 @@ __global__ void merge_partials(const float* partials, T* result, int count, int 
   if (element < count && thread % lanes == 0) result[element] = kernels::narrow<T>(sum);
 }
 
-Problem problem_of(const kernels::ConvolutionOperands& c) {
+// Of x for each pixel of y, or at stride 1 the other way round.
+Patches patches_of(const kernels::ConvolutionOperands& c) {
   const auto& h = c.axes[0];
   const auto& w = c.axes[1];
+  const bool reads_y = c.kind == Kind::kDataGradient;
+  const int channels = reads_y ? c.y_channels : c.x_channels, direction = reads_y ? -1 : 1;
+  return {.height = reads_y ? h.y : h.x,
+          .width = reads_y ? w.y : w.x,
+          .channels = channels,
+          .pixels = c.images * (reads_y ? c.x_places : c.y_places),
+          .taps = c.taps * channels,
+          .pixel_columns = Divider(reads_y ? w.x : w.y),
+          .pixel_rows = Divider(reads_y ? h.x : h.y),
+          .tap_channels = Divider(channels),
+          .tap_columns = Divider(w.kernel),
+          .stride_h = h.stride,
+          .stride_w = w.stride,
+          .first_row = -direction * h.pad,
+          .first_column = -direction * w.pad,
+          .tap_step_h = direction * h.dilation,
+          .tap_step_w = direction * w.dilation};
+}
+
+Problem problem_of(const kernels::ConvolutionOperands& c) {
+  const Patches patches = patches_of(c);
   if (c.kind == Kind::kDataGradient) {
-    const Patches patches{h.y,
-                          w.y,
-                          c.y_channels,
-                          c.images * c.x_places,
-                          c.taps * c.y_channels,
-                          Divider(w.x),
-                          Divider(h.x),
-                          Divider(c.y_channels),
-                          Divider(w.kernel),
-                          1,
-                          1,
-                          h.pad,
-                          w.pad,
-                          -h.dilation,
-                          -w.dilation};
     return {patches, patches.pixels, c.x_channels, patches.taps, c.taps, 0, 0, c.y, c.w, nullptr, c.x};
   }
-  const Patches patches{h.x,
-                        w.x,
-                        c.x_channels,
-                        c.images * c.y_places,
-                        c.taps * c.x_channels,
-                        Divider(w.y),
-                        Divider(h.y),
-                        Divider(c.x_channels),
-                        Divider(w.kernel),
-                        h.stride,
-                        w.stride,
-                        -h.pad,
-                        -w.pad,
-                        h.dilation,
-                        w.dilation};
-  if (c.kind == Kind::kWeightGradient)
+  if (c.kind == Kind::kWeightGradient) {
     return {patches, patches.taps, c.y_channels, patches.pixels, c.taps, 0, 0, c.x, c.y, nullptr, c.w};
+  }
   return {patches, patches.pixels, c.y_channels, patches.taps, c.taps, 0, 0, c.x, c.w, c.bias, c.y, nullptr, c.relu};
 }
 

@@ -18,6 +18,7 @@ namespace cortado::cuda {
 namespace {
 
 constexpr float kNever = std::numeric_limits<float>::infinity();
+constexpr const char* kAnyProblem = "*";
 
 std::string read_or_nothing(const std::string& path) {
   std::ostringstream text;
@@ -66,6 +67,9 @@ std::optional<Launch> Tuner::choose(const std::string& problem, const std::vecto
     return std::nullopt;
   };
 
+  if (const auto preferred = used_.find(kAnyProblem); preferred != used_.end()) {
+    if (std::optional<Launch> launch = build(preferred->second)) return launch;
+  }
   // An untimed choice must not depend on what other runs happened to time.
   const Choices& decided = timed ? known_ : used_;
   if (const auto known = decided.find(problem); known != decided.end()) {

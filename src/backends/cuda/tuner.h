@@ -33,6 +33,7 @@ class Tuner {
   std::optional<Launch> choose(const std::string& problem, const std::vector<Family>& families, bool timed);
 
   std::string choices() const;
+  // A choice for the problem `*` is taken wherever it can be built, which lets a test reach any family.
   void adopt(const std::string& choices);
 
  private:

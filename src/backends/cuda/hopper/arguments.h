@@ -1,0 +1,64 @@
+// What the host and the kernels of this folder agree on. NVRTC reads it too, so it includes nothing.
+#pragma once
+
+namespace cortado::cuda::hopper {
+
+constexpr int kGroupThreads = 128;  // a warpgroup, which multiplies together
+constexpr int kGroupChannels = 64;  // the rows of its product
+constexpr int kTileWidth = 8;       // in pixels
+constexpr int kSwizzleAlignment = 1024;
+
+// A CUtensorMap.
+struct alignas(64) TensorMap {
+  unsigned long long words[16];
+};
+
+// How a batch of images is cut into tiles, which are numbered row by row.
+struct Tiling {
+  int across, down, count;
+};
+
+// Where the weight for two channels and a tap lies. Along an axis that is turned round, the stride is negative.
+struct WeightStrides {
+  int origin, a, b, row, column;
+};
+
+constexpr int kConvolutionGroups = 2;
+constexpr int kChunkBytes = 64;  // of the input's channels, taken at a time
+constexpr int kPackThreads = 256;
+
+// a is a channel of the output, and b one of the input.
+struct ConvolutionArguments {
+  TensorMap input;
+  const void *weights, *bias;
+  void *packed_weights, *output;
+  WeightStrides strides;
+  Tiling tiling;
+  int height, width;  // of the output
+  int a_channels, b_channels, a_blocks, chunks;
+  int top, left;  // of the first tap of the first pixel
+  bool relu;
+};
+
+constexpr int kMostBandColumns = 3, kMostBands = 4;
+constexpr int kMostMergeLanes = 16;
+
+// Neighbouring columns of the filter, which one block works on with a warpgroup for each.
+struct Band {
+  int first_column, columns;
+  int splits;  // blocks that share the tiles
+  int first_block, first_partial;
+};
+
+// a and b are x and dy, either way round.
+struct WeightGradientArguments {
+  TensorMap a, b;
+  void *partials, *result;
+  WeightStrides strides;
+  Tiling tiling;
+  Band bands[kMostBands];
+  int a_channels, b_channels, a_blocks, channel_blocks;
+  int a_left, b_top;
+};
+
+}  // namespace cortado::cuda::hopper

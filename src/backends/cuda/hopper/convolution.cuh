@@ -1,0 +1,156 @@
+// A convolution at stride 1, or its data gradient. This text is compiled at run time, after instructions.cuh.
+//
+// A warpgroup computes 64 channels of a tile of pixels. The tile's input comes to shared memory once, with its halo,
+// and each tap reads it from another start. The pixels are the product's columns, so few channels still make a wide
+// product.
+//
+// The host defines Element, kRows and kColumns of the filter, kTileHeight, the rings' sizes, and multiply_add().
+
+constexpr int kChunk = kChunkBytes / sizeof(Element);
+constexpr int kPitch = (kTileWidth + kColumns - 1) * kChunkBytes;
+constexpr int kInputBytes = (kTileHeight + kRows - 1) * kPitch;
+constexpr int kTapBytes = kGroupChannels * kChunkBytes;
+constexpr int kFilterRowBytes = kColumns * kTapBytes;
+constexpr int kStepBytes = 32;  // of channels, in one product
+
+// Lays the weights out as [block of a][chunk of b][tap][16 bytes of b][a]. A thread of the product holds two rows that
+// are 8 apart, and these get neighbouring channels.
+extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONSTANT ConvolutionArguments p) {
+  constexpr int kPiece = 16 / sizeof(Element);
+  const int row = threadIdx.x % kGroupChannels;
+  const int a = blockIdx.z * kGroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
+  const int first_b = blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kPiece;
+  const Element* weights = static_cast<const Element*>(p.weights) + p.strides.origin;
+  const int tap = blockIdx.x;
+  const int start = a * p.strides.a + tap / kColumns * p.strides.row + tap % kColumns * p.strides.column;
+  admit_successor();
+
+  float piece[kPiece];
+  EACH(i, kPiece) {
+    const int b = first_b + i;
+    piece[i] = a < p.a_channels && b < p.b_channels ? widen(weights[start + b * p.strides.b]) : 0;
+    // The tensor cores would cut the last bits off.
+    if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(piece[i]));
+  }
+  const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  store(static_cast<Element*>(p.packed_weights) + (block * kPackThreads + threadIdx.x) * kPiece, piece);
+}
+
+// Calls work(block of channels, tile) for this block's share. Its warpgroups take the same channels, and so the same
+// weights, on neighbouring tiles. The last tile may lie past the images.
+template <typename Work>
+__device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int group, Work work) {
+  const int tasks = (p.tiling.count + kConvolutionGroups - 1) / kConvolutionGroups * p.a_blocks;
+  for (int task = blockIdx.x; task < tasks; task += gridDim.x) {
+    work(task % p.a_blocks, task / p.a_blocks * kConvolutionGroups + group);
+  }
+}
+
+__device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Ring<kWeightSlots>& ring, unsigned slots) {
+  Turn<kWeightSlots> turn;
+  for_each_task(p, 0, [&](int a_block, int) {
+    const int rows = p.chunks * kRows;
+    for (int row = 0; row < rows; ++row, turn.advance()) {
+      const char* from = static_cast<const char*>(p.packed_weights) + (a_block * rows + row) * kFilterRowBytes;
+      copy_bytes(slots + turn.slot * kFilterRowBytes, from, kFilterRowBytes, ring.claim(turn, kFilterRowBytes));
+    }
+  });
+}
+
+__device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int group, Ring<kInputSlots>& ring,
+                                             unsigned slots) {
+  Turn<kInputSlots> turn;
+  for_each_task(p, group, [&](int, int index) {
+    const Tile tile = tile_at(p.tiling, index, kTileHeight);
+    for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
+      copy_box(slots + turn.slot * kInputSlotBytes, p.input, chunk * kChunk,
+               {tile.image, tile.top + p.top, tile.left + p.left}, ring.claim(turn, kInputBytes));
+    }
+  });
+}
+
+template <typename T>
+__device__ __forceinline__ void store_pair(T* to, float first, float second) {
+  const float pair[] = {first, second};
+  store(to, pair);
+}
+
+// A thread holds two channels of two neighbouring pixels, in each row of the tile.
+__device__ __forceinline__ void store_tile(const ConvolutionArguments& p, Tile tile, int channel,
+                                           const float (&sums)[kTileHeight * 4]) {
+  const int left = tile.left + threadIdx.x % 4 * 2;
+  const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
+  Element* to = static_cast<Element*>(p.output) + channel +
+                ((tile.image * p.height + tile.top) * p.width + left) * static_cast<long long>(p.a_channels);
+  EACH(row, kTileHeight) {
+    EACH(pixel, 2) {
+      if (tile.top + row >= p.height || left + pixel >= p.width) continue;
+      store_pair(to + pixel * p.a_channels, finished(sums[4 * row + pixel]), finished(sums[4 * row + 2 + pixel]));
+    }
+    to += p.width * p.a_channels;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupThreads, 1)
+    convolve(const GRID_CONSTANT ConvolutionArguments p) {
+  __shared__ Ring<kWeightSlots> weights;
+  __shared__ Ring<kInputSlots> inputs[kConvolutionGroups];
+  const unsigned weight_slots = tile_memory();
+  const auto input_slots = [&](int group) {
+    return weight_slots + kWeightSlots * kFilterRowBytes + group * kInputSlots * kInputSlotBytes;
+  };
+  if (threadIdx.x == 0) {
+    weights.set_up(4 * kConvolutionGroups);
+    EACH(group, kConvolutionGroups) inputs[group].set_up(4);
+    publish_shared_writes();
+  }
+  __syncthreads();
+  await_inputs();
+
+  // The last warpgroup only copies, with a warp for each ring.
+  const int group = warp_number() / 4, warp = warp_number() % 4;
+  if (group == kConvolutionGroups) {
+    if (threadIdx.x % 32 != 0) return;
+    if (warp < kConvolutionGroups) fetch_inputs(p, warp, inputs[warp], input_slots(warp));
+    if (warp == kConvolutionGroups) fetch_weights(p, weights, weight_slots);
+    return;
+  }
+
+  Turn<kWeightSlots> weight_turn;
+  Turn<kInputSlots> input_turn;
+  // The second warpgroup starts late, so that one multiplies while the other stores.
+  int lead = min(min(kWeightSlots / 2, 3), p.chunks * kRows);
+  if (group == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
+  for_each_task(p, group, [&](int a_block, int index) {
+    const int channel = a_block * kGroupChannels + warp * 16 + threadIdx.x % 32 / 4 * 2;
+    float bias[2] = {};
+    if (p.bias != nullptr && channel < p.a_channels) {
+      EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[channel + i]);
+    }
+    float sums[kTileHeight * 4];
+    EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
+
+    for (int chunk = 0; chunk < p.chunks; ++chunk, input_turn.advance()) {
+      inputs[group].await(input_turn);
+      const Descriptor input = describe(input_slots(group) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
+#pragma unroll 1
+      for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
+        weights.await(weight_turn);
+        const Descriptor filter_row =
+            describe(weight_slots + weight_turn.slot * kFilterRowBytes, 0, kGroupChannels * 16, 8 * 16);
+        begin_products(sums);
+        EACH(step, kColumns * kChunkBytes / kStepBytes) {
+          multiply_add(sums, moved(filter_row, step * kStepBytes * kGroupChannels),
+                       moved(input, row * kPitch + step * kStepBytes));
+        }
+        finish_products(sums);
+        weights.release(weight_turn);
+        if (group == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 1, %0;" ::"n"(2 * kGroupThreads));
+      }
+      inputs[group].release(input_turn);
+    }
+    if (index < p.tiling.count && channel < p.a_channels) {
+      store_tile(p, tile_at(p.tiling, index, kTileHeight), channel, sums);
+    }
+  });
+}

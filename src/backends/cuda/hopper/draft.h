@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "backends/cuda/kernel_compiler.h"
+#include "backends/cuda/operands.h"
+#include "kernels/plain_convolution.h"
+
+// Convolutions at stride 1 on Hopper's tensor cores. cuDNN fetches the input again for each tap, which starves them
+// when there are few channels, and its weight gradients in tf32 run at half their rate. These kernels fetch a tile of
+// pixels once, with its halo.
+namespace cortado::cuda::hopper {
+
+// The kernels for one convolution, as far as they can be made without a GPU.
+struct Draft {
+  std::string text;
+  std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
+};
+
+struct Resources {
+  int multiprocessors = 0;
+  int64_t scratch_bytes = 0;
+};
+
+// Against cuDNN, as measured on an H200.
+enum class Prospect : uint8_t { kPoor, kWorthTiming, kGood };
+Prospect prospect_of(const kernels::ConvolutionOperands& c);
+
+// Nothing if the kernels do not cover this convolution.
+std::optional<Draft> draft_for(const kernels::ConvolutionOperands& c, const Resources& resources);
+
+}  // namespace cortado::cuda::hopper

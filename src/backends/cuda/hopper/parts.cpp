@@ -1,0 +1,95 @@
+#include "backends/cuda/hopper/parts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "backends/cuda/driver.h"
+
+namespace cortado::cuda::hopper {
+namespace {
+
+constexpr const char* kPrelude =
+#include "hopper_prelude.inc"
+    ;
+
+// An instruction names each register of its sums, so its text depends on their number.
+std::string instruction(const Multiplication& m, int first_column, bool a_in_registers) {
+  const int columns = std::min(m.columns_at_once, m.columns - first_column), sums = columns / 2;
+  std::string names, operands;
+  for (int i = 0; i < sums; ++i) {
+    names += fmt::format("{}%{}", i > 0 ? ", " : "", i);
+    operands += fmt::format(R"({}"+f"(sums[{}]))", i > 0 ? ", " : "", first_column / 2 + i);
+  }
+  const bool is_float = m.dtype == DType::kF32;
+  const std::string shape =
+      fmt::format("m64n{0}k{1}.f32.{2}.{2}", columns, is_float ? 8 : 16, is_float ? "tf32" : name_of(m.dtype));
+  const std::string a = a_in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", sums + 1, sums + 2, sums + 3, sums + 4)
+                                       : fmt::format("%{}", sums + 1);
+  const std::string transposed = is_float ? "" : m.is_transposed ? ", 1" : ", 0";
+  return fmt::format(
+      R"(asm volatile("wgmma.mma_async.sync.aligned.{} {{{}}}, {}, %{}, 1, 1, 1{}{};" : {} : "l"(moved(b, {})), {});)",
+      shape, names, a, sums, a_in_registers ? "" : transposed, transposed, operands,
+      first_column * kTileWidth * size_of(m.dtype),
+      a_in_registers ? R"("r"(a[0].x), "r"(a[0].y), "r"(a[1].x), "r"(a[1].y))" : R"("l"(a))");
+}
+
+std::string multiply_add_text(const Multiplication& m, bool a_in_registers) {
+  std::string text =
+      fmt::format("__device__ __forceinline__ void multiply_add(float (&sums)[{}], {}, Descriptor b) {{\n",
+                  m.columns / 2, a_in_registers ? "const uint2 (&a)[2]" : "Descriptor a");
+  for (int first = 0; first < m.columns; first += m.columns_at_once)
+    text += instruction(m, first, a_in_registers) + '\n';
+  return text + "}\n";
+}
+
+}  // namespace
+
+Images x_of(const kernels::ConvolutionOperands& c) {
+  return {c.x, c.dtype, c.images, c.axes[0].x, c.axes[1].x, c.x_channels};
+}
+
+Images y_of(const kernels::ConvolutionOperands& c) {
+  return {c.y, c.dtype, c.images, c.axes[0].y, c.axes[1].y, c.y_channels};
+}
+
+Tiling tiling_of(int images, int height, int width, int tile_height) {
+  const int across = divide_up(width, kTileWidth), down = divide_up(height, tile_height);
+  return {across, down, images * across * down};
+}
+
+TensorMap map_for_boxes(const Images& images, const Box& box) {
+  const auto element = static_cast<cuuint64_t>(size_of(images.dtype));
+  const auto innermost_first = []<typename T>(T /*type*/, auto... sizes) {
+    return std::array{static_cast<T>(sizes)...};
+  };
+  const auto sizes = innermost_first(cuuint64_t{}, images.channels, images.width, images.height, images.count);
+  const auto box_sizes = innermost_first(cuuint32_t{}, box.channels, box.width, box.height, 1);
+  const cuuint64_t pixel = sizes[0] * element, strides[] = {pixel, pixel * sizes[1], pixel * sizes[1] * sizes[2]};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
+
+  // Floats are rounded to tf32 on their way.
+  const auto type = images.dtype == DType::kF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const cuuint64_t box_pixel = box.channels * element;
+  const auto swizzle = !box.is_swizzled   ? CU_TENSOR_MAP_SWIZZLE_NONE
+                       : box_pixel == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : box_pixel == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
+                                          : CU_TENSOR_MAP_SWIZZLE_32B;
+  CUtensorMap map{};
+  check_driver(
+      CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), images.address, sizes.data(), strides,
+                                             box_sizes.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "the description of a tensor");
+  return std::bit_cast<TensorMap>(map);
+}
+
+std::string preamble(const Multiplication& multiplication, Constants constants) {
+  std::string text = fmt::format("typedef {} Element;\n", name_of(multiplication.dtype));
+  for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
+  return text + kPrelude + multiply_add_text(multiplication, false) + multiply_add_text(multiplication, true);
+}
+
+}  // namespace cortado::cuda::hopper

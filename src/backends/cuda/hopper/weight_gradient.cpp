@@ -1,0 +1,157 @@
+// The host's side of weight_gradient.cuh.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cuda/hopper/parts.h"
+
+namespace cortado::cuda::hopper {
+namespace {
+
+constexpr const char* kKernels =
+#include "hopper_weight_gradient.inc"
+    ;
+
+constexpr int kWidestProduct = 224;  // whose sums leave a thread enough registers
+// Even, since a narrow product takes two rows at once. Each is a kernel to compile, so there are few.
+constexpr int kTileHeights[] = {4, 8, 14, 16};
+
+// Which operand is a, and how large the pieces are.
+struct Design {
+  bool a_is_x;
+  Images a, b;
+  int rows, columns;  // of the filter
+  int block_channels, tile_height;
+
+  int element() const { return static_cast<int>(size_of(a.dtype)); }
+  int bands() const { return divide_up(columns, kMostBandColumns); }
+  int band_columns() const { return divide_up(columns, bands()); }
+  int product_width() const { return rows * block_channels; }
+  // The assembler wants each instruction to fit the registers that a thread starts with.
+  int columns_at_once() const { return product_width() <= 192 ? product_width() : 128; }
+  int a_blocks() const { return divide_up(a.channels, kGroupChannels); }
+  int channel_blocks() const { return a_blocks() * divide_up(b.channels, block_channels); }
+  Tiling tiling() const { return tiling_of(a.count, a.height, b.width, tile_height); }
+
+  Box a_box() const { return {tile_height, kTileWidth + band_columns() - 1, 128 / element(), true}; }
+  Box b_box() const { return {tile_height + rows - 1, kTileWidth, block_channels, a.dtype != DType::kF32}; }
+  int bytes_of(const Box& box) const { return swizzle_aligned(box.height * box.width * box.channels * element()); }
+  int slot_bytes() const { return kGroupChannels / a_box().channels * bytes_of(a_box()) + bytes_of(b_box()); }
+  int slots() const { return std::min(kTileMemoryBytes / slot_bytes(), 6); }
+  int64_t partial_bytes() const { return int64_t{kGroupChannels} * product_width() * 4; }
+
+  // In proportion to the time: padding counts, and so do the bringing of a and the start of a tile.
+  double cost() const {
+    return static_cast<double>(channel_blocks()) * tiling().count * (tile_height + 1) * (product_width() + 48);
+  }
+};
+
+std::optional<Design> choose_design(const kernels::ConvolutionOperands& c) {
+  std::optional<Design> best;
+  for (const bool a_is_x : {false, true}) {
+    for (const int block_channels : {64, 32, 16}) {
+      for (const int height : kTileHeights) {
+        const Design design{a_is_x,
+                            a_is_x ? x_of(c) : y_of(c),
+                            a_is_x ? y_of(c) : x_of(c),
+                            c.axes[0].kernel,
+                            c.axes[1].kernel,
+                            block_channels,
+                            height};
+        if (design.product_width() > kWidestProduct || design.slots() < 3) continue;
+        if (!best || design.cost() < best->cost()) best = design;
+      }
+    }
+  }
+  return best;
+}
+
+// Gives each band blocks in proportion to its columns, so that all end together.
+std::vector<Band> share_out(const Design& design, int blocks) {
+  std::vector<Band> bands;
+  Band band{};
+  for (int left = design.bands(); left > 0; --left) {
+    band.columns = divide_up(design.columns - band.first_column, left);
+    band.splits =
+        std::clamp(blocks / design.channel_blocks() * band.columns / design.columns, 1, design.tiling().count);
+    bands.push_back(band);
+    band.first_column += band.columns;
+    band.first_block += band.splits * design.channel_blocks();
+    band.first_partial += band.splits * design.channel_blocks() * band.columns;
+  }
+  return bands;
+}
+
+int blocks_of(const Design& design, const std::vector<Band>& bands) {
+  return bands.back().first_block + bands.back().splits * design.channel_blocks();
+}
+
+int64_t scratch_bytes_of(const Design& design, const std::vector<Band>& bands) {
+  const Band& last = bands.back();
+  return (last.first_partial + int64_t{last.splits} * design.channel_blocks() * last.columns) * design.partial_bytes();
+}
+
+// The operand that the filter does not slide over sees it turned round.
+WeightGradientArguments arguments_of(const kernels::ConvolutionOperands& c, const Design& design) {
+  const int column = c.x_channels, row = design.columns * column, filter = c.taps * column;
+  const int pad_top = c.axes[0].pad, pad_left = c.axes[1].pad;
+  return {.result = c.w,
+          .strides = design.a_is_x ? WeightStrides{filter - row, 1, filter, -row, column}
+                                   : WeightStrides{row - column, filter, 1, row, -column},
+          .tiling = design.tiling(),
+          .a_channels = design.a.channels,
+          .b_channels = design.b.channels,
+          .a_blocks = design.a_blocks(),
+          .channel_blocks = design.channel_blocks(),
+          .a_left = design.a_is_x ? -pad_left : pad_left - (design.columns - 1),
+          .b_top = design.a_is_x ? pad_top - (design.rows - 1) : -pad_top};
+}
+
+}  // namespace
+
+std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c, const Resources& resources) {
+  const std::optional<Design> chosen = choose_design(c);
+  if (!chosen || chosen->channel_blocks() * chosen->partial_bytes() * chosen->columns > resources.scratch_bytes) {
+    return std::nullopt;
+  }
+  const Design& design = *chosen;
+  std::vector<Band> bands;
+  for (int blocks = resources.multiprocessors;
+       bands.empty() || scratch_bytes_of(design, bands) > resources.scratch_bytes; --blocks) {
+    bands = share_out(design, blocks);
+  }
+  WeightGradientArguments arguments = arguments_of(c, design);
+  std::ranges::copy(bands, arguments.bands);
+  const dim3 grid(blocks_of(design, bands));
+  const dim3 merge_grid(design.product_width() / 2, design.channel_blocks(), design.columns);
+  const int merge_threads = 32 * std::min(divide_up(bands[0].splits, 8), kMostMergeLanes);
+
+  const std::string text = fmt::format("typedef {} Result;\n", name_of(c.result_type)) +
+                           preamble({c.dtype, design.product_width(), design.columns_at_once(), true},
+                                    {{"kRows", design.rows},
+                                     {"kBandColumns", design.band_columns()},
+                                     {"kTileHeight", design.tile_height},
+                                     {"kBlockChannels", design.block_channels},
+                                     {"kBoxBytes", design.bytes_of(design.a_box())},
+                                     {"kSlotBytes", design.slot_bytes()},
+                                     {"kSlots", design.slots()}}) +
+                           kKernels;
+  const auto finish = [=](KernelCompiler& compiler, std::byte* scratch) mutable {
+    arguments.a = map_for_boxes(design.a, design.a_box());
+    arguments.b = map_for_boxes(design.b, design.b_box());
+    arguments.partials = scratch;
+    const Kernel merge = compiler.get(text, "merge");
+    Kernel sum_tiles = compiler.get(text, "sum_tiles");
+    sum_tiles.reserve_shared_memory(design.slots() * design.slot_bytes() + kSwizzleAlignment);
+    const auto enqueue = [=](cudaStream_t stream) {
+      sum_tiles.launch(grid, (design.band_columns() + 1) * kGroupThreads, &arguments, stream, false);
+      merge.launch(merge_grid, merge_threads, &arguments, stream, true);
+    };
+    return Launch{enqueue, fmt::format("halo tiles of {}x{}, {} blocks", design.tile_height, kTileWidth, grid.x),
+                  scratch_bytes_of(design, bands)};
+  };
+  return Draft{text, finish};
+}
+
+}  // namespace cortado::cuda::hopper

@@ -1,0 +1,71 @@
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backends/cuda/hopper/draft.h"
+
+// What can be checked of Hopper's convolutions without a GPU. The op table checks their numbers where there is one.
+namespace cortado::cuda::hopper {
+namespace {
+
+using Kind = ConvolutionOp::Kind;
+
+constexpr Resources kCard{.multiprocessors = 132, .scratch_bytes = int64_t{20} << 20};
+
+kernels::ConvolutionOperands square(Kind kind, DType dtype, int size, int x_channels, int y_channels, int kernel) {
+  kernels::ConvolutionOperands c{.kind = kind, .dtype = dtype, .result_type = dtype, .images = 64};
+  c.x_channels = x_channels;
+  c.y_channels = y_channels;
+  c.taps = kernel * kernel;
+  c.rank = 2;
+  c.axes[0] = c.axes[1] = {.x = size, .y = size, .kernel = kernel, .pad = kernel / 2};
+  return c;
+}
+
+TEST(HaloKernels, CompileInEveryType) {
+  for (const auto& c :
+       {square(Kind::kForward, DType::kF32, 64, 64, 64, 7), square(Kind::kDataGradient, DType::kBF16, 56, 64, 64, 3),
+        square(Kind::kWeightGradient, DType::kF32, 64, 64, 64, 7),
+        square(Kind::kWeightGradient, DType::kF32, 56, 64, 64, 3),
+        square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3)}) {
+    const std::optional<Draft> draft = draft_for(c, kCard);
+    ASSERT_TRUE(draft);
+    EXPECT_FALSE(compile_kernels(draft->text, 90).empty());
+  }
+}
+
+TEST(HaloKernels, DeclineWhatTheyDoNotCover) {
+  using Change = void (*)(kernels::ConvolutionOperands&);
+  const std::pair<const char*, Change> changes[] = {
+      {"a stride", [](auto& c) { c.axes[1].stride = 2; }},
+      {"a dilation", [](auto& c) { c.axes[0].dilation = 2; }},
+      {"groups", [](auto& c) { c.groups = 2; }},
+      {"three axes", [](auto& c) { c.rank = 3; }},
+      {"a filter of 13 columns", [](auto& c) { c.axes[1].kernel = 13; }},
+      {"channels that do not fill vectors", [](auto& c) { c.y_channels = 60; }},
+  };
+  for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
+    const kernels::ConvolutionOperands covered = square(kind, DType::kBF16, 56, 64, 64, 3);
+    EXPECT_TRUE(draft_for(covered, kCard));
+    EXPECT_FALSE(draft_for(covered, {.multiprocessors = 132, .scratch_bytes = 4096}));
+    for (const auto& [why, change] : changes) {
+      kernels::ConvolutionOperands c = covered;
+      change(c);
+      EXPECT_FALSE(draft_for(c, kCard)) << why;
+    }
+  }
+}
+
+TEST(HaloKernels, AreFewForImagesOfManySizes) {
+  std::set<std::string> texts;
+  for (int size = 8; size < 300; ++size) {
+    for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
+      texts.insert(draft_for(square(kind, DType::kF32, size, 64, 64, 3), kCard).value_or(Draft{}).text);
+    }
+  }
+  EXPECT_FALSE(texts.contains(""));
+  EXPECT_LE(texts.size(), 12);
+}
+
+}  // namespace
+}  // namespace cortado::cuda::hopper

@@ -6,6 +6,7 @@ namespace cortado::cuda::hopper {
 constexpr int kGroupThreads = 128;  // a warpgroup, which multiplies together
 constexpr int kGroupChannels = 64;  // the rows of its product
 constexpr int kTileWidth = 8;       // in pixels
+constexpr int kLineBytes = 128;     // of a pixel, that the widest swizzle spans
 constexpr int kSwizzleAlignment = 1024;
 
 // A CUtensorMap.
@@ -24,17 +25,16 @@ struct WeightStrides {
 };
 
 constexpr int kConvolutionGroups = 2;
-constexpr int kChunkBytes = 64;  // of the input's channels, taken at a time
-constexpr int kPackThreads = 256;
+constexpr int kPieceBytes = 8 << 10;  // of a tile's results, which leave through shared memory
+constexpr int kPiecesOfGroup = 2;
 
 // a is a channel of the output, and b one of the input.
 struct ConvolutionArguments {
-  TensorMap input;
+  TensorMap input, output;
   const void *weights, *bias;
-  void *packed_weights, *output;
+  void* packed_weights;
   WeightStrides strides;
   Tiling tiling;
-  int height, width;  // of the output
   int a_channels, b_channels, a_blocks, chunks;
   int top, left;  // of the first tap of the first pixel
   bool relu;

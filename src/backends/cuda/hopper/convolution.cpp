@@ -14,7 +14,13 @@ constexpr const char* kKernels =
 
 // Each is a kernel to compile, so there are few. The last makes the widest product that there is.
 constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
-constexpr int kTapBytes = kGroupChannels * kChunkBytes;
+constexpr int kOutletBytes = kConvolutionGroups * kPiecesOfGroup * kPieceBytes;
+
+// Smaller chunks mean more waits, which pay where they spare a tenth of the products.
+int chunk_bytes_of(const Images& input) {
+  const int pixel_bytes = input.channels * input.element_bytes();
+  return 10 * divide_up(pixel_bytes, 32) <= 18 * divide_up(pixel_bytes, 64) ? 32 : 64;
+}
 
 // A data gradient is a convolution of dy, with the filter turned round and the channels' parts swapped.
 ConvolutionArguments arguments_of(const kernels::ConvolutionOperands& c, const Images& input, const Images& output) {
@@ -23,36 +29,36 @@ ConvolutionArguments arguments_of(const kernels::ConvolutionOperands& c, const I
   const auto first_tap = [&](const auto& axis) { return is_forward ? -axis.pad : axis.pad - (axis.kernel - 1); };
   return {.weights = c.w,
           .bias = c.bias,
-          .output = output.address,
           .strides = is_forward ? WeightStrides{0, filter, 1, row, column}
                                 : WeightStrides{filter - column, 1, filter, -row, -column},
-          .height = output.height,
-          .width = output.width,
           .a_channels = output.channels,
           .b_channels = input.channels,
           .a_blocks = divide_up(output.channels, kGroupChannels),
-          .chunks = divide_up(input.channels, kChunkBytes / static_cast<int>(size_of(c.dtype))),
+          .chunks = divide_up(input.channels * input.element_bytes(), chunk_bytes_of(input)),
           .top = first_tap(c.axes[0]),
           .left = first_tap(c.axes[1]),
           .relu = c.relu};
 }
 
-// How a block's shared memory is split, for one height of the tiles.
+// How a block's shared memory is split.
 struct Layout {
-  Box box;
-  int tile_height, input_slot_bytes, input_slots, weight_slot_bytes, weight_slots;
+  int rows, columns;  // of the filter
+  int element_bytes, chunk_bytes, tile_height;
 
-  Layout(const kernels::ConvolutionOperands& c, int height)
-      : box{height + c.axes[0].kernel - 1, kTileWidth + c.axes[1].kernel - 1,
-            kChunkBytes / static_cast<int>(size_of(c.dtype)), true},
-        tile_height(height),
-        input_slot_bytes(swizzle_aligned(box.height * box.width * kChunkBytes)),
-        input_slots(std::clamp(kTileMemoryBytes * 2 / 3 / (kConvolutionGroups * input_slot_bytes), 2, 4)),
-        weight_slot_bytes(c.axes[1].kernel * kTapBytes),
-        weight_slots(std::min((kTileMemoryBytes - input_bytes()) / weight_slot_bytes, 8)) {}
-
-  int input_bytes() const { return kConvolutionGroups * input_slots * input_slot_bytes; }
-  int bytes() const { return input_bytes() + weight_slots * weight_slot_bytes; }
+  Box input_box() const {
+    return {tile_height + rows - 1, kTileWidth + columns - 1, chunk_bytes / element_bytes, true};
+  }
+  Box output_box() const {
+    int height = kPieceBytes / (kTileWidth * kGroupChannels * element_bytes);
+    while (tile_height % height != 0) --height;
+    return {height, kTileWidth, kLineBytes / element_bytes, true};
+  }
+  int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes); }
+  int input_slots() const { return std::clamp(kTileMemoryBytes * 3 / 5 / kConvolutionGroups / input_slot_bytes(), 2, 4); }
+  int bytes_beside_weights() const { return kConvolutionGroups * input_slots() * input_slot_bytes() + kOutletBytes; }
+  int tap_bytes() const { return kGroupChannels * chunk_bytes; }
+  int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / (columns * tap_bytes()), 8); }
+  int bytes() const { return bytes_beside_weights() + weight_slots() * columns * tap_bytes(); }
 };
 
 int64_t tasks_of(const Tiling& tiling, int a_blocks) {
@@ -60,7 +66,11 @@ int64_t tasks_of(const Tiling& tiling, int a_blocks) {
 }
 
 // The one that leaves the busiest block the least to do.
-Layout choose_layout(const kernels::ConvolutionOperands& c, const Images& output, int a_blocks, int multiprocessors) {
+Layout choose_layout(const kernels::ConvolutionOperands& c, const Images& input, const Images& output, int multiprocessors) {
+  const auto layout = [&](int height) {
+    return Layout{c.axes[0].kernel, c.axes[1].kernel, input.element_bytes(), chunk_bytes_of(input), height};
+  };
+  const int a_blocks = divide_up(output.channels, kGroupChannels);
   const auto cost = [&](int height) {
     const int64_t tasks = tasks_of(tiling_of(c.images, output.height, output.width, height), a_blocks);
     // A narrow product waits for the weights.
@@ -68,9 +78,9 @@ Layout choose_layout(const kernels::ConvolutionOperands& c, const Images& output
   };
   int best = kTileHeights[0];
   for (const int height : kTileHeights) {
-    if (Layout(c, height).weight_slots >= 2 && cost(height) < cost(best)) best = height;
+    if (layout(height).weight_slots() >= 2 && cost(height) < cost(best)) best = height;
   }
-  return {c, best};
+  return layout(best);
 }
 
 }  // namespace
@@ -79,12 +89,12 @@ std::optional<Draft> draft_convolution(const kernels::ConvolutionOperands& c, co
   const bool is_forward = c.kind == ConvolutionOp::Kind::kForward;
   const Images input = is_forward ? x_of(c) : y_of(c), output = is_forward ? y_of(c) : x_of(c);
   ConvolutionArguments arguments = arguments_of(c, input, output);
-  const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * c.taps * kTapBytes;
+  const Layout layout = choose_layout(c, input, output, resources.multiprocessors);
+  const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * c.taps * layout.tap_bytes();
   if (c.result_type != c.dtype || (c.bias != nullptr && c.bias_type != c.dtype) ||
       packed_bytes > resources.scratch_bytes) {
     return std::nullopt;
   }
-  const Layout layout = choose_layout(c, output, arguments.a_blocks, resources.multiprocessors);
   arguments.tiling = tiling_of(c.images, output.height, output.width, layout.tile_height);
   const dim3 pack_grid(c.taps, arguments.chunks, arguments.a_blocks);
   const dim3 grid(std::min<int64_t>(tasks_of(arguments.tiling, arguments.a_blocks), resources.multiprocessors));
@@ -93,18 +103,19 @@ std::optional<Draft> draft_convolution(const kernels::ConvolutionOperands& c, co
   const std::string text = preamble({c.dtype, columns, columns, false}, {{"kRows", c.axes[0].kernel},
                                                                          {"kColumns", c.axes[1].kernel},
                                                                          {"kTileHeight", layout.tile_height},
-                                                                         {"kInputSlots", layout.input_slots},
-                                                                         {"kInputSlotBytes", layout.input_slot_bytes},
-                                                                         {"kWeightSlots", layout.weight_slots}}) +
+                                                                         {"kPieceHeight", layout.output_box().height}, {"kChunkBytes", layout.chunk_bytes}, {"kInputSlots", layout.input_slots()},
+                                                                         {"kInputSlotBytes", layout.input_slot_bytes()},
+                                                                         {"kWeightSlots", layout.weight_slots()}}) +
                            kKernels;
   const auto finish = [=](KernelCompiler& compiler, std::byte* scratch) mutable {
-    arguments.input = map_for_boxes(input, layout.box);
+    arguments.input = map_for_boxes(input, layout.input_box(), Use::kLoads);
+    arguments.output = map_for_boxes(output, layout.output_box(), Use::kStores);
     arguments.packed_weights = scratch;
     const Kernel pack = compiler.get(text, "pack");
     Kernel convolve = compiler.get(text, "convolve");
     convolve.reserve_shared_memory(layout.bytes() + kSwizzleAlignment);
     const auto enqueue = [=](cudaStream_t stream) {
-      pack.launch(pack_grid, kPackThreads, &arguments, stream, false);
+      pack.launch(pack_grid, layout.tap_bytes() / 16, &arguments, stream, false);
       convolve.launch(grid, (kConvolutionGroups + 1) * kGroupThreads, &arguments, stream, true);
     };
     return Launch{enqueue, fmt::format("halo tiles of {}x{}", layout.tile_height, kTileWidth), packed_bytes};

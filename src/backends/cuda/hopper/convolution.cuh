@@ -4,36 +4,38 @@
 // and each tap reads it from another start. The pixels are the product's columns, so few channels still make a wide
 // product.
 //
-// The host defines Element, kRows and kColumns of the filter, kTileHeight, the rings' sizes, and multiply_add().
+// The host defines Element, kRows and kColumns of the filter, kTileHeight, kPieceHeight, kChunkBytes of the
+// input's channels that are taken at a time, the rings' sizes, and multiply_add().
 
 constexpr int kChunk = kChunkBytes / sizeof(Element);
 constexpr int kPitch = (kTileWidth + kColumns - 1) * kChunkBytes;
 constexpr int kInputBytes = (kTileHeight + kRows - 1) * kPitch;
 constexpr int kTapBytes = kGroupChannels * kChunkBytes;
 constexpr int kFilterRowBytes = kColumns * kTapBytes;
+constexpr int kPackThreads = kTapBytes / 16;
 constexpr int kStepBytes = 32;  // of channels, in one product
 
 // Lays the weights out as [block of a][chunk of b][tap][16 bytes of b][a]. A thread of the product holds two rows that
 // are 8 apart, and these get neighbouring channels.
 extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONSTANT ConvolutionArguments p) {
-  constexpr int kPiece = 16 / sizeof(Element);
+  constexpr int kVector = 16 / sizeof(Element);
   const int row = threadIdx.x % kGroupChannels;
   const int a = blockIdx.z * kGroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
-  const int first_b = blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kPiece;
+  const int first_b = blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kVector;
   const Element* weights = static_cast<const Element*>(p.weights) + p.strides.origin;
   const int tap = blockIdx.x;
   const int start = a * p.strides.a + tap / kColumns * p.strides.row + tap % kColumns * p.strides.column;
   admit_successor();
 
-  float piece[kPiece];
-  EACH(i, kPiece) {
+  float vector[kVector];
+  EACH(i, kVector) {
     const int b = first_b + i;
-    piece[i] = a < p.a_channels && b < p.b_channels ? widen(weights[start + b * p.strides.b]) : 0;
+    vector[i] = a < p.a_channels && b < p.b_channels ? widen(weights[start + b * p.strides.b]) : 0;
     // The tensor cores would cut the last bits off.
-    if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(piece[i]));
+    if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(vector[i]));
   }
   const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-  store(static_cast<Element*>(p.packed_weights) + (block * kPackThreads + threadIdx.x) * kPiece, piece);
+  store(static_cast<Element*>(p.packed_weights) + (block * kPackThreads + threadIdx.x) * kVector, vector);
 }
 
 // Calls work(block of channels, tile) for this block's share. Its warpgroups take the same channels, and so the same
@@ -69,27 +71,40 @@ __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int 
   });
 }
 
-template <typename T>
-__device__ __forceinline__ void store_pair(T* to, float first, float second) {
-  const float pair[] = {first, second};
-  store(to, pair);
-}
+// Sends a warpgroup's results out, some rows at a time. Each warp holds only 16 channels of a pixel, so stores from
+// registers would come in scraps.
+struct Outlet {
+  unsigned pieces;
+  int group, turn = 0;
 
-// A thread holds two channels of two neighbouring pixels, in each row of the tile.
-__device__ __forceinline__ void store_tile(const ConvolutionArguments& p, Tile tile, int channel,
-                                           const float (&sums)[kTileHeight * 4]) {
-  const int left = tile.left + threadIdx.x % 4 * 2;
-  const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
-  Element* to = static_cast<Element*>(p.output) + channel +
-                ((tile.image * p.height + tile.top) * p.width + left) * static_cast<long long>(p.a_channels);
-  EACH(row, kTileHeight) {
-    EACH(pixel, 2) {
-      if (tile.top + row >= p.height || left + pixel >= p.width) continue;
-      store_pair(to + pixel * p.a_channels, finished(sums[4 * row + pixel]), finished(sums[4 * row + 2 + pixel]));
+  __device__ bool is_sender() const { return threadIdx.x % kGroupThreads == 0; }
+
+  // A thread holds two channels of two neighbouring pixels, in each row of the tile.
+  __device__ __forceinline__ void send(const ConvolutionArguments& p, int a_block, Tile tile, int channel,
+                                       const float (&sums)[kTileHeight * 4]) {
+    constexpr int kBoxBytes = kPieceHeight * kTileWidth * kLineBytes;
+    const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
+    EACH(i, kTileHeight / kPieceHeight) {
+      const unsigned piece = pieces + turn * kPieceBytes;
+      turn = (turn + 1) % kPiecesOfGroup;
+      EACH(row, kPieceHeight) EACH(odd, 2) {
+        const float* own = sums + 4 * (i * kPieceHeight + row) + odd;
+        const float pair[] = {finished(own[0]), finished(own[2])};
+        const unsigned place = swizzled(threadIdx.x % 4 * 2 + odd, channel % kBoxChannels * sizeof(Element));
+        store(&shared_at<Element>(piece + channel / kBoxChannels * kBoxBytes + row * kTileWidth * kLineBytes + place),
+              pair);
+      }
+      publish_shared_writes();
+      if (is_sender()) await_stored_boxes();  // which frees the next piece
+      asm volatile("bar.sync %0, %1;" ::"r"(2 + group), "n"(kGroupThreads) : "memory");
+      if (!is_sender()) continue;
+      EACH(box, kBoxes) {
+        store_box(p.output, a_block * kGroupChannels + box * kBoxChannels,
+                  {tile.image, tile.top + i * kPieceHeight, tile.left}, piece + box * kBoxBytes);
+      }
     }
-    to += p.width * p.a_channels;
   }
-}
+};
 
 extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupThreads, 1)
     convolve(const GRID_CONSTANT ConvolutionArguments p) {
@@ -116,16 +131,18 @@ extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupTh
     return;
   }
 
+  Outlet outlet{input_slots(kConvolutionGroups) + group * kPiecesOfGroup * kPieceBytes, group};
+  const int channel = warp * 16 + threadIdx.x % 32 / 4 * 2;  // of the block
   Turn<kWeightSlots> weight_turn;
   Turn<kInputSlots> input_turn;
   // The second warpgroup starts late, so that one multiplies while the other stores.
   int lead = min(min(kWeightSlots / 2, 3), p.chunks * kRows);
   if (group == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
   for_each_task(p, group, [&](int a_block, int index) {
-    const int channel = a_block * kGroupChannels + warp * 16 + threadIdx.x % 32 / 4 * 2;
+    const int a = a_block * kGroupChannels + channel;
     float bias[2] = {};
-    if (p.bias != nullptr && channel < p.a_channels) {
-      EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[channel + i]);
+    if (p.bias != nullptr && a < p.a_channels) {
+      EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
     }
     float sums[kTileHeight * 4];
     EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
@@ -149,8 +166,7 @@ extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupTh
       }
       inputs[group].release(input_turn);
     }
-    if (index < p.tiling.count && channel < p.a_channels) {
-      store_tile(p, tile_at(p.tiling, index, kTileHeight), channel, sums);
-    }
+    outlet.send(p, a_block, tile_at(p.tiling, index, kTileHeight), channel, sums);
   });
+  if (outlet.is_sender()) await_stored_boxes();
 }

@@ -5,6 +5,8 @@ using namespace cortado::cuda::hopper;
 typedef unsigned long long Descriptor;
 
 constexpr bool kIsFloat = sizeof(Element) == 4;
+// A warpgroup's channels take this many boxes.
+constexpr int kBoxChannels = kLineBytes / sizeof(Element), kBoxes = kGroupChannels / kBoxChannels;
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
@@ -105,6 +107,22 @@ __device__ __forceinline__ void copy_bytes(unsigned to, const void* from, int by
                :
                : "r"(to), "l"(from), "r"(bytes), "r"(shared_address(&done))
                : "memory");
+}
+
+// What lies outside the images is dropped.
+__device__ __forceinline__ void store_box(const TensorMap& map, int channel, Tile corner, unsigned from) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+               :
+               : "l"(&map), "r"(channel), "r"(corner.left), "r"(corner.top), "r"(corner.image), "r"(from)
+               : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+// Until this thread's boxes have left shared memory.
+__device__ __forceinline__ void await_stored_boxes() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Where a byte of a pixel lies, in a box that is swizzled over kLineBytes.
+__device__ __forceinline__ unsigned swizzled(unsigned pixel, unsigned byte) {
+  return pixel * kLineBytes + (byte ^ pixel % 8 * 16);
 }
 
 // An operand in shared memory, in the terms of the PTX manual's matrix descriptors. `swizzle` is in bytes, or 0.

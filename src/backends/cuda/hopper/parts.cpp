@@ -60,7 +60,7 @@ Tiling tiling_of(int images, int height, int width, int tile_height) {
   return {across, down, images * across * down};
 }
 
-TensorMap map_for_boxes(const Images& images, const Box& box) {
+TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
   const auto element = static_cast<cuuint64_t>(size_of(images.dtype));
   const auto innermost_first = []<typename T>(T /*type*/, auto... sizes) {
     return std::array{static_cast<T>(sizes)...};
@@ -70,8 +70,8 @@ TensorMap map_for_boxes(const Images& images, const Box& box) {
   const cuuint64_t pixel = sizes[0] * element, strides[] = {pixel, pixel * sizes[1], pixel * sizes[1] * sizes[2]};
   const cuuint32_t steps[] = {1, 1, 1, 1};
 
-  // Floats are rounded to tf32 on their way.
-  const auto type = images.dtype == DType::kF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const auto float_type = use == Use::kLoads ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  const auto type = images.dtype == DType::kF32 ? float_type : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   const cuuint64_t box_pixel = box.channels * element;
   const auto swizzle = !box.is_swizzled   ? CU_TENSOR_MAP_SWIZZLE_NONE
                        : box_pixel == 128 ? CU_TENSOR_MAP_SWIZZLE_128B

@@ -20,6 +20,8 @@ struct Images {
   void* address;
   DType dtype;
   int count, height, width, channels;
+
+  int element_bytes() const { return static_cast<int>(size_of(dtype)); }
 };
 Images x_of(const kernels::ConvolutionOperands& c);
 Images y_of(const kernels::ConvolutionOperands& c);
@@ -30,7 +32,9 @@ struct Box {
   int height, width, channels;
   bool is_swizzled;  // over the bytes of one pixel
 };
-TensorMap map_for_boxes(const Images& images, const Box& box);
+// Floats that are loaded are rounded to tf32 on their way.
+enum class Use : uint8_t { kLoads, kStores };
+TensorMap map_for_boxes(const Images& images, const Box& box, Use use);
 
 // The product that multiply_add() does: of 64 rows and these columns.
 struct Multiplication {

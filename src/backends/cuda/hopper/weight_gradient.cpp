@@ -24,7 +24,6 @@ struct Design {
   int rows, columns;  // of the filter
   int block_channels, tile_height;
 
-  int element() const { return static_cast<int>(size_of(a.dtype)); }
   int bands() const { return divide_up(columns, kMostBandColumns); }
   int band_columns() const { return divide_up(columns, bands()); }
   int product_width() const { return rows * block_channels; }
@@ -34,11 +33,13 @@ struct Design {
   int channel_blocks() const { return a_blocks() * divide_up(b.channels, block_channels); }
   Tiling tiling() const { return tiling_of(a.count, a.height, b.width, tile_height); }
 
-  Box a_box() const { return {tile_height, kTileWidth + band_columns() - 1, 128 / element(), true}; }
+  Box a_box() const { return {tile_height, kTileWidth + band_columns() - 1, kLineBytes / a.element_bytes(), true}; }
   Box b_box() const { return {tile_height + rows - 1, kTileWidth, block_channels, a.dtype != DType::kF32}; }
-  int bytes_of(const Box& box) const { return swizzle_aligned(box.height * box.width * box.channels * element()); }
+  int bytes_of(const Box& box) const { return swizzle_aligned(box.height * box.width * box.channels * a.element_bytes()); }
   int slot_bytes() const { return kGroupChannels / a_box().channels * bytes_of(a_box()) + bytes_of(b_box()); }
-  int slots() const { return std::min(kTileMemoryBytes / slot_bytes(), 6); }
+  // The two halves of a narrow product share rows of b. compute-sanitizer takes them to lie apart, and wants the room.
+  int spare_bytes() const { return a.dtype == DType::kF32 ? 0 : product_width() * 16; }
+  int slots() const { return std::min((kTileMemoryBytes - spare_bytes()) / slot_bytes(), 6); }
   int64_t partial_bytes() const { return int64_t{kGroupChannels} * product_width() * 4; }
 
   // In proportion to the time: padding counts, and so do the bringing of a and the start of a tile.
@@ -138,12 +139,12 @@ std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c
                                      {"kSlots", design.slots()}}) +
                            kKernels;
   const auto finish = [=](KernelCompiler& compiler, std::byte* scratch) mutable {
-    arguments.a = map_for_boxes(design.a, design.a_box());
-    arguments.b = map_for_boxes(design.b, design.b_box());
+    arguments.a = map_for_boxes(design.a, design.a_box(), Use::kLoads);
+    arguments.b = map_for_boxes(design.b, design.b_box(), Use::kLoads);
     arguments.partials = scratch;
     const Kernel merge = compiler.get(text, "merge");
     Kernel sum_tiles = compiler.get(text, "sum_tiles");
-    sum_tiles.reserve_shared_memory(design.slots() * design.slot_bytes() + kSwizzleAlignment);
+    sum_tiles.reserve_shared_memory(design.slots() * design.slot_bytes() + design.spare_bytes() + kSwizzleAlignment);
     const auto enqueue = [=](cudaStream_t stream) {
       sum_tiles.launch(grid, (design.band_columns() + 1) * kGroupThreads, &arguments, stream, false);
       merge.launch(merge_grid, merge_threads, &arguments, stream, true);

@@ -8,13 +8,11 @@
 // ring's sizes, and multiply_add().
 
 constexpr int kSums = kRows * kBlockChannels / 2;  // of a thread
-// a comes in boxes whose pixels have 128 bytes.
-constexpr int kBoxChannels = 128 / sizeof(Element), kBoxes = kGroupChannels / kBoxChannels;
 constexpr int kBoxWidth = kTileWidth + kBandColumns - 1;
 constexpr int kPixelBytes = kBlockChannels * sizeof(Element);  // of b
 constexpr int kRowBytes = kTileWidth * kPixelBytes;
 constexpr int kHaloHeight = kTileHeight + kRows - 1;
-constexpr int kCopiedBytes = kBoxes * kTileHeight * kBoxWidth * 128 + kHaloHeight * kRowBytes;
+constexpr int kCopiedBytes = kBoxes * kTileHeight * kBoxWidth * kLineBytes + kHaloHeight * kRowBytes;
 constexpr int kTurningWarps = 3;
 
 template <typename Test>
@@ -50,11 +48,11 @@ __device__ __forceinline__ void turn_rows_over(unsigned rows, int warp) {
 
 // A product covers two rows of the tile.
 __device__ __forceinline__ void add_narrow_tile(float (&sums)[kSums], unsigned slot, int column) {
-  const Descriptor a = describe(slot + column * 128, 128, 0, kBoxWidth * 128);
+  const Descriptor a = describe(slot + column * kLineBytes, kLineBytes, 0, kBoxWidth * kLineBytes);
   const Descriptor b = describe(slot + kBoxes * kBoxBytes, kPixelBytes, kRowBytes, kRowBytes);
   begin_products(sums);
   EACH(pair, kTileHeight / 2) {
-    multiply_add(sums, moved(a, 2 * pair * kBoxWidth * 128), moved(b, 2 * pair * kRowBytes));
+    multiply_add(sums, moved(a, 2 * pair * kBoxWidth * kLineBytes), moved(b, 2 * pair * kRowBytes));
   }
   finish_products(sums);
 }
@@ -72,7 +70,7 @@ __device__ __forceinline__ void add_float_tile(float (&sums)[kSums], unsigned sl
     uint2 a[kRowsAtOnce][2];
     EACH(row, kRowsAtOnce) EACH(odd, 2) {
       const unsigned pixel = first_pixel + (top + row) * kBoxWidth + odd;
-      if (top + row < kTileHeight) a[row][odd] = shared_at<uint2>(box + pixel * 128 + (channel_bytes ^ pixel % 8 * 16));
+      if (top + row < kTileHeight) a[row][odd] = shared_at<uint2>(box + swizzled(pixel, channel_bytes));
     }
     begin_products(sums);
     EACH(row, kRowsAtOnce) if (top + row < kTileHeight) multiply_add(sums, a[row], moved(b, (top + row) * kRowBytes));

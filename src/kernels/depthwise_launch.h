@@ -6,6 +6,7 @@
 
 #include "kernels/depthwise.h"
 #include "kernels/plain_convolution.h"
+#include "kernels/upsampling.h"
 
 // Chooses among the kernels of kernels/depthwise.h. Beyond what kernels/grid.h asks, the Device has
 //   Launch                                        the type of a ready launch
@@ -48,7 +49,8 @@ std::optional<typename Device::Launch> launch_depthwise_of_shape(const Convoluti
   return device.launch_blocks("depthwise", partials, totals, partials.parts * part_bytes);
 }
 
-// Nothing unless it is a depthwise 3 x 3 or 5 x 5 convolution at stride 1 or 2, without bias or ReLU.
+// Nothing unless it is a depthwise 3 x 3 or 5 x 5 convolution at stride 1 or 2, without bias or ReLU, or the
+// data gradient of one of any size at a wider stride.
 template <typename Device>
 std::optional<typename Device::Launch> launch_depthwise(const ConvolutionOperands& c, std::span<std::byte> scratch,
                                                         const Device& device) {
@@ -58,9 +60,11 @@ std::optional<typename Device::Launch> launch_depthwise(const ConvolutionOperand
   };
   const bool one_type = c.result_type == c.dtype || c.kind == ConvolutionOp::Kind::kWeightGradient;
   if (c.rank != 2 || c.groups != c.x_channels || c.groups != c.y_channels || !fits(c.axes[0]) || !fits(c.axes[1]) ||
-      (kernel != 3 && kernel != 5) || stride > 2 || c.bias != nullptr || c.relu || !one_type) {
+      c.bias != nullptr || c.relu || !one_type) {
     return std::nullopt;
   }
+  if (stride > 2 && c.kind == ConvolutionOp::Kind::kDataGradient) return device.launch("upsampling", Upsampling(c));
+  if ((kernel != 3 && kernel != 5) || stride > 2) return std::nullopt;
   return with_float_type(c.dtype, [&](auto element) {
     using T = decltype(element);
     if (kernel == 3 && stride == 1) return launch_depthwise_of_shape<DepthwiseShape<T, 3, 1>>(c, scratch, device);

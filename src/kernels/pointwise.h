@@ -103,7 +103,14 @@ CORTADO_HOST_DEVICE float fn_cos(float x) {
 #endif
 }
 CORTADO_HOST_DEVICE float fn_tanh(float x) { return tanhf(x); }
-CORTADO_HOST_DEVICE float fn_sigmoid(float x) { return 1.F / (1.F + expf(-x)); }
+// On the device, a division that is exact to the last bit would take longer than the memory does.
+CORTADO_HOST_DEVICE float fn_sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1.F, 1.F + expf(-x));
+#else
+  return 1.F / (1.F + expf(-x));
+#endif
+}
 CORTADO_HOST_DEVICE float fn_is_finite(float x) { return (bits_of(x) & 0x7f800000U) != 0x7f800000U ? 1.F : 0.F; }
 // NaN passes, so that a divergence reaches the loss.
 CORTADO_HOST_DEVICE float fn_relu(float x) { return x < 0 ? 0.F : x; }

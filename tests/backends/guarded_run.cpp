@@ -130,6 +130,12 @@ std::string compare(const Trial::Expected& expected, const std::vector<std::byte
                      offsets.size(), worst);
 }
 
+bool suits_halo_kernels(const Op& op) {
+  const auto* convolution = op.as<ConvolutionOp>();
+  return convolution != nullptr && (convolution->kind != ConvolutionOp::Kind::kForward ||
+                                    convolution->geometry.stride == std::vector<int64_t>{1, 1});
+}
+
 }  // namespace
 
 Outcome run_guarded(Backend& backend, Trial& trial) {
@@ -157,13 +163,13 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
     const std::string fault = compare(expected, outcome.results.at(expected.name));
     if (!fault.empty()) outcome.faults.push_back(fault);
   }
-  if (outcome.faults.empty() && trial.convolution_kernel.empty()) return outcome;
+  if (outcome.faults.empty() && !trial.is_on_halo_kernels) return outcome;
   const std::vector<OpTiming> timings = engine.profile(0, inputs, 1);
   for (size_t i = 0; i < timings.size(); ++i) {
     const Op& op = engine.plan(0).program.ops[i];
     outcome.kernels += fmt::format("{} [{}]; ", op_name(op), timings[i].kernel);
-    if (op.as<ConvolutionOp>() != nullptr && !timings[i].kernel.starts_with(trial.convolution_kernel)) {
-      outcome.faults.push_back(fmt::format("the {} ran on another kernel than was asked for", op_name(op)));
+    if (trial.is_on_halo_kernels && suits_halo_kernels(op) && !timings[i].kernel.starts_with("halo")) {
+      outcome.faults.push_back(fmt::format("the {} did not run on a halo kernel", op_name(op)));
     }
   }
   return outcome;

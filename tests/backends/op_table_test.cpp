@@ -40,13 +40,13 @@ class OpTable : public testing::TestWithParam<Row> {
     if (GetParam().place == Place::kCuda && count_cuda_devices() == 0) GTEST_SKIP() << "there is no CUDA device";
   }
 
-  static void check(std::vector<Case>& cases, Backend& backend, const std::string& convolution_kernel = "") {
+  static void check(std::vector<Case>& cases, Backend& backend, bool is_on_halo_kernels = false) {
     const auto [place, precision] = GetParam();
     for (Case& c : cases) {
       std::string report;
       try {
         Trial trial({.gpu = place != Place::kCpu, .precision = precision}, c.memo);
-        trial.convolution_kernel = convolution_kernel;
+        trial.is_on_halo_kernels = is_on_halo_kernels;
         c.build(trial);
         ASSERT_FALSE(trial.expected.empty());
         const Outcome outcome = run_guarded(backend, trial);
@@ -81,7 +81,7 @@ TEST_P(OpTable, HaloConvolutions) {
   }
   const std::unique_ptr<Backend> backend = make_cuda_backend(0);
   backend->adopt_choices(backend->choices() + "* halo 0\n");
-  check(cases, *backend, "halo");
+  check(cases, *backend, /*is_on_halo_kernels=*/true);
 }
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }

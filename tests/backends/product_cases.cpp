@@ -183,7 +183,7 @@ std::vector<Case> convolution_cases() {
           {"full precision", full_precision_convolution}};
 }
 
-// All of these can run on the halo kernels of Hopper.
+// These can run on the halo kernels of Hopper, unless forward at stride 2.
 std::vector<Case> halo_cases() {
   return {directions("one block of channels", {{2, 64, 9, 11}, {64, 64, 3, 3}, {1}, {1}}),
           directions("few filters, on two blocks of channels", {{1, 128, 5, 9}, {32, 128, 3, 3}, {1}, {1}}),
@@ -196,6 +196,12 @@ std::vector<Case> halo_cases() {
           directions("the largest filter", {{1, 8, 12, 11}, {8, 8, 11, 11}, {1}, {5}}),
           directions("tall tiles", {{90, 8, 32, 9}, {8, 8, 2, 2}, {1}, {1}}),
           directions("more tiles than the rings have slots", {{1101, 8, 2, 3}, {8, 8, 3, 3}, {1}, {1}}),
+          directions("narrow groups, on two and a half blocks", {{2, 160, 5, 9}, {160, 4, 3, 3}, {1}, {1}, {}, 40}),
+          directions("groups on less than a block", {{2, 24, 5, 9}, {24, 8, 3, 2}, {1}, {1}, {}, 3}),
+          directions("stride 2", {{2, 16, 9, 18}, {24, 16, 3, 3}, {2}, {1}}),
+          directions("stride 2 in groups, leaving an edge", {{2, 128, 8, 6}, {128, 8, 3, 3}, {2}, {}, {}, 16}),
+          directions("stride 2 along one axis", {{2, 8, 7, 11}, {16, 8, 4, 5}, {1, 2}, {1, 3}}),
+          directions("stride 2, as wide as the filter", {{2, 16, 6, 10}, {8, 16, 2, 2}, {2}}),
           with_bias("bias and ReLU, on two blocks of filters", {{3, 8, 5, 7}, {80, 8, 3, 3}, {1}, {1}}, true),
           with_bias("bias alone", {{1, 24, 5, 7}, {16, 24, 3, 3}}, false)};
 }
@@ -208,7 +214,10 @@ std::vector<Case> depthwise_cases() {
           depthwise("3x3, channels in uneven slices", {1, 296, 4, 3}, 3, 1, 1),
           depthwise("3x3, odd channels", {2, 7, 6, 6}, 3, 1, 1),
           depthwise("5x5", {2, 10, 9, 7}, 5, 1, 2),
-          depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2)};
+          depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2),
+          depthwise("bilinear upsampling by 4", {2, 5, 12, 16}, 8, 4, 2),
+          depthwise("windows that leave gaps and an edge", {1, 3, 13, 10}, 2, 3, 0),
+          depthwise("three windows deep", {1, 4, 11, 9}, 7, 3, 4)};
 }
 
 Case random_convolution_case(uint64_t seed) {

@@ -69,6 +69,7 @@ std::vector<Case> reduction_cases() {
           reductions("by channel, many channels", {3, 1048, 3, 2}, {0, 2, 3}),
           reductions("by plane", {3, 24, 7, 9}, {2, 3}),
           reductions("by pixel", {2, 12, 15, 17}, {1}),
+          reductions("by pixel, of many pixels", {2, 21, 47, 45}, {1}),
           reductions("by row", {67, 1000}, {1}),
           reductions("by row, split", {2, 70001}, {1}),
           reductions("all, split", {100003}, {0}),

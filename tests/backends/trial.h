@@ -76,8 +76,8 @@ class Trial {
   Builder builder;
   std::vector<Given> given;
   std::vector<Expected> expected;
-  bool tune = false;               // let the backend time its algorithms, which is slow
-  std::string convolution_kernel;  // if not empty, how the name of each convolution's kernel must start
+  bool tune = false;                // let the backend time its algorithms, which is slow
+  bool is_on_halo_kernels = false;  // the backend was told to prefer them, so any other is a fault
 
  private:
   Tensor fill(Value value, const std::string& name, bool is_state, const Filler& filler);

@@ -30,16 +30,16 @@ TEST(HaloKernels, CompileInEveryType) {
         square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3)}) {
     const std::optional<Draft> draft = draft_for(c, kCard);
     ASSERT_TRUE(draft);
-    EXPECT_FALSE(compile_kernels(draft->text, 90).empty());
+    EXPECT_FALSE(compile_kernels(draft->texts.at(0), 90).empty());
   }
 }
 
 TEST(HaloKernels, DeclineWhatTheyDoNotCover) {
   using Change = void (*)(kernels::ConvolutionOperands&);
   const std::pair<const char*, Change> changes[] = {
-      {"a stride", [](auto& c) { c.axes[1].stride = 2; }},
+      {"a stride of 3", [](auto& c) { c.axes[1].stride = 3; }},
       {"a dilation", [](auto& c) { c.axes[0].dilation = 2; }},
-      {"groups", [](auto& c) { c.groups = 2; }},
+      {"groups that widen", [](auto& c) { c.groups = 2, c.y_channels = 128; }},
       {"three axes", [](auto& c) { c.rank = 3; }},
       {"a filter of 13 columns", [](auto& c) { c.axes[1].kernel = 13; }},
       {"channels that do not fill vectors", [](auto& c) { c.y_channels = 60; }},
@@ -60,10 +60,9 @@ TEST(HaloKernels, AreFewForImagesOfManySizes) {
   std::set<std::string> texts;
   for (int size = 8; size < 300; ++size) {
     for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
-      texts.insert(draft_for(square(kind, DType::kF32, size, 64, 64, 3), kCard).value_or(Draft{}).text);
+      texts.insert(draft_for(square(kind, DType::kF32, size, 64, 64, 3), kCard).value_or(Draft{}).texts.at(0));
     }
   }
-  EXPECT_FALSE(texts.contains(""));
   EXPECT_LE(texts.size(), 12);
 }
 

@@ -41,7 +41,7 @@ function(embed_kernel_text name)
   file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"kernel(@joined@)kernel\"" @ONLY)
 endfunction()
 embed_kernel_text(map_prelude ${PROJECT_SOURCE_DIR}/src/kernels/pointwise.h map_prelude.cuh)
-embed_kernel_text(hopper_prelude hopper/arguments.h hopper/instructions.cuh)
+embed_kernel_text(hopper_prelude hopper/arguments.h hopper/indices.cuh hopper/instructions.cuh)
 embed_kernel_text(hopper_convolution hopper/convolution.cuh)
 embed_kernel_text(hopper_weight_gradient hopper/weight_gradient.cuh)
 

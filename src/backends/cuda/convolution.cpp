@@ -85,6 +85,8 @@ kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
   return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
+hopper::Prospect halo_prospect(const Operands& operands) { return hopper::prospect_of(kernel_operands_of(operands)); }
+
 std::optional<hopper::Draft> halo_draft(const Device& device, const Operands& operands, int multiprocessors) {
   if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
     return std::nullopt;
@@ -105,11 +107,10 @@ Family halo_family(Device& device, const Operands& operands, hopper::Prospect pr
 
 }  // namespace
 
-std::optional<std::string> convolution_kernel_text(const Device& device, const Operands& operands, bool tune) {
+std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
   const hopper::Prospect least = tune ? hopper::Prospect::kWorthTiming : hopper::Prospect::kGood;
-  if (hopper::prospect_of(kernel_operands_of(operands)) < least) return std::nullopt;
-  std::optional<hopper::Draft> draft = halo_draft(device, operands, operands.multiprocessors);
-  return draft ? std::optional(std::move(draft->text)) : std::nullopt;
+  if (halo_prospect(operands) < least) return {};
+  return halo_draft(device, operands, operands.multiprocessors).value_or(hopper::Draft{}).texts;
 }
 
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
@@ -126,7 +127,7 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
                      [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
-  const hopper::Prospect prospect = hopper::prospect_of(kernel_operands_of(operands));
+  const hopper::Prospect prospect = halo_prospect(operands);
   if (prospect == hopper::Prospect::kGood) families.push_back(halo_family(device, operands, prospect));
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};

@@ -29,7 +29,7 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
     const Op& op = program.ops[step];
     if (op.as<MapOp>() != nullptr) texts.push_back(drafts.emplace_back(bound, op).source.text);
     if (op.as<ConvolutionOp>() == nullptr) continue;
-    if (auto text = convolution_kernel_text(device, operands_at(step), tune)) texts.push_back(*std::move(text));
+    std::ranges::move(convolution_kernel_texts(device, operands_at(step), tune), std::back_inserter(texts));
   }
   device.compiler().prepare(std::move(texts));
 

@@ -18,6 +18,20 @@ constexpr int64_t kShortKernelBytes = int64_t{16} << 20;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// One wave of blocks, or a few where one would leave much of the card idle.
+int64_t splits_that_fill(int64_t wave, int64_t tiles, int64_t most_splits) {
+  constexpr int kMostWaves = 4;
+  const auto share_used = [&](int64_t splits) {
+    return static_cast<double>(tiles * splits) / static_cast<double>(divide_up(tiles * splits, wave) * wave);
+  };
+  int64_t best = std::clamp<int64_t>(wave / tiles, 1, most_splits);
+  for (int waves = 2; waves <= kMostWaves && share_used(best) < 0.8; ++waves) {
+    const int64_t splits = std::clamp<int64_t>(waves * wave / tiles, 1, most_splits);
+    if (share_used(splits) > share_used(best)) best = splits;
+  }
+  return best;
+}
+
 std::vector<uint64_t> pack_arguments(const MapSource& source) {
   std::vector<uint64_t> words(source.pointers.size() + (source.numbers.size() + 1) / 2);
   std::memcpy(words.data(), source.pointers.data(), source.pointers.size() * sizeof(void*));
@@ -41,8 +55,8 @@ Launch prepare_map(Device& device, MapDraft draft, const Operands& operands) {
   if (source.results > 0) {
     // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
     // cache, and to leave there what the next one starts with.
-    splits = std::clamp<int64_t>(std::min(wave / tiles, passes / schedule.unroll), 1,
-                                 most_reduction_splits(*operands.op.as<MapOp>()));
+    const int64_t most = std::min(passes / schedule.unroll, most_reduction_splits(*operands.op.as<MapOp>()));
+    splits = splits_that_fill(wave, tiles, std::max<int64_t>(most, 1));
     set(MapSource::kBlockStep, schedule.block_rows);
     set(MapSource::kRowStep, splits * schedule.block_rows);
     set(MapSource::kBlockSpan, schedule.rows());

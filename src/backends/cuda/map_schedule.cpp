@@ -86,8 +86,9 @@ void shape_block(MapSchedule& s, bool reduces) {
   const int64_t places = s.places();
   const int64_t rows = s.rows();
   if (!s.width_in_places) {
-    // With many places, a warp for each is enough.
-    const int64_t most = rows <= 4 ? 1 : places >= 4096 ? 32 : kMapThreads;
+    // With many places, a warp for each is enough, and a thread should have a few rows to pay for the merge.
+    const auto quarter = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows + 3) / 4));
+    const int64_t most = rows <= 4 ? 1 : places >= 4096 ? std::min<int64_t>(quarter, 32) : kMapThreads;
     s.block_rows = static_cast<int>(std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), most));
     s.block_places = static_cast<int>(std::min<int64_t>(kMapThreads / s.block_rows, places));
     return;

@@ -19,9 +19,11 @@ struct Tiling {
   int across, down, count;
 };
 
-// Where the weight for two channels and a tap lies. Along an axis that is turned round, the stride is negative.
-struct WeightStrides {
-  int origin, a, b, row, column;
+// Where the weight for two channels, a and b, and a tap lies. Along an axis that is turned round, the step is negative.
+struct WeightLayout {
+  int origin, filter_step, row_step, column_step;
+  int groups, group_channels, group_filters;
+  bool a_is_x;
 };
 
 constexpr int kConvolutionGroups = 2;
@@ -33,9 +35,9 @@ struct ConvolutionArguments {
   TensorMap input, output;
   const void *weights, *bias;
   void* packed_weights;
-  WeightStrides strides;
+  WeightLayout layout;
   Tiling tiling;
-  int a_channels, b_channels, a_blocks, chunks;
+  int a_channels, a_blocks, chunks;
   int top, left;  // of the first tap of the first pixel
   bool relu;
 };
@@ -54,10 +56,10 @@ struct Band {
 struct WeightGradientArguments {
   TensorMap a, b;
   void *partials, *result;
-  WeightStrides strides;
+  WeightLayout layout;
   Tiling tiling;
   Band bands[kMostBands];
-  int a_channels, b_channels, a_blocks, channel_blocks;
+  int a_blocks, channel_blocks;
   int a_left, b_top;
 };
 

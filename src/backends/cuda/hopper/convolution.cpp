@@ -16,28 +16,23 @@ constexpr const char* kKernels =
 constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
 constexpr int kOutletBytes = kConvolutionGroups * kPiecesOfGroup * kPieceBytes;
 
+int bytes_met(const Problem& p, const Images& input) { return p.channels_met(input) * input.element_bytes(); }
+
 // Smaller chunks mean more waits, which pay where they spare a tenth of the products.
-int chunk_bytes_of(const Images& input) {
-  const int pixel_bytes = input.channels * input.element_bytes();
-  return 10 * divide_up(pixel_bytes, 32) <= 18 * divide_up(pixel_bytes, 64) ? 32 : 64;
-}
+int chunk_bytes_for(int bytes) { return 10 * divide_up(bytes, 32) <= 18 * divide_up(bytes, 64) ? 32 : 64; }
 
 // A data gradient is a convolution of dy, with the filter turned round and the channels' parts swapped.
-ConvolutionArguments arguments_of(const kernels::ConvolutionOperands& c, const Images& input, const Images& output) {
-  const int column = c.x_channels, row = c.axes[1].kernel * column, filter = c.taps * column;
-  const bool is_forward = c.kind == ConvolutionOp::Kind::kForward;
-  const auto first_tap = [&](const auto& axis) { return is_forward ? -axis.pad : axis.pad - (axis.kernel - 1); };
-  return {.weights = c.w,
-          .bias = c.bias,
-          .strides = is_forward ? WeightStrides{0, filter, 1, row, column}
-                                : WeightStrides{filter - column, 1, filter, -row, -column},
+ConvolutionArguments arguments_of(const Problem& p, const Images& input, const Images& output) {
+  const bool is_turned = p.kind == ConvolutionOp::Kind::kDataGradient;
+  return {.weights = p.weights,
+          .bias = p.bias,
+          .layout = p.weight_layout(/*a_is_x=*/is_turned, is_turned, is_turned),
           .a_channels = output.channels,
-          .b_channels = input.channels,
           .a_blocks = divide_up(output.channels, kGroupChannels),
-          .chunks = divide_up(input.channels * input.element_bytes(), chunk_bytes_of(input)),
-          .top = first_tap(c.axes[0]),
-          .left = first_tap(c.axes[1]),
-          .relu = c.relu};
+          .chunks = divide_up(bytes_met(p, input), chunk_bytes_for(bytes_met(p, input))),
+          .top = -(is_turned ? p.rows.turned_pad() : p.rows.pad),
+          .left = -(is_turned ? p.columns.turned_pad() : p.columns.pad),
+          .relu = p.relu};
 }
 
 // How a block's shared memory is split.
@@ -54,10 +49,14 @@ struct Layout {
     return {height, kTileWidth, kLineBytes / element_bytes, true};
   }
   int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes); }
-  int input_slots() const { return std::clamp(kTileMemoryBytes * 3 / 5 / kConvolutionGroups / input_slot_bytes(), 2, 4); }
+  int input_slots() const {
+    return std::clamp(kTileMemoryBytes * 3 / 5 / kConvolutionGroups / input_slot_bytes(), 2, 4);
+  }
   int bytes_beside_weights() const { return kConvolutionGroups * input_slots() * input_slot_bytes() + kOutletBytes; }
   int tap_bytes() const { return kGroupChannels * chunk_bytes; }
-  int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / (columns * tap_bytes()), 8); }
+  int weight_slots() const {
+    return std::min((kTileMemoryBytes - bytes_beside_weights()) / (columns * tap_bytes()), 8);
+  }
   int bytes() const { return bytes_beside_weights() + weight_slots() * columns * tap_bytes(); }
 };
 
@@ -66,13 +65,13 @@ int64_t tasks_of(const Tiling& tiling, int a_blocks) {
 }
 
 // The one that leaves the busiest block the least to do.
-Layout choose_layout(const kernels::ConvolutionOperands& c, const Images& input, const Images& output, int multiprocessors) {
+Layout choose_layout(const Problem& p, const Images& input, const Images& output, int multiprocessors) {
   const auto layout = [&](int height) {
-    return Layout{c.axes[0].kernel, c.axes[1].kernel, input.element_bytes(), chunk_bytes_of(input), height};
+    return Layout{p.rows.taps, p.columns.taps, input.element_bytes(), chunk_bytes_for(bytes_met(p, input)), height};
   };
   const int a_blocks = divide_up(output.channels, kGroupChannels);
   const auto cost = [&](int height) {
-    const int64_t tasks = tasks_of(tiling_of(c.images, output.height, output.width, height), a_blocks);
+    const int64_t tasks = tasks_of(tiling_of(output.count, output.height, output.width, height), a_blocks);
     // A narrow product waits for the weights.
     return (tasks + multiprocessors - 1) / multiprocessors * (std::max(height, 12) + 2);
   };
@@ -85,28 +84,29 @@ Layout choose_layout(const kernels::ConvolutionOperands& c, const Images& input,
 
 }  // namespace
 
-std::optional<Draft> draft_convolution(const kernels::ConvolutionOperands& c, const Resources& resources) {
-  const bool is_forward = c.kind == ConvolutionOp::Kind::kForward;
-  const Images input = is_forward ? x_of(c) : y_of(c), output = is_forward ? y_of(c) : x_of(c);
-  ConvolutionArguments arguments = arguments_of(c, input, output);
-  const Layout layout = choose_layout(c, input, output, resources.multiprocessors);
-  const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * c.taps * layout.tap_bytes();
-  if (c.result_type != c.dtype || (c.bias != nullptr && c.bias_type != c.dtype) ||
-      packed_bytes > resources.scratch_bytes) {
-    return std::nullopt;
-  }
-  arguments.tiling = tiling_of(c.images, output.height, output.width, layout.tile_height);
-  const dim3 pack_grid(c.taps, arguments.chunks, arguments.a_blocks);
+std::optional<Draft> draft_convolution(const Problem& p, const Resources& resources) {
+  const bool is_forward = p.kind == ConvolutionOp::Kind::kForward;
+  const Images input = is_forward ? p.x : p.y, output = is_forward ? p.y : p.x;
+  ConvolutionArguments arguments = arguments_of(p, input, output);
+  const Layout layout = choose_layout(p, input, output, resources.multiprocessors);
+  const int taps = p.rows.taps * p.columns.taps;
+  const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * taps * layout.tap_bytes();
+  if (packed_bytes > resources.scratch_bytes) return std::nullopt;
+  arguments.tiling = tiling_of(output.count, output.height, output.width, layout.tile_height);
+  const dim3 pack_grid(taps, arguments.chunks, arguments.a_blocks);
   const dim3 grid(std::min<int64_t>(tasks_of(arguments.tiling, arguments.a_blocks), resources.multiprocessors));
 
   const int columns = layout.tile_height * kTileWidth;
-  const std::string text = preamble({c.dtype, columns, columns, false}, {{"kRows", c.axes[0].kernel},
-                                                                         {"kColumns", c.axes[1].kernel},
-                                                                         {"kTileHeight", layout.tile_height},
-                                                                         {"kPieceHeight", layout.output_box().height}, {"kChunkBytes", layout.chunk_bytes}, {"kInputSlots", layout.input_slots()},
-                                                                         {"kInputSlotBytes", layout.input_slot_bytes()},
-                                                                         {"kWeightSlots", layout.weight_slots()}}) +
-                           kKernels;
+  const std::string text =
+      preamble({input.dtype, columns, columns, false}, {{"kRows", p.rows.taps},
+                                                        {"kColumns", p.columns.taps},
+                                                        {"kTileHeight", layout.tile_height},
+                                                        {"kPieceHeight", layout.output_box().height},
+                                                        {"kChunkBytes", layout.chunk_bytes},
+                                                        {"kInputSlots", layout.input_slots()},
+                                                        {"kInputSlotBytes", layout.input_slot_bytes()},
+                                                        {"kWeightSlots", layout.weight_slots()}}) +
+      kKernels;
   const auto finish = [=](KernelCompiler& compiler, std::byte* scratch) mutable {
     arguments.input = map_for_boxes(input, layout.input_box(), Use::kLoads);
     arguments.output = map_for_boxes(output, layout.output_box(), Use::kStores);
@@ -120,7 +120,7 @@ std::optional<Draft> draft_convolution(const kernels::ConvolutionOperands& c, co
     };
     return Launch{enqueue, fmt::format("halo tiles of {}x{}", layout.tile_height, kTileWidth), packed_bytes};
   };
-  return Draft{text, finish};
+  return Draft{{text}, finish};
 }
 
 }  // namespace cortado::cuda::hopper

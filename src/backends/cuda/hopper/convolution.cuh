@@ -21,16 +21,13 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONST
   constexpr int kVector = 16 / sizeof(Element);
   const int row = threadIdx.x % kGroupChannels;
   const int a = blockIdx.z * kGroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
-  const int first_b = blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kVector;
-  const Element* weights = static_cast<const Element*>(p.weights) + p.strides.origin;
-  const int tap = blockIdx.x;
-  const int start = a * p.strides.a + tap / kColumns * p.strides.row + tap % kColumns * p.strides.column;
+  const int first_b = first_b_of(p.layout, blockIdx.z) + blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kVector;
   admit_successor();
 
   float vector[kVector];
   EACH(i, kVector) {
-    const int b = first_b + i;
-    vector[i] = a < p.a_channels && b < p.b_channels ? widen(weights[start + b * p.strides.b]) : 0;
+    const int at = weight_at(p.layout, a, first_b + i, blockIdx.x / kColumns, blockIdx.x % kColumns);
+    vector[i] = at >= 0 ? widen(static_cast<const Element*>(p.weights)[at]) : 0;
     // The tensor cores would cut the last bits off.
     if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(vector[i]));
   }
@@ -62,10 +59,10 @@ __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Rin
 __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int group, Ring<kInputSlots>& ring,
                                              unsigned slots) {
   Turn<kInputSlots> turn;
-  for_each_task(p, group, [&](int, int index) {
+  for_each_task(p, group, [&](int a_block, int index) {
     const Tile tile = tile_at(p.tiling, index, kTileHeight);
     for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
-      copy_box(slots + turn.slot * kInputSlotBytes, p.input, chunk * kChunk,
+      copy_box(slots + turn.slot * kInputSlotBytes, p.input, first_b_of(p.layout, a_block) + chunk * kChunk,
                {tile.image, tile.top + p.top, tile.left + p.left}, ring.claim(turn, kInputBytes));
     }
   });

@@ -7,35 +7,44 @@
 namespace cortado::cuda::hopper {
 namespace {
 
-bool is_covered(const kernels::ConvolutionOperands& c) {
-  constexpr int kLargestFilter = 11;
-  const auto is_plain = [](const kernels::ConvolutionOperands::Axis& axis) {
-    return axis.stride == 1 && axis.dilation == 1 && axis.kernel <= kLargestFilter;
+// Both use the same scratch.
+Draft one_after_the_other(Draft first, Draft second) {
+  first.texts.insert(first.texts.end(), second.texts.begin(), second.texts.end());
+  first.finish = [first = std::move(first.finish), second = std::move(second.finish)](KernelCompiler& compiler,
+                                                                                      std::byte* scratch) {
+    const Launch earlier = first(compiler, scratch), later = second(compiler, scratch);
+    const auto enqueue = [earlier, later](cudaStream_t stream) {
+      earlier.enqueue(stream);
+      later.enqueue(stream);
+    };
+    return Launch{enqueue, earlier.kernel, std::max(earlier.scratch_bytes, later.scratch_bytes)};
   };
-  // The copy engine moves whole vectors.
-  const auto has_vectors = [&](const void* images, int channels) {
-    return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
-  };
-  return c.rank == 2 && c.groups == 1 && c.taps > 1 && c.images > 0 && std::all_of(c.axes, c.axes + 2, is_plain) &&
-         has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels);
+  return first;
 }
 
 }  // namespace
 
 Prospect prospect_of(const kernels::ConvolutionOperands& c) {
-  const double flops = 2.0 * c.images * c.y_places * c.taps * c.x_channels * c.y_channels;
-  if (flops < 2e8) return Prospect::kPoor;
-  const bool is_weight_gradient = c.kind == ConvolutionOp::Kind::kWeightGradient;
-  const int narrowest = std::min(c.x_channels, c.y_channels);
+  const int depth = c.groups > 1 ? kGroupChannels : c.x_channels;  // that the kernels multiply, zeros and all
+  const double flops = 2.0 * c.images * c.y_places * c.taps * depth * c.y_channels;
+  const bool starves_cudnn = std::min(depth, c.y_channels) <= kGroupChannels ||
+                             (c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32);
+  const bool is_strided = c.axes[0].stride > 1 || c.axes[1].stride > 1;
+  const bool is_depthwise = c.groups > 1 && c.groups == c.x_channels;
+  if (is_depthwise || flops < 2e8 || (is_strided && c.groups == 1)) return Prospect::kPoor;
   const bool fills_tiles = c.axes[0].y >= kTileWidth - 1 && c.axes[1].y >= kTileWidth - 1;
-  const bool starves_cudnn = narrowest <= kGroupChannels || (is_weight_gradient && c.dtype == DType::kF32);
-  return flops >= 1e10 && fills_tiles && starves_cudnn ? Prospect::kGood : Prospect::kWorthTiming;
+  return flops >= 1e10 && fills_tiles && starves_cudnn && !is_strided ? Prospect::kGood : Prospect::kWorthTiming;
 }
 
 std::optional<Draft> draft_for(const kernels::ConvolutionOperands& c, const Resources& resources) {
-  if (!is_covered(c)) return std::nullopt;
-  return c.kind == ConvolutionOp::Kind::kWeightGradient ? draft_weight_gradient(c, resources)
-                                                        : draft_convolution(c, resources);
+  const auto draft_part = c.kind == ConvolutionOp::Kind::kWeightGradient ? draft_weight_gradient : draft_convolution;
+  std::optional<Draft> whole;
+  for (const Problem& problem : problems_of(c)) {
+    std::optional<Draft> part = draft_part(problem, resources);
+    if (!part) return std::nullopt;
+    whole = whole ? one_after_the_other(*std::move(whole), *std::move(part)) : *std::move(part);
+  }
+  return whole;
 }
 
 }  // namespace cortado::cuda::hopper

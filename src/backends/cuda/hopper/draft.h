@@ -3,19 +3,19 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backends/cuda/kernel_compiler.h"
 #include "backends/cuda/operands.h"
 #include "kernels/plain_convolution.h"
 
-// Convolutions at stride 1 on Hopper's tensor cores. cuDNN fetches the input again for each tap, which starves them
-// when there are few channels, and its weight gradients in tf32 run at half their rate. These kernels fetch a tile of
-// pixels once, with its halo.
+// Convolutions on Hopper's tensor cores, by kernels that fetch a tile of pixels once, with its halo. cuDNN's run far
+// below the card's rate when channels or groups are narrow, and on weight gradients in tf32.
 namespace cortado::cuda::hopper {
 
 // The kernels for one convolution, as far as they can be made without a GPU.
 struct Draft {
-  std::string text;
+  std::vector<std::string> texts;
   std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
 };
 

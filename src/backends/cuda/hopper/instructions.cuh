@@ -1,6 +1,5 @@
-// Hopper's asynchronous copies and products. This text is compiled at run time, after map_prelude.cuh.
+// Hopper's asynchronous copies and products. This text is compiled at run time, after indices.cuh.
 // Addresses in shared memory are 32-bit numbers.
-using namespace cortado::cuda::hopper;
 
 typedef unsigned long long Descriptor;
 
@@ -82,15 +81,6 @@ struct Ring {
 
 // Shows this thread's writes to shared memory to the copies and products.
 __device__ __forceinline__ void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-struct Tile {
-  int image, top, left;
-};
-
-__device__ __forceinline__ Tile tile_at(const Tiling& tiling, int index, int height) {
-  const int row = index / tiling.across;
-  return {row / tiling.down, row % tiling.down * height, index % tiling.across * kTileWidth};
-}
 
 // What lies outside the images arrives as zeros.
 __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int channel, Tile corner, Barrier& done) {

@@ -47,14 +47,6 @@ std::string multiply_add_text(const Multiplication& m, bool a_in_registers) {
 
 }  // namespace
 
-Images x_of(const kernels::ConvolutionOperands& c) {
-  return {c.x, c.dtype, c.images, c.axes[0].x, c.axes[1].x, c.x_channels};
-}
-
-Images y_of(const kernels::ConvolutionOperands& c) {
-  return {c.y, c.dtype, c.images, c.axes[0].y, c.axes[1].y, c.y_channels};
-}
-
 Tiling tiling_of(int images, int height, int width, int tile_height) {
   const int across = divide_up(width, kTileWidth), down = divide_up(height, tile_height);
   return {across, down, images * across * down};
@@ -67,7 +59,7 @@ TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
   };
   const auto sizes = innermost_first(cuuint64_t{}, images.channels, images.width, images.height, images.count);
   const auto box_sizes = innermost_first(cuuint32_t{}, box.channels, box.width, box.height, 1);
-  const cuuint64_t pixel = sizes[0] * element, strides[] = {pixel, pixel * sizes[1], pixel * sizes[1] * sizes[2]};
+  const auto strides = innermost_first(cuuint64_t{}, images.pixel_bytes, images.row_bytes, images.image_bytes);
   const cuuint32_t steps[] = {1, 1, 1, 1};
 
   const auto float_type = use == Use::kLoads ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
@@ -79,7 +71,7 @@ TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
                                           : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map{};
   check_driver(
-      CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), images.address, sizes.data(), strides,
+      CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), images.address, sizes.data(), strides.data(),
                                              box_sizes.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "the description of a tensor");

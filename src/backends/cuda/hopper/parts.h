@@ -3,8 +3,8 @@
 #include <initializer_list>
 #include <utility>
 
-#include "backends/cuda/hopper/arguments.h"
 #include "backends/cuda/hopper/draft.h"
+#include "backends/cuda/hopper/problem.h"
 
 // What the two kinds of draft are made of.
 namespace cortado::cuda::hopper {
@@ -12,19 +12,7 @@ namespace cortado::cuda::hopper {
 // What a block can have for its tiles, beside its barriers and the alignment.
 constexpr int kTileMemoryBytes = (227 << 10) - 2 * kSwizzleAlignment;
 
-constexpr int divide_up(int a, int b) { return (a - 1) / b + 1; }
 constexpr int swizzle_aligned(int bytes) { return divide_up(bytes, kSwizzleAlignment) * kSwizzleAlignment; }
-
-// x or y of a convolution.
-struct Images {
-  void* address;
-  DType dtype;
-  int count, height, width, channels;
-
-  int element_bytes() const { return static_cast<int>(size_of(dtype)); }
-};
-Images x_of(const kernels::ConvolutionOperands& c);
-Images y_of(const kernels::ConvolutionOperands& c);
 
 Tiling tiling_of(int images, int height, int width, int tile_height);
 
@@ -49,7 +37,7 @@ using Constants = std::initializer_list<std::pair<const char*, int>>;
 std::string preamble(const Multiplication& multiplication, Constants constants);
 
 // Forward, or the data gradient.
-std::optional<Draft> draft_convolution(const kernels::ConvolutionOperands& c, const Resources& resources);
-std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c, const Resources& resources);
+std::optional<Draft> draft_convolution(const Problem& p, const Resources& resources);
+std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& resources);
 
 }  // namespace cortado::cuda::hopper

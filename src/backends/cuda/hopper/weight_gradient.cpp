@@ -21,6 +21,7 @@ constexpr int kTileHeights[] = {4, 8, 14, 16};
 struct Design {
   bool a_is_x;
   Images a, b;
+  int b_channels;     // that a block of a meets
   int rows, columns;  // of the filter
   int block_channels, tile_height;
 
@@ -30,12 +31,14 @@ struct Design {
   // The assembler wants each instruction to fit the registers that a thread starts with.
   int columns_at_once() const { return product_width() <= 192 ? product_width() : 128; }
   int a_blocks() const { return divide_up(a.channels, kGroupChannels); }
-  int channel_blocks() const { return a_blocks() * divide_up(b.channels, block_channels); }
+  int channel_blocks() const { return a_blocks() * divide_up(b_channels, block_channels); }
   Tiling tiling() const { return tiling_of(a.count, a.height, b.width, tile_height); }
 
   Box a_box() const { return {tile_height, kTileWidth + band_columns() - 1, kLineBytes / a.element_bytes(), true}; }
   Box b_box() const { return {tile_height + rows - 1, kTileWidth, block_channels, a.dtype != DType::kF32}; }
-  int bytes_of(const Box& box) const { return swizzle_aligned(box.height * box.width * box.channels * a.element_bytes()); }
+  int bytes_of(const Box& box) const {
+    return swizzle_aligned(box.height * box.width * box.channels * a.element_bytes());
+  }
   int slot_bytes() const { return kGroupChannels / a_box().channels * bytes_of(a_box()) + bytes_of(b_box()); }
   // The two halves of a narrow product share rows of b. compute-sanitizer takes them to lie apart, and wants the room.
   int spare_bytes() const { return a.dtype == DType::kF32 ? 0 : product_width() * 16; }
@@ -48,18 +51,13 @@ struct Design {
   }
 };
 
-std::optional<Design> choose_design(const kernels::ConvolutionOperands& c) {
+std::optional<Design> choose_design(const Problem& p) {
   std::optional<Design> best;
   for (const bool a_is_x : {false, true}) {
     for (const int block_channels : {64, 32, 16}) {
       for (const int height : kTileHeights) {
-        const Design design{a_is_x,
-                            a_is_x ? x_of(c) : y_of(c),
-                            a_is_x ? y_of(c) : x_of(c),
-                            c.axes[0].kernel,
-                            c.axes[1].kernel,
-                            block_channels,
-                            height};
+        const Images &a = a_is_x ? p.x : p.y, &b = a_is_x ? p.y : p.x;
+        const Design design{a_is_x, a, b, p.channels_met(b), p.rows.taps, p.columns.taps, block_channels, height};
         if (design.product_width() > kWidestProduct || design.slots() < 3) continue;
         if (!best || design.cost() < best->cost()) best = design;
       }
@@ -93,26 +91,21 @@ int64_t scratch_bytes_of(const Design& design, const std::vector<Band>& bands) {
   return (last.first_partial + int64_t{last.splits} * design.channel_blocks() * last.columns) * design.partial_bytes();
 }
 
-// The operand that the filter does not slide over sees it turned round.
-WeightGradientArguments arguments_of(const kernels::ConvolutionOperands& c, const Design& design) {
-  const int column = c.x_channels, row = design.columns * column, filter = c.taps * column;
-  const int pad_top = c.axes[0].pad, pad_left = c.axes[1].pad;
-  return {.result = c.w,
-          .strides = design.a_is_x ? WeightStrides{filter - row, 1, filter, -row, column}
-                                   : WeightStrides{row - column, filter, 1, row, -column},
+// Along the axis on which dy is shifted, the filter is turned round.
+WeightGradientArguments arguments_of(const Problem& p, const Design& design) {
+  return {.result = p.weights,
+          .layout = p.weight_layout(design.a_is_x, /*turn_rows=*/design.a_is_x, /*turn_columns=*/!design.a_is_x),
           .tiling = design.tiling(),
-          .a_channels = design.a.channels,
-          .b_channels = design.b.channels,
           .a_blocks = design.a_blocks(),
           .channel_blocks = design.channel_blocks(),
-          .a_left = design.a_is_x ? -pad_left : pad_left - (design.columns - 1),
-          .b_top = design.a_is_x ? pad_top - (design.rows - 1) : -pad_top};
+          .a_left = -(design.a_is_x ? p.columns.pad : p.columns.turned_pad()),
+          .b_top = -(design.a_is_x ? p.rows.turned_pad() : p.rows.pad)};
 }
 
 }  // namespace
 
-std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c, const Resources& resources) {
-  const std::optional<Design> chosen = choose_design(c);
+std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& resources) {
+  const std::optional<Design> chosen = choose_design(p);
   if (!chosen || chosen->channel_blocks() * chosen->partial_bytes() * chosen->columns > resources.scratch_bytes) {
     return std::nullopt;
   }
@@ -122,14 +115,14 @@ std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c
        bands.empty() || scratch_bytes_of(design, bands) > resources.scratch_bytes; --blocks) {
     bands = share_out(design, blocks);
   }
-  WeightGradientArguments arguments = arguments_of(c, design);
+  WeightGradientArguments arguments = arguments_of(p, design);
   std::ranges::copy(bands, arguments.bands);
   const dim3 grid(blocks_of(design, bands));
   const dim3 merge_grid(design.product_width() / 2, design.channel_blocks(), design.columns);
   const int merge_threads = 32 * std::min(divide_up(bands[0].splits, 8), kMostMergeLanes);
 
-  const std::string text = fmt::format("typedef {} Result;\n", name_of(c.result_type)) +
-                           preamble({c.dtype, design.product_width(), design.columns_at_once(), true},
+  const std::string text = fmt::format("typedef {} Result;\n", name_of(p.result_type)) +
+                           preamble({p.x.dtype, design.product_width(), design.columns_at_once(), true},
                                     {{"kRows", design.rows},
                                      {"kBandColumns", design.band_columns()},
                                      {"kTileHeight", design.tile_height},
@@ -152,7 +145,7 @@ std::optional<Draft> draft_weight_gradient(const kernels::ConvolutionOperands& c
     return Launch{enqueue, fmt::format("halo tiles of {}x{}, {} blocks", design.tile_height, kTileWidth, grid.x),
                   scratch_bytes_of(design, bands)};
   };
-  return Draft{text, finish};
+  return Draft{{text}, finish};
 }
 
 }  // namespace cortado::cuda::hopper

@@ -22,6 +22,15 @@ __device__ __forceinline__ Band last_band_where(const WeightGradientArguments& p
   return found;
 }
 
+struct Channels {
+  int a, b;
+};
+
+__device__ __forceinline__ Channels first_channels_of(const WeightGradientArguments& p, int channel_block) {
+  const int a_block = channel_block % p.a_blocks;
+  return {a_block * kGroupChannels, first_b_of(p.layout, a_block) + channel_block / p.a_blocks * kBlockChannels};
+}
+
 // In tf32 the tensor cores take b only with neighbouring pixels side by side, so its rows are turned over in place.
 // They become [8 channels][even or odd pixels][channel][4 pixels].
 __device__ __forceinline__ void turn_rows_over(unsigned rows, int warp) {
@@ -91,7 +100,7 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kGroupThreads,
   __syncthreads();
   await_inputs();
 
-  const int block = blockIdx.x - band.first_block, channel_block = block % p.channel_blocks;
+  const int block = blockIdx.x - band.first_block;
   const auto for_each_tile = [&](auto work) {
     Turn<kSlots> turn;
     for (int index = block / p.channel_blocks; index < p.tiling.count; index += band.splits, turn.advance()) {
@@ -104,13 +113,13 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kGroupThreads,
   if (column < 0) {
     if constexpr (kBandColumns == 3) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
     if (threadIdx.x == 0) {
+      const Channels first = first_channels_of(p, block % p.channel_blocks);
       for_each_tile([&](int index, Turn<kSlots> turn, unsigned slot) {
         const Tile tile = tile_at(p.tiling, index, kTileHeight);
         Barrier& filled = ring.claim(turn, kCopiedBytes);
-        copy_box(slot + kBoxes * kBoxBytes, p.b, channel_block / p.a_blocks * kBlockChannels,
-                 {tile.image, tile.top + p.b_top, tile.left}, filled);
+        copy_box(slot + kBoxes * kBoxBytes, p.b, first.b, {tile.image, tile.top + p.b_top, tile.left}, filled);
         EACH(box, kBoxes) {
-          copy_box(slot + box * kBoxBytes, p.a, channel_block % p.a_blocks * kGroupChannels + box * kBoxChannels,
+          copy_box(slot + box * kBoxBytes, p.a, first.a + box * kBoxChannels,
                    {tile.image, tile.top, tile.left + p.a_left + band.first_column}, filled);
         }
       });
@@ -169,12 +178,10 @@ extern "C" __global__ void __launch_bounds__(kMostMergeLanes * 32)
 
   const float sums[2][2] = {{total.x, total.y}, {total.z, total.w}};
   const int line = blockIdx.x / 4 * 8 + lane % 4 * 2;
-  const int tap = p.strides.origin + line / kBlockChannels * p.strides.row + column * p.strides.column;
+  const Channels first = first_channels_of(p, channel_block);
   EACH(i, 2) EACH(j, 2) {
-    const int a = channel_block % p.a_blocks * kGroupChannels + blockIdx.x % 4 * 16 +
-                  (kIsFloat ? lane / 4 * 2 + i : lane / 4 + 8 * i);
-    const int b = channel_block / p.a_blocks * kBlockChannels + line % kBlockChannels + j;
-    if (a >= p.a_channels || b >= p.b_channels) continue;
-    put(static_cast<Result*>(p.result)[tap + a * p.strides.a + b * p.strides.b], sums[i][j]);
+    const int a = first.a + blockIdx.x % 4 * 16 + (kIsFloat ? lane / 4 * 2 + i : lane / 4 + 8 * i);
+    const int at = weight_at(p.layout, a, first.b + line % kBlockChannels + j, line / kBlockChannels, column);
+    if (at >= 0) put(static_cast<Result*>(p.result)[at], sums[i][j]);
   }
 }

@@ -1,0 +1,86 @@
+#include "backends/cuda/hopper/problem.h"
+
+#include <algorithm>
+
+namespace cortado::cuda::hopper {
+namespace {
+
+using Kind = ConvolutionOp::Kind;
+using Axis = kernels::ConvolutionOperands::Axis;
+
+bool is_covered(const kernels::ConvolutionOperands& c) {
+  constexpr int kLargestFilter = 11;
+  const auto is_covered_axis = [&](const Axis& axis) {
+    return axis.stride <= std::min({c.kind == Kind::kForward ? 1 : 2, axis.kernel, axis.x}) && axis.dilation == 1 &&
+           axis.kernel <= kLargestFilter;
+  };
+  // The copy engine moves whole vectors.
+  const auto has_vectors = [&](const void* images, int channels) {
+    return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
+  };
+  if (c.rank != 2 || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + 2, is_covered_axis)) return false;
+  if (c.groups > 1 && (c.x_channels != c.y_channels || kGroupChannels % (c.x_channels / c.groups) != 0)) return false;
+  return has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) &&
+         (c.kind == Kind::kWeightGradient || c.result_type == c.dtype) && (c.bias == nullptr || c.bias_type == c.dtype);
+}
+
+Images dense_images(void* address, DType dtype, int count, int height, int width, int channels) {
+  const int64_t pixel = channels * size_of(dtype), row = width * pixel;
+  return {static_cast<std::byte*>(address), dtype, count, height, width, channels, height * row, row, pixel};
+}
+
+// The pixels of x from `start` on along one axis, a stride apart, and the taps that meet them.
+struct Lattice {
+  int size, first_weight;
+  FilterAxis filter;
+
+  Lattice(const Axis& axis, int start, int weights_step) : size(divide_up(axis.x - start, axis.stride)) {
+    const int first_tap = (start + axis.pad) % axis.stride;
+    first_weight = first_tap * weights_step;
+    filter = {divide_up(axis.kernel - first_tap, axis.stride), (start + axis.pad) / axis.stride,
+              axis.stride * weights_step};
+  }
+};
+
+}  // namespace
+
+int Problem::channels_met(const Images& images) const {
+  return groups > 1 ? std::min(images.channels, kGroupChannels) : images.channels;
+}
+
+WeightLayout Problem::weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const {
+  const auto span = [](const FilterAxis& axis) { return (axis.taps - 1) * axis.step; };
+  return {.origin = first_weight + (turn_rows ? span(rows) : 0) + (turn_columns ? span(columns) : 0),
+          .filter_step = filter_size,
+          .row_step = turn_rows ? -rows.step : rows.step,
+          .column_step = turn_columns ? -columns.step : columns.step,
+          .groups = groups,
+          .group_channels = x.channels / groups,
+          .group_filters = y.channels / groups,
+          .a_is_x = a_is_x};
+}
+
+std::vector<Problem> problems_of(const kernels::ConvolutionOperands& c) {
+  if (!is_covered(c)) return {};
+  const Axis &h = c.axes[0], &w = c.axes[1];
+  const Images x = dense_images(c.x, c.dtype, c.images, h.x, w.x, c.x_channels);
+  const Images y = dense_images(c.y, c.dtype, c.images, h.y, w.y, c.y_channels);
+  const int depth = c.x_channels / c.groups;
+  std::vector<Problem> problems;
+  for (int top = 0; top < h.stride; ++top) {
+    for (int left = 0; left < w.stride; ++left) {
+      const Lattice rows(h, top, w.kernel * depth), columns(w, left, depth);
+      Images part = x;
+      part.address += top * x.row_bytes + left * x.pixel_bytes;
+      part.height = rows.size;
+      part.width = columns.size;
+      part.row_bytes *= h.stride;
+      part.pixel_bytes *= w.stride;
+      problems.push_back({c.kind, part, y, rows.filter, columns.filter, c.w, rows.first_weight + columns.first_weight,
+                          c.taps * depth, c.groups, c.result_type, c.bias, c.relu});
+    }
+  }
+  return problems;
+}
+
+}  // namespace cortado::cuda::hopper

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backends/cuda/hopper/arguments.h"
+#include "kernels/plain_convolution.h"
+
+namespace cortado::cuda::hopper {
+
+constexpr int divide_up(int a, int b) { return (a - 1) / b + 1; }
+
+// x or y of a convolution, or every other row or column of it.
+struct Images {
+  std::byte* address;
+  DType dtype;
+  int count, height, width, channels;
+  int64_t image_bytes, row_bytes, pixel_bytes;  // from one to the next
+
+  int element_bytes() const { return static_cast<int>(size_of(dtype)); }
+};
+
+struct FilterAxis {
+  int taps, pad;
+  int step;  // in the weights, from one tap to the next
+
+  // As the other operand sees it.
+  int turned_pad() const { return taps - 1 - pad; }
+};
+
+// A convolution at stride 1, in any direction. Groups, if any, are as wide in x as in y, and fill blocks of channels.
+struct Problem {
+  ConvolutionOp::Kind kind;
+  Images x, y;
+  FilterAxis rows, columns;
+  void* weights;
+  int first_weight, filter_size, groups;
+  DType result_type;
+  const void* bias;
+  bool relu;
+
+  // Of `images`, the channels that a block of the other operand's meets.
+  int channels_met(const Images& images) const;
+  WeightLayout weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const;
+};
+
+// The problems that make up a convolution; none if the kernels do not cover it. A gradient at stride 2 falls into one
+// for each of x's four lattices, which meet different taps.
+std::vector<Problem> problems_of(const kernels::ConvolutionOperands& c);
+
+}  // namespace cortado::cuda::hopper

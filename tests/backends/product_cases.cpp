@@ -193,7 +193,7 @@ std::vector<Case> halo_cases() {
           directions("an even filter", {{2, 16, 8, 13}, {16, 16, 4, 4}}),
           directions("one column", {{2, 16, 9, 8}, {24, 16, 3, 1}}),
           directions("one row", {{2, 8, 4, 17}, {16, 8, 1, 7}, {1}, {0, 3}}),
-          directions("the largest filter", {{1, 8, 12, 11}, {8, 8, 11, 11}, {1}, {5}}),
+          directions("the largest filter", {{1, 32, 12, 11}, {8, 32, 11, 11}, {1}, {5}}),
           directions("tall tiles", {{90, 8, 32, 9}, {8, 8, 2, 2}, {1}, {1}}),
           directions("more tiles than the rings have slots", {{1101, 8, 2, 3}, {8, 8, 3, 3}, {1}, {1}}),
           directions("narrow groups, on two and a half blocks", {{2, 160, 5, 9}, {160, 4, 3, 3}, {1}, {1}, {}, 40}),

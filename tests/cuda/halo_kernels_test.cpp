@@ -24,13 +24,23 @@ kernels::ConvolutionOperands square(Kind kind, DType dtype, int size, int x_chan
 
 TEST(HaloKernels, CompileInEveryType) {
   for (const auto& c :
-       {square(Kind::kForward, DType::kF32, 64, 64, 64, 7), square(Kind::kDataGradient, DType::kBF16, 56, 64, 64, 3),
+       {square(Kind::kForward, DType::kF32, 64, 64, 64, 11), square(Kind::kDataGradient, DType::kBF16, 56, 64, 64, 3),
         square(Kind::kWeightGradient, DType::kF32, 64, 64, 64, 7),
         square(Kind::kWeightGradient, DType::kF32, 56, 64, 64, 3),
         square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3)}) {
     const std::optional<Draft> draft = draft_for(c, kCard);
     ASSERT_TRUE(draft);
     EXPECT_FALSE(compile_kernels(draft->texts.at(0), 90).empty());
+  }
+}
+
+TEST(HaloKernels, HaveRoomForEveryFilterUpToTheLargest) {
+  for (const Kind kind : {Kind::kForward, Kind::kWeightGradient}) {
+    for (int kernel = 2; kernel <= 11; ++kernel) {
+      for (const int size : {5, 64}) {
+        EXPECT_TRUE(draft_for(square(kind, DType::kF32, size, 64, 64, kernel), kCard)) << kernel << " on " << size;
+      }
+    }
   }
 }
 

@@ -186,16 +186,27 @@ Descriptor operation_graph(cudnnHandle_t handle, const ConvolutionProblem& probl
       .finalize();
 }
 
-bool has_acceptable_numerics(const Descriptor& engine, Precision precision) {
+int64_t number_of(const Descriptor& engine) {
+  const auto number = engine.get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::vector<int64_t>(1));
+  return number.empty() ? -1 : number[0];
+}
+
+bool has_acceptable_numerics(const Descriptor& engine, ConvolutionOp::Kind kind, Precision precision) {
+  // In cuDNN 9.19 it has no note, but is off by 1e-4 on sums that float holds exactly.
+  constexpr int64_t kInexactWeightGradient = 17;
   const auto notes = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                                 std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
-  return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
-    // Transforms would also part outputs that are exactly equal, and with them Caffe's rule for ties.
-    const bool is_inexact = note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_FFT ||
-                            note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
-    return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION || (is_inexact && precision == Precision::kFp32);
-  });
+  const auto has_any = [&](std::initializer_list<cudnnBackendNumericalNote_t> unwanted) {
+    return std::ranges::find_first_of(notes, unwanted) != notes.end();
+  };
+  // Transforms would also part outputs that are exactly equal, and with them Caffe's rule for ties.
+  const bool is_inexact = has_any({CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_FFT,
+                                   CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
+                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13}) ||
+                          (kind == ConvolutionOp::Kind::kWeightGradient && number_of(engine) == kInexactWeightGradient);
+  return !(is_inexact && precision == Precision::kFp32) &&
+         !has_any({CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                   CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION});
 }
 
 bool needs_compiling(const Descriptor& engine) {
@@ -219,7 +230,7 @@ class Engines {
     const Descriptor& configuration = configurations_[index];
     const auto engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
     if (engine.empty() || needs_compiling(engine[0]) != compiled ||
-        !has_acceptable_numerics(engine[0], operands_.bound.program().target.precision)) {
+        !has_acceptable_numerics(engine[0], problem_.op.kind, operands_.bound.program().target.precision)) {
       return std::nullopt;
     }
     cudnnHandle_t handle = device_.cudnn();
@@ -231,14 +242,13 @@ class Engines {
     if (scratch.empty() || scratch[0] > scratch_limit_) return std::nullopt;
 
     const Descriptor pack = addresses();
-    const auto number = engine[0].get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::vector<int64_t>(1));
     const auto enqueue = [=](cudaStream_t stream) {
       cudnnStatus_t status = cudnnSetStream(handle, stream);
       if (status == CUDNN_STATUS_SUCCESS) status = cudnnBackendExecute(handle, plan.raw(), pack.raw());
       if (status != CUDNN_STATUS_SUCCESS)
         throw UserError("cuDNN failed in a convolution: {}", cudnnGetErrorString(status));
     };
-    return Launch{enqueue, fmt::format("cuDNN engine {} (#{})", number.empty() ? -1 : number[0], index), scratch[0]};
+    return Launch{enqueue, fmt::format("cuDNN engine {} (#{})", number_of(engine[0]), index), scratch[0]};
   }
 
  private:

@@ -14,6 +14,7 @@ constexpr const char* kKernels =
 
 // Each is a kernel to compile, so there are few. The last makes the widest product that there is.
 constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
+constexpr int kLeastSlots = 2;  // of a ring
 constexpr int kOutletBytes = kConvolutionGroups * kPiecesOfGroup * kPieceBytes;
 
 int bytes_met(const Problem& p, const Images& input) { return p.channels_met(input) * input.element_bytes(); }
@@ -49,15 +50,17 @@ struct Layout {
     return {height, kTileWidth, kLineBytes / element_bytes, true};
   }
   int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes); }
+  int tap_bytes() const { return kGroupChannels * chunk_bytes; }
+  int weight_slot_bytes() const { return columns * tap_bytes(); }
   int input_slots() const {
-    return std::clamp(kTileMemoryBytes * 3 / 5 / kConvolutionGroups / input_slot_bytes(), 2, 4);
+    const int room =
+        std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - kOutletBytes - kLeastSlots * weight_slot_bytes());
+    return std::clamp(room / kConvolutionGroups / input_slot_bytes(), kLeastSlots, 4);
   }
   int bytes_beside_weights() const { return kConvolutionGroups * input_slots() * input_slot_bytes() + kOutletBytes; }
-  int tap_bytes() const { return kGroupChannels * chunk_bytes; }
-  int weight_slots() const {
-    return std::min((kTileMemoryBytes - bytes_beside_weights()) / (columns * tap_bytes()), 8);
-  }
-  int bytes() const { return bytes_beside_weights() + weight_slots() * columns * tap_bytes(); }
+  int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / weight_slot_bytes(), 8); }
+  int bytes() const { return bytes_beside_weights() + weight_slots() * weight_slot_bytes(); }
+  bool fits() const { return weight_slots() >= kLeastSlots; }
 };
 
 int64_t tasks_of(const Tiling& tiling, int a_blocks) {
@@ -77,7 +80,7 @@ Layout choose_layout(const Problem& p, const Images& input, const Images& output
   };
   int best = kTileHeights[0];
   for (const int height : kTileHeights) {
-    if (layout(height).weight_slots() >= 2 && cost(height) < cost(best)) best = height;
+    if (layout(height).fits() && cost(height) < cost(best)) best = height;
   }
   return layout(best);
 }
@@ -91,7 +94,7 @@ std::optional<Draft> draft_convolution(const Problem& p, const Resources& resour
   const Layout layout = choose_layout(p, input, output, resources.multiprocessors);
   const int taps = p.rows.taps * p.columns.taps;
   const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * taps * layout.tap_bytes();
-  if (packed_bytes > resources.scratch_bytes) return std::nullopt;
+  if (!layout.fits() || packed_bytes > resources.scratch_bytes) return std::nullopt;
   arguments.tiling = tiling_of(output.count, output.height, output.width, layout.tile_height);
   const dim3 pack_grid(taps, arguments.chunks, arguments.a_blocks);
   const dim3 grid(std::min<int64_t>(tasks_of(arguments.tiling, arguments.a_blocks), resources.multiprocessors));

@@ -133,6 +133,7 @@ extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupTh
   Turn<kWeightSlots> weight_turn;
   Turn<kInputSlots> input_turn;
   // The second warpgroup starts late, so that one multiplies while the other stores.
+  static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
   int lead = min(min(kWeightSlots / 2, 3), p.chunks * kRows);
   if (group == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
   for_each_task(p, group, [&](int a_block, int index) {

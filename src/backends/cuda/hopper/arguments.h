@@ -3,10 +3,10 @@
 
 namespace cortado::cuda::hopper {
 
-constexpr int kGroupThreads = 128;  // a warpgroup, which multiplies together
-constexpr int kGroupChannels = 64;  // the rows of its product
-constexpr int kTileWidth = 8;       // in pixels
-constexpr int kLineBytes = 128;     // of a pixel, that the widest swizzle spans
+constexpr int kWarpgroupThreads = 128;  // a warpgroup, which multiplies together
+constexpr int kWarpgroupChannels = 64;  // the rows of its product
+constexpr int kTileWidth = 8;           // in pixels
+constexpr int kLineBytes = 128;         // of a pixel, that the widest swizzle spans
 constexpr int kSwizzleAlignment = 1024;
 
 // A CUtensorMap.
@@ -26,9 +26,9 @@ struct WeightLayout {
   bool a_is_x;
 };
 
-constexpr int kConvolutionGroups = 2;
+constexpr int kConvolvingWarpgroups = 2;
 constexpr int kPieceBytes = 8 << 10;  // of a tile's results, which leave through shared memory
-constexpr int kPiecesOfGroup = 2;
+constexpr int kPiecesPerWarpgroup = 2;
 
 // a is a channel of the output, and b one of the input.
 struct ConvolutionArguments {

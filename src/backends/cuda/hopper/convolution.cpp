@@ -15,7 +15,7 @@ constexpr const char* kKernels =
 // Each is a kernel to compile, so there are few. The last makes the widest product that there is.
 constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
 constexpr int kLeastSlots = 2;  // of a ring
-constexpr int kOutletBytes = kConvolutionGroups * kPiecesOfGroup * kPieceBytes;
+constexpr int kOutletBytes = kConvolvingWarpgroups * kPiecesPerWarpgroup * kPieceBytes;
 
 int bytes_met(const Problem& p, const Images& input) { return p.channels_met(input) * input.element_bytes(); }
 
@@ -29,7 +29,7 @@ ConvolutionArguments arguments_of(const Problem& p, const Images& input, const I
           .bias = p.bias,
           .layout = p.weight_layout(/*a_is_x=*/is_turned, is_turned, is_turned),
           .a_channels = output.channels,
-          .a_blocks = divide_up(output.channels, kGroupChannels),
+          .a_blocks = divide_up(output.channels, kWarpgroupChannels),
           .chunks = divide_up(bytes_met(p, input), chunk_bytes_for(bytes_met(p, input))),
           .top = -(is_turned ? p.rows.turned_pad() : p.rows.pad),
           .left = -(is_turned ? p.columns.turned_pad() : p.columns.pad),
@@ -45,26 +45,26 @@ struct Layout {
     return {tile_height + rows - 1, kTileWidth + columns - 1, chunk_bytes / element_bytes, true};
   }
   Box output_box() const {
-    int height = kPieceBytes / (kTileWidth * kGroupChannels * element_bytes);
+    int height = kPieceBytes / (kTileWidth * kWarpgroupChannels * element_bytes);
     while (tile_height % height != 0) --height;
     return {height, kTileWidth, kLineBytes / element_bytes, true};
   }
   int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes); }
-  int tap_bytes() const { return kGroupChannels * chunk_bytes; }
+  int tap_bytes() const { return kWarpgroupChannels * chunk_bytes; }
   int weight_slot_bytes() const { return columns * tap_bytes(); }
   int input_slots() const {
     const int room =
         std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - kOutletBytes - kLeastSlots * weight_slot_bytes());
-    return std::clamp(room / kConvolutionGroups / input_slot_bytes(), kLeastSlots, 4);
+    return std::clamp(room / kConvolvingWarpgroups / input_slot_bytes(), kLeastSlots, 4);
   }
-  int bytes_beside_weights() const { return kConvolutionGroups * input_slots() * input_slot_bytes() + kOutletBytes; }
+  int bytes_beside_weights() const { return kConvolvingWarpgroups * input_slots() * input_slot_bytes() + kOutletBytes; }
   int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / weight_slot_bytes(), 8); }
   int bytes() const { return bytes_beside_weights() + weight_slots() * weight_slot_bytes(); }
   bool fits() const { return weight_slots() >= kLeastSlots; }
 };
 
 int64_t tasks_of(const Tiling& tiling, int a_blocks) {
-  return int64_t{divide_up(tiling.count, kConvolutionGroups)} * a_blocks;
+  return int64_t{divide_up(tiling.count, kConvolvingWarpgroups)} * a_blocks;
 }
 
 // The one that leaves the busiest block the least to do.
@@ -72,7 +72,7 @@ Layout choose_layout(const Problem& p, const Images& input, const Images& output
   const auto layout = [&](int height) {
     return Layout{p.rows.taps, p.columns.taps, input.element_bytes(), chunk_bytes_for(bytes_met(p, input)), height};
   };
-  const int a_blocks = divide_up(output.channels, kGroupChannels);
+  const int a_blocks = divide_up(output.channels, kWarpgroupChannels);
   const auto cost = [&](int height) {
     const int64_t tasks = tasks_of(tiling_of(output.count, output.height, output.width, height), a_blocks);
     // A narrow product waits for the weights.
@@ -119,7 +119,7 @@ std::optional<Draft> draft_convolution(const Problem& p, const Resources& resour
     convolve.reserve_shared_memory(layout.bytes() + kSwizzleAlignment);
     const auto enqueue = [=](cudaStream_t stream) {
       pack.launch(pack_grid, layout.tap_bytes() / 16, &arguments, stream, false);
-      convolve.launch(grid, (kConvolutionGroups + 1) * kGroupThreads, &arguments, stream, true);
+      convolve.launch(grid, (kConvolvingWarpgroups + 1) * kWarpgroupThreads, &arguments, stream, true);
     };
     return Launch{enqueue, fmt::format("halo tiles of {}x{}", layout.tile_height, kTileWidth), packed_bytes};
   };

@@ -10,7 +10,7 @@
 constexpr int kChunk = kChunkBytes / sizeof(Element);
 constexpr int kPitch = (kTileWidth + kColumns - 1) * kChunkBytes;
 constexpr int kInputBytes = (kTileHeight + kRows - 1) * kPitch;
-constexpr int kTapBytes = kGroupChannels * kChunkBytes;
+constexpr int kTapBytes = kWarpgroupChannels * kChunkBytes;
 constexpr int kFilterRowBytes = kColumns * kTapBytes;
 constexpr int kPackThreads = kTapBytes / 16;
 constexpr int kStepBytes = 32;  // of channels, in one product
@@ -19,9 +19,10 @@ constexpr int kStepBytes = 32;  // of channels, in one product
 // are 8 apart, and these get neighbouring channels.
 extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONSTANT ConvolutionArguments p) {
   constexpr int kVector = 16 / sizeof(Element);
-  const int row = threadIdx.x % kGroupChannels;
-  const int a = blockIdx.z * kGroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
-  const int first_b = first_b_of(p.layout, blockIdx.z) + blockIdx.y * kChunk + threadIdx.x / kGroupChannels * kVector;
+  const int row = threadIdx.x % kWarpgroupChannels;
+  const int a = blockIdx.z * kWarpgroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
+  const int first_b =
+      first_b_of(p.layout, blockIdx.z) + blockIdx.y * kChunk + threadIdx.x / kWarpgroupChannels * kVector;
   admit_successor();
 
   float vector[kVector];
@@ -38,10 +39,10 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONST
 // Calls work(block of channels, tile) for this block's share. Its warpgroups take the same channels, and so the same
 // weights, on neighbouring tiles. The last tile may lie past the images.
 template <typename Work>
-__device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int group, Work work) {
-  const int tasks = (p.tiling.count + kConvolutionGroups - 1) / kConvolutionGroups * p.a_blocks;
+__device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int warpgroup, Work work) {
+  const int tasks = (p.tiling.count + kConvolvingWarpgroups - 1) / kConvolvingWarpgroups * p.a_blocks;
   for (int task = blockIdx.x; task < tasks; task += gridDim.x) {
-    work(task % p.a_blocks, task / p.a_blocks * kConvolutionGroups + group);
+    work(task % p.a_blocks, task / p.a_blocks * kConvolvingWarpgroups + warpgroup);
   }
 }
 
@@ -56,10 +57,10 @@ __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Rin
   });
 }
 
-__device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int group, Ring<kInputSlots>& ring,
+__device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int warpgroup, Ring<kInputSlots>& ring,
                                              unsigned slots) {
   Turn<kInputSlots> turn;
-  for_each_task(p, group, [&](int a_block, int index) {
+  for_each_task(p, warpgroup, [&](int a_block, int index) {
     const Tile tile = tile_at(p.tiling, index, kTileHeight);
     for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
       copy_box(slots + turn.slot * kInputSlotBytes, p.input, first_b_of(p.layout, a_block) + chunk * kChunk,
@@ -72,9 +73,9 @@ __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int 
 // registers would come in scraps.
 struct Outlet {
   unsigned pieces;
-  int group, turn = 0;
+  int warpgroup, turn = 0;
 
-  __device__ bool is_sender() const { return threadIdx.x % kGroupThreads == 0; }
+  __device__ bool is_sender() const { return threadIdx.x % kWarpgroupThreads == 0; }
 
   // A thread holds two channels of two neighbouring pixels, in each row of the tile.
   __device__ __forceinline__ void send(const ConvolutionArguments& p, int a_block, Tile tile, int channel,
@@ -83,7 +84,7 @@ struct Outlet {
     const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
     EACH(i, kTileHeight / kPieceHeight) {
       const unsigned piece = pieces + turn * kPieceBytes;
-      turn = (turn + 1) % kPiecesOfGroup;
+      turn = (turn + 1) % kPiecesPerWarpgroup;
       EACH(row, kPieceHeight) EACH(odd, 2) {
         const float* own = sums + 4 * (i * kPieceHeight + row) + odd;
         const float pair[] = {finished(own[0]), finished(own[2])};
@@ -93,51 +94,51 @@ struct Outlet {
       }
       publish_shared_writes();
       if (is_sender()) await_stored_boxes();  // which frees the next piece
-      asm volatile("bar.sync %0, %1;" ::"r"(2 + group), "n"(kGroupThreads) : "memory");
+      asm volatile("bar.sync %0, %1;" ::"r"(2 + warpgroup), "n"(kWarpgroupThreads) : "memory");
       if (!is_sender()) continue;
       EACH(box, kBoxes) {
-        store_box(p.output, a_block * kGroupChannels + box * kBoxChannels,
+        store_box(p.output, a_block * kWarpgroupChannels + box * kBoxChannels,
                   {tile.image, tile.top + i * kPieceHeight, tile.left}, piece + box * kBoxBytes);
       }
     }
   }
 };
 
-extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupThreads, 1)
+extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarpgroupThreads, 1)
     convolve(const GRID_CONSTANT ConvolutionArguments p) {
   __shared__ Ring<kWeightSlots> weights;
-  __shared__ Ring<kInputSlots> inputs[kConvolutionGroups];
+  __shared__ Ring<kInputSlots> inputs[kConvolvingWarpgroups];
   const unsigned weight_slots = tile_memory();
-  const auto input_slots = [&](int group) {
-    return weight_slots + kWeightSlots * kFilterRowBytes + group * kInputSlots * kInputSlotBytes;
+  const auto input_slots = [&](int warpgroup) {
+    return weight_slots + kWeightSlots * kFilterRowBytes + warpgroup * kInputSlots * kInputSlotBytes;
   };
   if (threadIdx.x == 0) {
-    weights.set_up(4 * kConvolutionGroups);
-    EACH(group, kConvolutionGroups) inputs[group].set_up(4);
+    weights.set_up(4 * kConvolvingWarpgroups);
+    EACH(warpgroup, kConvolvingWarpgroups) inputs[warpgroup].set_up(4);
     publish_shared_writes();
   }
   __syncthreads();
   await_inputs();
 
   // The last warpgroup only copies, with a warp for each ring.
-  const int group = warp_number() / 4, warp = warp_number() % 4;
-  if (group == kConvolutionGroups) {
+  const int warpgroup = warp_number() / 4, warp = warp_number() % 4;
+  if (warpgroup == kConvolvingWarpgroups) {
     if (threadIdx.x % 32 != 0) return;
-    if (warp < kConvolutionGroups) fetch_inputs(p, warp, inputs[warp], input_slots(warp));
-    if (warp == kConvolutionGroups) fetch_weights(p, weights, weight_slots);
+    if (warp < kConvolvingWarpgroups) fetch_inputs(p, warp, inputs[warp], input_slots(warp));
+    if (warp == kConvolvingWarpgroups) fetch_weights(p, weights, weight_slots);
     return;
   }
 
-  Outlet outlet{input_slots(kConvolutionGroups) + group * kPiecesOfGroup * kPieceBytes, group};
+  Outlet outlet{input_slots(kConvolvingWarpgroups) + warpgroup * kPiecesPerWarpgroup * kPieceBytes, warpgroup};
   const int channel = warp * 16 + threadIdx.x % 32 / 4 * 2;  // of the block
   Turn<kWeightSlots> weight_turn;
   Turn<kInputSlots> input_turn;
   // The second warpgroup starts late, so that one multiplies while the other stores.
   static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
   int lead = min(min(kWeightSlots / 2, 3), p.chunks * kRows);
-  if (group == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kGroupThreads) : "memory");
-  for_each_task(p, group, [&](int a_block, int index) {
-    const int a = a_block * kGroupChannels + channel;
+  if (warpgroup == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
+  for_each_task(p, warpgroup, [&](int a_block, int index) {
+    const int a = a_block * kWarpgroupChannels + channel;
     float bias[2] = {};
     if (p.bias != nullptr && a < p.a_channels) {
       EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
@@ -146,23 +147,24 @@ extern "C" __global__ void __launch_bounds__((kConvolutionGroups + 1) * kGroupTh
     EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
     for (int chunk = 0; chunk < p.chunks; ++chunk, input_turn.advance()) {
-      inputs[group].await(input_turn);
-      const Descriptor input = describe(input_slots(group) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
+      inputs[warpgroup].await(input_turn);
+      const Descriptor input =
+          describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
 #pragma unroll 1
       for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
         weights.await(weight_turn);
         const Descriptor filter_row =
-            describe(weight_slots + weight_turn.slot * kFilterRowBytes, 0, kGroupChannels * 16, 8 * 16);
+            describe(weight_slots + weight_turn.slot * kFilterRowBytes, 0, kWarpgroupChannels * 16, 8 * 16);
         begin_products(sums);
         EACH(step, kColumns * kChunkBytes / kStepBytes) {
-          multiply_add(sums, moved(filter_row, step * kStepBytes * kGroupChannels),
+          multiply_add(sums, moved(filter_row, step * kStepBytes * kWarpgroupChannels),
                        moved(input, row * kPitch + step * kStepBytes));
         }
         finish_products(sums);
         weights.release(weight_turn);
-        if (group == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 1, %0;" ::"n"(2 * kGroupThreads));
+        if (warpgroup == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 1, %0;" ::"n"(2 * kWarpgroupThreads));
       }
-      inputs[group].release(input_turn);
+      inputs[warpgroup].release(input_turn);
     }
     outlet.send(p, a_block, tile_at(p.tiling, index, kTileHeight), channel, sums);
   });

@@ -25,9 +25,9 @@ Draft one_after_the_other(Draft first, Draft second) {
 }  // namespace
 
 Prospect prospect_of(const kernels::ConvolutionOperands& c) {
-  const int depth = c.groups > 1 ? kGroupChannels : c.x_channels;  // that the kernels multiply, zeros and all
+  const int depth = c.groups > 1 ? kWarpgroupChannels : c.x_channels;  // that the kernels multiply, zeros and all
   const double flops = 2.0 * c.images * c.y_places * c.taps * depth * c.y_channels;
-  const bool starves_cudnn = std::min(depth, c.y_channels) <= kGroupChannels ||
+  const bool starves_cudnn = std::min(depth, c.y_channels) <= kWarpgroupChannels ||
                              (c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32);
   const bool is_strided = c.axes[0].stride > 1 || c.axes[1].stride > 1;
   const bool is_depthwise = c.groups > 1 && c.groups == c.x_channels;

@@ -12,7 +12,7 @@ __device__ __forceinline__ Tile tile_at(const Tiling& tiling, int index, int hei
 
 // With groups, a block of a's channels meets only the same channels of b.
 __device__ __forceinline__ int first_b_of(const WeightLayout& layout, int a_block) {
-  return layout.groups > 1 ? a_block * kGroupChannels : 0;
+  return layout.groups > 1 ? a_block * kWarpgroupChannels : 0;
 }
 
 // -1 if the channels lie in different groups, or past the last.

@@ -5,7 +5,7 @@ typedef unsigned long long Descriptor;
 
 constexpr bool kIsFloat = sizeof(Element) == 4;
 // A warpgroup's channels take this many boxes.
-constexpr int kBoxChannels = kLineBytes / sizeof(Element), kBoxes = kGroupChannels / kBoxChannels;
+constexpr int kBoxChannels = kLineBytes / sizeof(Element), kBoxes = kWarpgroupChannels / kBoxChannels;
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));

@@ -19,7 +19,8 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
     return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
   };
   if (c.rank != 2 || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + 2, is_covered_axis)) return false;
-  if (c.groups > 1 && (c.x_channels != c.y_channels || kGroupChannels % (c.x_channels / c.groups) != 0)) return false;
+  if (c.groups > 1 && (c.x_channels != c.y_channels || kWarpgroupChannels % (c.x_channels / c.groups) != 0))
+    return false;
   return has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) &&
          (c.kind == Kind::kWeightGradient || c.result_type == c.dtype) && (c.bias == nullptr || c.bias_type == c.dtype);
 }
@@ -45,7 +46,7 @@ struct Lattice {
 }  // namespace
 
 int Problem::channels_met(const Images& images) const {
-  return groups > 1 ? std::min(images.channels, kGroupChannels) : images.channels;
+  return groups > 1 ? std::min(images.channels, kWarpgroupChannels) : images.channels;
 }
 
 WeightLayout Problem::weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const {

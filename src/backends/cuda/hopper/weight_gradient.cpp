@@ -30,7 +30,7 @@ struct Design {
   int product_width() const { return rows * block_channels; }
   // The assembler wants each instruction to fit the registers that a thread starts with.
   int columns_at_once() const { return product_width() <= 192 ? product_width() : 128; }
-  int a_blocks() const { return divide_up(a.channels, kGroupChannels); }
+  int a_blocks() const { return divide_up(a.channels, kWarpgroupChannels); }
   int channel_blocks() const { return a_blocks() * divide_up(b_channels, block_channels); }
   Tiling tiling() const { return tiling_of(a.count, a.height, b.width, tile_height); }
 
@@ -39,11 +39,11 @@ struct Design {
   int bytes_of(const Box& box) const {
     return swizzle_aligned(box.height * box.width * box.channels * a.element_bytes());
   }
-  int slot_bytes() const { return kGroupChannels / a_box().channels * bytes_of(a_box()) + bytes_of(b_box()); }
+  int slot_bytes() const { return kWarpgroupChannels / a_box().channels * bytes_of(a_box()) + bytes_of(b_box()); }
   // The two halves of a narrow product share rows of b. compute-sanitizer takes them to lie apart, and wants the room.
   int spare_bytes() const { return a.dtype == DType::kF32 ? 0 : product_width() * 16; }
   int slots() const { return std::min((kTileMemoryBytes - spare_bytes()) / slot_bytes(), 6); }
-  int64_t partial_bytes() const { return int64_t{kGroupChannels} * product_width() * 4; }
+  int64_t partial_bytes() const { return int64_t{kWarpgroupChannels} * product_width() * 4; }
 
   // In proportion to the time: padding counts, and so do the bringing of a and the start of a tile.
   double cost() const {
@@ -139,7 +139,7 @@ std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& re
     Kernel sum_tiles = compiler.get(text, "sum_tiles");
     sum_tiles.reserve_shared_memory(design.slots() * design.slot_bytes() + design.spare_bytes() + kSwizzleAlignment);
     const auto enqueue = [=](cudaStream_t stream) {
-      sum_tiles.launch(grid, (design.band_columns() + 1) * kGroupThreads, &arguments, stream, false);
+      sum_tiles.launch(grid, (design.band_columns() + 1) * kWarpgroupThreads, &arguments, stream, false);
       merge.launch(merge_grid, merge_threads, &arguments, stream, true);
     };
     return Launch{enqueue, fmt::format("halo tiles of {}x{}, {} blocks", design.tile_height, kTileWidth, grid.x),

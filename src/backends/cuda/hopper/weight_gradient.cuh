@@ -28,7 +28,7 @@ struct Channels {
 
 __device__ __forceinline__ Channels first_channels_of(const WeightGradientArguments& p, int channel_block) {
   const int a_block = channel_block % p.a_blocks;
-  return {a_block * kGroupChannels, first_b_of(p.layout, a_block) + channel_block / p.a_blocks * kBlockChannels};
+  return {a_block * kWarpgroupChannels, first_b_of(p.layout, a_block) + channel_block / p.a_blocks * kBlockChannels};
 }
 
 // In tf32 the tensor cores take b only with neighbouring pixels side by side, so its rows are turned over in place.
@@ -87,7 +87,7 @@ __device__ __forceinline__ void add_float_tile(float (&sums)[kSums], unsigned sl
   }
 }
 
-extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kGroupThreads, 1)
+extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kWarpgroupThreads, 1)
     sum_tiles(const GRID_CONSTANT WeightGradientArguments p) {
   __shared__ Ring<kSlots> ring;
   __shared__ Barrier turned[kSlots];
@@ -146,8 +146,9 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kGroupThreads,
       ring.release(turn);
     });
     const int partial = band.first_partial + block * band.columns + column;
-    float4* to = static_cast<float4*>(p.partials) + partial * (kSums / 4 * kGroupThreads) + threadIdx.x % kGroupThreads;
-    EACH(i, kSums / 4) to[i * kGroupThreads] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
+    float4* to =
+        static_cast<float4*>(p.partials) + partial * (kSums / 4 * kWarpgroupThreads) + threadIdx.x % kWarpgroupThreads;
+    EACH(i, kSums / 4) to[i * kWarpgroupThreads] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]};
   }
 }
 
@@ -155,7 +156,7 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kGroupThreads,
 // of channels and the column that its y and z give. Its own warps share the splits.
 extern "C" __global__ void __launch_bounds__(kMostMergeLanes * 32)
     merge(const GRID_CONSTANT WeightGradientArguments p) {
-  constexpr int kPartialSize = kSums / 4 * kGroupThreads;
+  constexpr int kPartialSize = kSums / 4 * kWarpgroupThreads;
   __shared__ float4 shares[kMostMergeLanes][32];
   const int lane = threadIdx.x % 32, share = threadIdx.x / 32, share_count = blockDim.x / 32;
   const int channel_block = blockIdx.y, column = blockIdx.z;

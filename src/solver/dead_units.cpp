@@ -17,6 +17,11 @@ constexpr double kDeadShare = 0.75;
 constexpr int64_t kMostValues = 1 << 14, kLeastUnits = 4, kLeastSamples = 16;
 constexpr size_t kMostNamed = 4;
 
+bool can_die(const NetLayer& layer) {
+  if (layer.type == "ReLU6") return layer.definition->relu6_param().negative_slope() == 0;
+  return layer.type == "ReLU" && layer.definition->relu_param().negative_slope() == 0;
+}
+
 // By layer: whether the gradient of a loss comes through it.
 std::vector<bool> find_layers_before_a_loss(const Net& net) {
   std::vector<bool> reached(net.layers().size());
@@ -61,7 +66,7 @@ DeadUnitWatch::DeadUnitWatch(const caffe::SolverParameter& solver, const Net& ne
   const std::vector<bool> before_a_loss = find_layers_before_a_loss(net);
   for (int index = 0; index < std::ssize(net.layers()); ++index) {
     const NetLayer& relu = net.layers()[index];
-    if (relu.type != "ReLU" || relu.definition->relu_param().negative_slope() != 0 || !before_a_loss[index]) continue;
+    if (!can_die(relu) || !before_a_loss[index]) continue;
     const NetLayer* layer = find_feeding_layer(net, relu);
     const int64_t units = layer != nullptr ? count_units(net, *layer) : 0;
     if (units == 0) continue;

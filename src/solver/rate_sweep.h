@@ -17,18 +17,21 @@ struct SweepOptions {
 
 struct SweepPoint {
   double rate = 0;
-  double loss = 0;  // a mean over the neighbouring iterations
+  double loss = 0;   // a mean over the neighbouring iterations, as if their batches were of average difficulty
+  double noise = 0;  // the standard error of that
 };
 
 struct Sweep {
+  double start_loss = 0;  // of the untrained net, over all batches
   std::vector<SweepPoint> points;
   bool blew_up = false;  // and so ended before the last rate
 };
 
-// Trains with the solver's net and update rule, without its schedule, tests and snapshots.
+// Trains with the solver's net and update rule, without its schedule, tests and snapshots. Batches differ, so the
+// same ones first pass through the untrained net, for comparison.
 Sweep sweep_rates(const caffe::SolverParameter& solver, const JobOptions& options, const SweepOptions& sweep);
 
-// The point of the lowest loss, unless that is hardly below the loss at the start.
+// The lowest of the points that are clearly below the loss at the start.
 std::optional<SweepPoint> lowest_point(const Sweep& sweep);
 // The rate at which the loss has come half of the way down to `lowest`, but at most a tenth of the rate there.
 double suggest_rate(const Sweep& sweep, const SweepPoint& lowest);

@@ -53,6 +53,13 @@ def test_dead_relus_are_found_with_no_bias_and_behind_a_scale(cortado):
     assert "ReLUs are dead" in warnings(cortado)
 
 
+def test_a_relu6_is_watched_too(cortado):
+    project(cortado, PLAIN.replace('"ReLU"', '"ReLU6"'))
+    assert warnings(cortado) == {}
+    project(cortado, DEAD.replace('"ReLU"', '"ReLU6"'))
+    assert "ReLUs are dead" in warnings(cortado)
+
+
 def test_a_relu_that_no_loss_depends_on_is_not_dead(cortado):
     aside = PLAIN.replace('"conv"', '"aside"').replace('"relu"', '"aside_relu"')
     project(cortado, PLAIN + aside, weight_decay=0.001)
@@ -105,6 +112,25 @@ def test_find_lr_suggests_a_rate_that_trains(cortado):
     log = cortado.ok(*TRAIN).stderr
     assert float(re.findall(r", loss = (\S+)", log)[-1]) < 0.1
     assert warnings_of_health(log) == {}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_find_lr_does_not_take_easy_batches_for_progress(cortado, seed):
+    # The targets have a heavy tail, and nothing tells them.
+    write_solver(cortado, random_seed=seed)
+    cortado.write(
+        "net.prototxt",
+        """
+layer { name: "noise" type: "DummyData" top: "x" top: "y"
+  dummy_data_param { shape { dim: 4 dim: 1 } data_filler { type: "gaussian" } } }
+layer { name: "cube" type: "Power" bottom: "y" top: "y" power_param { power: 3 } }
+layer { name: "fc" type: "InnerProduct" bottom: "x" top: "fc" inner_product_param { num_output: 1 } }
+layer { name: "loss" type: "EuclideanLoss" bottom: "fc" bottom: "y" top: "loss" }""",
+    )
+    cortado.refused(*FIND_LR, saying="lowered the loss")
+    edit(cortado, "net.prototxt", 'bottom: "y" top: "y"', 'bottom: "x" top: "y_of_x"')
+    edit(cortado, "net.prototxt", 'bottom: "y" top: "loss"', 'bottom: "y_of_x" top: "loss"')
+    assert 1e-4 < float(re.search(r"Suggested base_lr: (\S+)", cortado.ok(*FIND_LR).stdout)[1]) < 0.1
 
 
 def test_find_lr_outlives_a_divergence(cortado):

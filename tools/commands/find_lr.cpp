@@ -26,7 +26,7 @@ void print_curve(const Sweep& sweep) {
   constexpr size_t kRows = 25;
   constexpr double kBarWidth = 50;
   // A loss that blows up would flatten all the rest.
-  const double full_bar = 1.25 * std::abs(sweep.points.front().loss);
+  const double full_bar = 1.25 * std::abs(sweep.start_loss);
   const size_t rows = std::min(kRows, sweep.points.size());
   fmt::print("{:>10} {:>10}\n", "rate", "loss");
   for (size_t row = 0; row < rows; ++row) {

@@ -74,6 +74,26 @@ hid_t open_dataset(const Hdf5Reader& reader, hid_t file, const std::string& name
   return dataset;
 }
 
+// The library's own message speaks only of its folder of plug-ins.
+void check_read(herr_t status, hid_t dataset, const std::string& path, const std::string& name) {
+  if (status >= 0) return;
+  const hid_t errors = H5Eget_current_stack();  // which the next calls would clear
+  std::string missing;
+  {
+    const Handle options(H5Dget_create_plist(dataset));
+    for (int i = 0; i < H5Pget_nfilters(options); ++i) {
+      char text[64] = {};
+      const H5Z_filter_t filter = H5Pget_filter2(options, i, nullptr, nullptr, nullptr, sizeof text, text, nullptr);
+      if (filter >= 0 && H5Zfilter_avail(filter) <= 0) missing = text[0] != 0 ? text : std::to_string(filter);
+    }
+  }
+  H5Eset_current_stack(errors);
+  if (missing.empty()) check(status, path, "read", name);
+  throw UserError(Location{path}, "the dataset '{}' is compressed with '{}', which this HDF5 library cannot read", name,
+                  missing)
+      .hint("save it with gzip or without compression, or name a folder with that filter in HDF5_PLUGIN_PATH");
+}
+
 // Reads a whole dataset, converted to `type`.
 template <typename Values>
 Values read_whole(const Hdf5Reader& reader, hid_t file, const std::string& name, hid_t type) {
@@ -87,7 +107,7 @@ Values read_whole(const Hdf5Reader& reader, hid_t file, const std::string& name,
   }
   Values values(count, 0);
   if (count > 0)
-    check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()), reader.path(), "read", name);
+    check_read(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()), dataset, reader.path(), name);
   return values;
 }
 
@@ -199,7 +219,7 @@ void Hdf5Reader::read_rows(const std::string& dataset, int64_t first, int64_t co
   const Handle in_file(H5Dget_space(opened)), in_memory(H5Screate_simple(whole.rank(), size.data(), nullptr));
   check(H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, size.data(), nullptr), path_, "read",
         dataset);
-  check(H5Dread(opened, H5T_NATIVE_FLOAT, in_memory, in_file, H5P_DEFAULT, out.data()), path_, "read", dataset);
+  check_read(H5Dread(opened, H5T_NATIVE_FLOAT, in_memory, in_file, H5P_DEFAULT, out.data()), opened, path_, dataset);
 }
 
 int64_t Hdf5Reader::read_integer(const std::string& dataset) const {

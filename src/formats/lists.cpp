@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <utility>
 
 #include "base/atomic_file.h"
 #include "cortado/error.h"
@@ -26,11 +27,25 @@ std::string excerpt(std::string_view text) {
   return text.size() <= kMostBytes ? std::string(text) : std::string(text.substr(0, kMostBytes)) + "...";
 }
 
-// Spreadsheets and Windows's "Copy as path" add quotes.
+struct Quotation {
+  std::string_view inside;
+  size_t end = 0;  // after the closing mark
+};
+
+// The one that opens the text. Spreadsheets and Windows's "Copy as path" add quotes, and web pages curl them.
+std::optional<Quotation> leading_quotation(std::string_view text) {
+  constexpr std::pair<std::string_view, std::string_view> kMarks[] = {{"\"", "\""}, {"\u201C", "\u201D"}};
+  for (const auto& [opening, closing] : kMarks) {
+    const size_t close = text.starts_with(opening) ? text.find(closing, opening.size()) : kNone;
+    if (close != kNone) return Quotation{text.substr(opening.size(), close - opening.size()), close + closing.size()};
+  }
+  return std::nullopt;
+}
+
 std::string_view unquote(std::string_view text) {
   text = trim(text);
-  const bool quoted = text.size() > 2 && text.front() == '"' && text.find('"', 1) == text.size() - 1;
-  return quoted ? text.substr(1, text.size() - 2) : text;
+  const std::optional<Quotation> quoted = leading_quotation(text);
+  return quoted && quoted->end == text.size() && !quoted->inside.empty() ? quoted->inside : text;
 }
 
 // "1.000" is one or a thousand, by country.
@@ -66,7 +81,7 @@ std::optional<int> parse_label(std::string_view word) {
 
 // Where the first of two names ends.
 size_t end_of_first_name(std::string_view line) {
-  if (line.starts_with('"')) return line.find_first_of(kBlanks, line.find('"', 1));
+  if (const std::optional<Quotation> quoted = leading_quotation(line)) return line.find_first_of(kBlanks, quoted->end);
   const size_t tab = line.find('\t');
   return tab != kNone ? tab : line.find(' ');
 }

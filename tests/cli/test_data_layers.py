@@ -86,3 +86,17 @@ def test_layers_on_different_sources_stay_in_step_and_two_on_one_source_do_not(c
     first, second, third, fourth = labels("one", "two", "one", "two", fields="shuffle: true")
     assert in_order != first == second != third == fourth
     assert labels("one", "two", fields="rand_skip: 15") == [in_order, in_order]  # as in Caffe
+
+
+def test_a_compression_that_cannot_be_read_is_named(cortado):
+    cortado.environment["HDF5_PLUGIN_PRELOAD"] = "::"  # no plug-ins, whatever is installed
+    cortado.write("files.txt", "rows.h5\n")
+    net = 'layer { name: "feed" type: "HDF5Data" top: "data" hdf5_data_param { source: "files.txt" batch_size: 2 } }'
+
+    def job(compression):
+        with h5py.File(cortado.folder / "rows.h5", "w") as file:
+            file.create_dataset("data", data=np.ones((200, 3)), compression=compression)
+        return write_job(cortado, net)
+
+    cortado.ok(*job("gzip"))
+    cortado.refused(*job("lzf"), saying=["rows.h5", "compressed with 'lzf'"])

@@ -49,6 +49,12 @@ def test_takes_files_folders_and_lists(cortado):
 
 
 @pytest.mark.usefixtures("colours")
+def test_an_output_folder_that_gets_nothing_is_warned_of(cortado):
+    assert "Nothing is written" not in cortado.ok("predict", *FLAGS, "images/2.png").stderr
+    assert "Nothing is written" in cortado.ok("predict", *FLAGS, "--output=out", "images/2.png").stderr
+
+
+@pytest.mark.usefixtures("colours")
 def test_names_the_top_classes(cortado):
     flags = [*FLAGS, "--labels=names.txt", "--top_k=2", "--mean_value=1,0,0", "--scale=0.5", "images/2.png"]
     assert cortado.ok("predict", *flags).stdout == 'images/2.png\n  25.0000  red "ish"\n  0.5000  green\n'

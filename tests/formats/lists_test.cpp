@@ -17,6 +17,7 @@ TEST(ImageList, ReadsLinesAsPeopleSaveThem) {
       {"a byte-order mark and CRLF", "\xef\xbb\xbfpet.png 3\r\n", "pet.png", 3, 1},
       {"tabs, blank lines and stray spaces", "\n \n  a.png \t 3 \n\n", "a.png", 3, 3},
       {"spaces and digits in the name", "my cat 2.png 3\n", "my cat 2.png", 3, 1},
+      {"curly quotes", "\u201Cmy cat.png\u201D 3\n", "my cat.png", 3, 1},
       {"quotes", "\"my cat.png\"\t\"3\"\n", "my cat.png", 3, 1},
       {"a non-breaking space", "a.png\u00a03\n", "a.png", 3, 1},
       {"a negative label", "a.png -1\n", "a.png", -1, 1},

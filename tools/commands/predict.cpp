@@ -51,6 +51,10 @@ PredictionReport::Options report_options(const Arguments& arguments, const Deplo
                                     .json = arguments.is_on("json"),
                                     .folder = arguments.required("output")};
   if (options.answer.kind == Answer::Kind::kOther && options.blobs.empty()) options.blobs = deploy.outputs;
+  const bool only_prints =
+      options.answer.kind == Answer::Kind::kScores || options.answer.kind == Answer::Kind::kClassIds;
+  LOG_IF(WARNING, arguments.has("output") && only_prints && options.blobs.empty())
+      << "Nothing is written to --output, since classes are printed. Redirect --json to a file, or name a --blob.";
   if (!arguments.has("labels")) return options;
   options.labels = read_label_names(arguments.text("labels"));
   const int64_t names = std::ssize(options.labels), classes = options.answer.classes;

@@ -69,6 +69,8 @@ class Forward : public Pass {
   // Stops the run unless `holds` is non-zero everywhere. In the message, "{}" stands for an element of `offender` at a
   // place where it is not.
   virtual void require(Value holds, Value offender, const std::string& message) = 0;
+  // The same for what is probably a mistake: the run goes on, and the log has the message once.
+  virtual void warn_unless(Value holds, Value offender, const std::string& message) = 0;
 };
 
 class Backward : public Pass {

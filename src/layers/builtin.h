@@ -59,6 +59,8 @@ class SinkLayer : public Layer {
   virtual void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& bottoms) = 0;
   // Writes out whatever it has held back.
   virtual void flush() {}
+  // Goes on after what an earlier run wrote in that many passes, each with bottoms of these shapes.
+  virtual void resume(const std::vector<Shape>& /*shapes*/, int64_t /*passes*/) {}
   void forward(Forward& /*f*/) const final {}
 };
 

@@ -76,8 +76,7 @@ class HDF5Output final : public SinkLayer {
 
   void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& bottoms) override {
     std::vector<Shape> grown;
-    for (size_t i = 0; i < shapes.size(); ++i)
-      grown.push_back(shape_after(i, shapes[i].rank() == 0 ? Shape{1} : shapes[i]));
+    for (size_t i = 0; i < shapes.size(); ++i) grown.push_back(shape_after(i, as_rows(shapes[i])));
     shapes_ = std::move(grown);
     for (size_t i = 0; i < shapes.size(); ++i)
       values_[i].insert(values_[i].end(), bottoms[i].begin(), bottoms[i].end());
@@ -92,9 +91,28 @@ class HDF5Output final : public SinkLayer {
     writer.commit();
   }
 
+  void resume(const std::vector<Shape>& shapes, int64_t passes) override {
+    try {
+      const Hdf5Reader reader(path_);
+      for (size_t i = 0; i < shapes.size(); ++i) {
+        const Shape each = as_rows(shapes[i]), stored = as_rows(reader.shape(kDatasets[i]));
+        if (stored != each.with(0, stored[0])) throw UserError("its dataset '{}' has another shape", kDatasets[i]);
+        values_[i] = reader.read(kDatasets[i]);
+        shapes_.push_back(each.with(0, passes > stored[0] / each[0] ? stored[0] : passes * each[0]));
+        values_[i].resize(shapes_[i].count());
+      }
+    } catch (const UserError& error) {
+      LOG(WARNING) << "'" << path_ << "' starts anew, without the rows from before the snapshot: " << error.message();
+      shapes_.clear();
+      values_ = {};
+    }
+    saved_rows_ = rows();
+  }
+
  private:
   static constexpr std::array<const char*, 2> kDatasets = {"data", "label"};
 
+  static Shape as_rows(const Shape& shape) { return shape.rank() == 0 ? Shape{1} : shape; }
   int64_t rows() const { return shapes_.empty() ? 0 : shapes_[0][0]; }
 
   Shape shape_after(size_t dataset, const Shape& added) const {

@@ -304,6 +304,11 @@ class SigmoidCrossEntropyLoss final : public PairLoss {
  public:
   using PairLoss::PairLoss;
   void forward(Forward& f) const override {
+    // Resized or smoothed masks overshoot a little.
+    constexpr double kSlack = 0.05;
+    f.warn_unless(less(zero_ignored(f, abs(second(f) - 0.5)), 0.5 + kSlack), second(f),
+                  "the target {} is not between 0 and 1, so the loss can fall without end. Scale masks of 0 and 255 by "
+                  "1/255, write -1 as 0, or give a void value as ignore_label.");
     const Value x = exact(f.bottom(0));
     f.set_top(0, averaged(f, sum(zero_ignored(f, maximum(x, 0) - x * second(f) + log1p(exp(-abs(x)))))));
   }
@@ -336,6 +341,10 @@ class ContrastiveLoss final : public PairLoss {
     }
   }
   void forward(Forward& f) const override {
+    const Value label = exact(f.bottom(2));
+    f.warn_unless(
+        equal(label, 0) + equal(label, 1), label,
+        "the label {} is neither 1, for a similar pair, nor 0. It counts as similar unless its whole part is 0.");
     const Value gap = shortfall(f);
     const Value losses = where(similar(f), squared_distance(f), p_.legacy_version() ? gap : gap * gap);
     f.set_top(0, sum(losses) * (per_sample(f) / 2));

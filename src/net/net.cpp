@@ -1,6 +1,9 @@
 #include "net/net.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
+#include <limits>
 
 #include "base/suggest.h"
 #include "formats/stored_blob.h"
@@ -113,7 +116,11 @@ void Net::verify(const std::vector<Check>& checks, const OutputReader& read) con
     if (const size_t gap = message.find("{}"); gap != std::string::npos) {
       message.replace(gap, 2, offender >= Check::kNotFinite ? "NaN or infinity" : fmt::format("{}", offender));
     }
-    in_layer(layers_[check.layer], [&] { throw UserError("{}", message); });
+    const NetLayer& layer = layers_[check.layer];
+    if (!check.only_warns) in_layer(layer, [&] { throw UserError("{}", message); });
+    if (warnings_given_.emplace(check.layer, check.message).second) {
+      LOG(WARNING) << fmt::format("Layer '{}' ({}): {}", layer.name, layer.type, message);
+    }
   }
 }
 
@@ -132,6 +139,21 @@ void Net::deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) 
 void Net::flush_sinks() const {
   for (const NetLayer& layer : layers_) {
     if (auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get())) in_layer(layer, [&] { sink->flush(); });
+  }
+}
+
+void Net::resume_sinks(int64_t passes) const {
+  // Where passes differ in size, the rows of each cannot be told apart, so none is given up.
+  const bool selects = std::any_of(feeders_.begin(), feeders_.end(),
+                                   [](const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSelection; });
+  if (passes > 0 && (selects || feed_specs() != largest_feed_specs())) passes = std::numeric_limits<int64_t>::max();
+  for (const NetLayer& layer : layers_) {
+    auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get());
+    if (sink == nullptr || passes == 0 || options_.rank != 0) continue;
+    std::vector<Shape> shapes;
+    shapes.reserve(layer.bottoms.size());
+    for (const int bottom : layer.bottoms) shapes.push_back(blobs_[bottom].shape);
+    sink->resume(shapes, passes);
   }
 }
 

@@ -5,8 +5,10 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/random.h"
@@ -124,12 +126,13 @@ struct TraceOptions {
   bool side_effects = true;
 };
 
-// A Forward::require. The Program has an output of this name: one float, the largest offender.
+// A Forward::require or warn_unless. The Program has an output of this name: one float, the largest offender.
 struct Check {
   static constexpr float kPassed = -1e38F, kNotFinite = 1e38F;
   std::string output;
   int layer = 0;
   std::string message;
+  bool only_warns = false;
 };
 
 // A layer such as HDF5Output, with the names of the Program's outputs that hold its bottoms.
@@ -205,12 +208,15 @@ class Net {
   // The Program's inputs by name, for this net's forward pass number `pass`. Some may have been pruned from it.
   std::map<std::string, HostTensor> inputs(std::vector<Batch> batches, int64_t pass) const;
 
-  // After a run: throws the UserError of the first check that failed.
+  // After a run: throws the UserError of the first check that failed, and logs the warnings that are new.
   void verify(const std::vector<Check>& checks, const OutputReader& read) const;
   // After a run: hands the sinks their bottoms.
   void deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) const;
-  // After the last run, or the last of a test: makes the sinks write out all that they were handed.
+  // After the last run or the last of a test, and before a snapshot: makes the sinks write out all that they were
+  // handed.
   void flush_sinks() const;
+  // Before the first run of a resumed job: the sinks take back what that many earlier passes wrote.
+  void resume_sinks(int64_t passes) const;
 
  private:
   friend class NetAssembler;
@@ -226,6 +232,7 @@ class Net {
   std::vector<Feeder> feeders_;
   std::map<std::string, int> blob_by_name_, layer_by_name_;
   int64_t memory_required_for_data_ = 0;
+  mutable std::set<std::pair<int, std::string>> warnings_given_;  // by layer and message
 };
 
 }  // namespace cortado

@@ -91,11 +91,19 @@ class ForwardPass final : public LayerPass<Forward> {
     if (walk_.options.side_effects) walk_.builder.store(param.key, walk_.current_params[index], StateRole::kWeights);
   }
   void require(Value holds, Value offender, const std::string& message) override {
+    add_check(holds, offender, message, false);
+  }
+  void warn_unless(Value holds, Value offender, const std::string& message) override {
+    add_check(holds, offender, message, true);
+  }
+
+ private:
+  void add_check(Value holds, Value offender, const std::string& message, bool only_warns) {
     // One reduction tells both whether it failed and at what.
     const Value shown = where(is_finite(offender), maximum(exact(offender), Check::kPassed / 2), Check::kNotFinite);
     const std::string name = fmt::format("{}/check{}", walk_.net.options().name, walk_.trace.checks.size());
     walk_.builder.output(name, max(where(holds, Check::kPassed, shown)));
-    walk_.trace.checks.push_back({name, frame_.index, message});
+    walk_.trace.checks.push_back({name, frame_.index, message, only_warns});
   }
 };
 

@@ -107,6 +107,7 @@ void restore_net(const caffe::RunState::Net& stored, bool is_train_net, NetRunne
     positions.erase(found);
   }
   runner.seek(cursor);
+  net.resume_sinks(cursor.passes);
   restore_other_carries(stored, net, engine);
 
   for (const Carry& state : loose_state(net, is_train_net)) {
@@ -143,6 +144,10 @@ void restore_run(const caffe::RunState& run, Job& job, Progress& progress) {
   if (run.precision() != name_of(job.target().precision)) {
     LOG(WARNING) << "The snapshot was trained in " << run.precision() << ", and this run goes on in "
                  << name_of(job.target().precision) << ".";
+  }
+  if (run.seed() != job.seed()) {
+    LOG(WARNING) << "The snapshot was trained with the seed " << run.seed() << ", and this run goes on with "
+                 << job.seed() << ". Is it of another run?";
   }
   for (const auto& runner : job.runners()) {
     for (const caffe::RunState::Net& stored : run.net()) {

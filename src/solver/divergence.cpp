@@ -107,8 +107,8 @@ std::optional<Cause> find_bad_gradient_again(NetRunner& runner, int kind, const 
   return find_bad_output(net, again) ? std::nullopt : find_bad_gradient(net, again);
 }
 
-Cause find_cause(NetRunner& runner, const Feed& feed, bool updated) {
-  const int kind = runner.add_pass("inspect", inspecting_pass(/*backward=*/true));
+Cause find_cause(NetRunner& runner, const Feed& feed, bool backward, bool updated) {
+  const int kind = runner.add_pass("inspect", inspecting_pass(backward));
   Inspection seen;
   try {
     seen = inspect(runner, kind, feed);
@@ -128,13 +128,21 @@ Cause find_cause(NetRunner& runner, const Feed& feed, bool updated) {
 }  // namespace
 
 Divergence explain_divergence(NetRunner& runner, const Feed& feed, int iteration, float loss, bool updated) {
-  const Cause cause = find_cause(runner, feed, updated);
+  const Cause cause = find_cause(runner, feed, /*backward=*/true, updated);
   const char* symptom = std::isnan(loss)   ? "the loss is NaN"
                         : std::isinf(loss) ? "the loss is infinite"
                                            : "the gradient is not finite";
   return Divergence(
       UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
           .hint(cause.hint));
+}
+
+UserError explain_bad_test_loss(NetRunner& runner, const NetRunner::Cursor& start, int batch) {
+  runner.seek(start);
+  for (int skipped = 0; skipped < batch; ++skipped) runner.recycle(runner.next_feed());
+  const Cause cause = find_cause(runner, runner.next_feed(), /*backward=*/false, /*updated=*/false);
+  return UserError(cause.where, "the loss of batch {} is not finite; {}", batch, cause.what)
+      .hint(cause.hint == kUsualCure ? "check that the data is scaled as it was in training" : cause.hint);
 }
 
 UserError explain_bad_weights(const Net& net, int param, int iteration) {

@@ -56,6 +56,13 @@ void HealthWatch::iteration_finished(int iteration, float loss, float rate) {
 }
 
 void HealthWatch::tested(int iteration, size_t test_net, float loss) {
+  // Before any training, BatchNorm has no statistics, and may overflow.
+  if (!std::isfinite(loss) && iteration > 0) {
+    warn(kBadTestLoss,
+         fmt::format("The test loss is not finite: test net #{} gives {} at iteration {}. Its data may hold NaN, or be "
+                     "scaled unlike the train net's; 'cortado test' on a snapshot names the first layer at fault.",
+                     test_net, loss, iteration));
+  }
   warn(kOverfit, overfits_[test_net].add_test_loss(iteration, test_net, loss));
 }
 

@@ -28,7 +28,7 @@ class HealthWatch {
   void tested(int iteration, size_t test_net, float loss);
 
  private:
-  enum Warning : uint8_t { kChance, kDeadUnits, kLargeUpdates, kSmallUpdates, kOverfit, kWarnings };
+  enum Warning : uint8_t { kChance, kDeadUnits, kLargeUpdates, kSmallUpdates, kOverfit, kBadTestLoss, kWarnings };
 
   void warn(Warning kind, const std::optional<std::string>& message);
   void begin_window();

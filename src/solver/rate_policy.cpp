@@ -62,6 +62,10 @@ void check_rate_policy(const caffe::SolverParameter& solver) {
     throw UserError(where(solver, "rampup_interval"),
                     "warmup_iter and rampup_interval are two warm-ups: give only one");
   }
+  if (solver.warmup_start_lr() < 0 || solver.rampup_lr() < 0) {
+    const char* field = solver.warmup_start_lr() < 0 ? "warmup_start_lr" : "rampup_lr";
+    throw UserError(where(solver, field), "{} must not be negative", field);
+  }
   if (solver.has_min_lr() && (solver.min_lr() < 0 || solver.min_lr() > solver.base_lr())) {
     throw UserError(where(solver, "min_lr"), "min_lr must lie between 0 and base_lr");
   }

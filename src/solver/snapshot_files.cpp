@@ -88,6 +88,21 @@ void prepare_snapshot_folder(const std::string& prefix) {
   }
 }
 
+void warn_of_earlier_snapshots(const std::string& prefix) {
+  try {
+    for (const auto& [iteration, paths] : list_snapshots(prefix)) {
+      if (paths.states.empty()) continue;
+      LOG(WARNING) << fmt::format(
+          "An earlier run left snapshots, up to {}. This run writes over those that it reaches, and --resume takes the "
+          "highest iteration of either run. To keep the two apart, change snapshot_prefix.",
+          paths.states.front());
+      return;
+    }
+  } catch (const UserError& error) {
+    LOG(WARNING) << error.message();  // a folder may be writable and not readable
+  }
+}
+
 void write_snapshot(const std::string& prefix, Snapshot snapshot) {
   StoredSolverState& state = snapshot.state;
   const char* kind = state.format == FileFormat::kHdf5 ? "HDF5" : "binary proto";

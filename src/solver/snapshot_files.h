@@ -17,6 +17,8 @@ struct Snapshot {
 
 // Makes the prefix's folder, and throws the UserError that writing a snapshot there would.
 void prepare_snapshot_folder(const std::string& prefix);
+// For a run that starts afresh, and so would mix its snapshots with any that are there.
+void warn_of_earlier_snapshots(const std::string& prefix);
 
 // The model first, so that a state never exists without it.
 void write_snapshot(const std::string& prefix, Snapshot snapshot);

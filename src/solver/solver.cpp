@@ -89,7 +89,10 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
 }
 
 bool Solver::solve() {
-  if (settings().snapshot_after_train() && is_first(ranks())) prepare_snapshot_folder(settings().snapshot_prefix());
+  if (writes_snapshots() && is_first(ranks())) {
+    prepare_snapshot_folder(settings().snapshot_prefix());
+    if (iteration() == 0) warn_of_earlier_snapshots(settings().snapshot_prefix());
+  }
   warn_of_doubtful_settings(settings(), training_->train().runner->net(), iteration());
   LOG(INFO) << "Solving " << training_->train().runner->net().name();
   LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
@@ -108,16 +111,19 @@ bool Solver::solve() {
   if (skipped_steps_ > 0)
     LOG(INFO) << skipped_steps_ << " steps overflowed fp16, and were skipped to lower the loss scale.";
   if ((!completed || settings().snapshot_after_train()) && last_snapshot_ != iteration()) snapshot();
+  if (completed && is_due(settings().display())) log_last_loss();
+  remove_superseded_snapshots();
   if (!completed) {
     LOG(INFO) << "Optimization stopped early.";
     return false;
   }
-  if (is_due(settings().display())) log_last_loss();
   training_->train().runner->net().flush_sinks();
   if (is_due(settings().test_interval())) test_all();
   LOG(INFO) << "Optimization Done.";
   return true;
 }
+
+bool Solver::writes_snapshots() const { return settings().snapshot() > 0 || settings().snapshot_after_train(); }
 
 Request Solver::take_request() {
   const Request own = requests_ ? requests_() : Request::kNone;
@@ -161,12 +167,13 @@ void Solver::run_iteration() {
     const Clock::time_point began = Clock::now();
     Feed feed = training_->train().runner->next_feed();
     const double feed_seconds = seconds_since(began);
-    if (pass == 1) {
+    const bool updates = pass == settings().iter_size();
+    if (updates) {
       cursors_.clear();
       numbers.rate = progress_->schedule.advance(iteration());
       numbers.corrected_rate = numbers.rate * rule_->rate_correction(iteration());
     }
-    start_pass(std::move(feed), pass == settings().iter_size(), displays, numbers);
+    start_pass(std::move(feed), updates, displays, numbers);
     data_wait_.record(feed_seconds, seconds_since(began) - feed_seconds);
   }
 
@@ -203,7 +210,14 @@ void Solver::finish_oldest_pass() {
   PassInFlight done = std::move(in_flight_.front());
   in_flight_.pop_front();
   std::vector<NetRunner::Cursor> cursors = std::exchange(cursors_, {});  // lost if the pass failed
-  done.pass.finish();
+  try {
+    done.pass.finish();
+  } catch (const UserError& error) {
+    LOG_IF(WARNING, writes_snapshots() && done.iteration > last_saved())
+        << "No snapshot is written, since the step that failed has changed the weights."
+        << (last_saved() > 0 ? " Once the fault is mended, --resume goes on from the last one." : "");
+    throw error.within(fmt::format("iteration {}", done.iteration));
+  }
   const float loss = done.pass.output(kLossOutput)[0];
   const StepStatus status = read_status(done.pass);
   if (status.diverged) {
@@ -221,6 +235,7 @@ void Solver::finish_oldest_pass() {
   const float mean_loss = read_shared_loss(done.pass).value_or(own_loss);
   if (status.skipped) ++skipped_steps_;
   if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
+  remove_superseded_snapshots();
   if (health_) health_->iteration_finished(done.iteration, mean_loss, done.rate);
   progress_->losses.add(mean_loss);
   if (progress_->schedule.follows_loss()) progress_->schedule.observe_loss(done.iteration, smoothed_loss());
@@ -288,8 +303,7 @@ void Solver::rewind() {
 // After an error that did not touch the weights, such as a damaged record or a bad label in a test.
 void Solver::save_what_was_learned() {
   if (ranks() != nullptr && ranks()->size() > 1) return;  // the others have gone on, and cannot take part
-  const bool snapshots = settings().snapshot() > 0 || settings().snapshot_after_train();
-  if (!snapshots || cursors_.empty() || iteration() <= std::max(first_iteration_, last_snapshot_)) return;
+  if (!writes_snapshots() || cursors_.empty() || iteration() <= last_saved()) return;
   finish_all_passes();  // should one have failed, that is the earlier error
   try {
     rewind();
@@ -304,14 +318,20 @@ void Solver::snapshot() {
   const std::string& prefix = settings().snapshot_prefix();
   const std::vector<std::string> rank_states = gather_rank_states(*training_);
   if (is_first(ranks())) {
+    training_->train().runner->net().flush_sinks();
     prepare_snapshot_folder(prefix);
     Snapshot captured = capture_snapshot(*training_, *progress_);
     add_rank_states(rank_states, captured);
     write_snapshot(prefix, std::move(captured));
   }
   last_snapshot_ = iteration();
-  if (settings().snapshot_keep() > 0 && is_first(ranks()))
-    remove_old_snapshots(prefix, iteration(), settings().snapshot_keep());
+  snapshot_is_untried_ = true;
+}
+
+// Finite weights may still be past saving, so older snapshots stay until a loss has been computed from the newest.
+void Solver::remove_superseded_snapshots() {
+  if (!std::exchange(snapshot_is_untried_, false) || settings().snapshot_keep() == 0 || !is_first(ranks())) return;
+  remove_old_snapshots(settings().snapshot_prefix(), last_snapshot_, settings().snapshot_keep());
 }
 
 }  // namespace cortado

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -61,6 +62,8 @@ class Solver {
   const caffe::SolverParameter& settings() const { return training_->solver(); }
   bool is_due(int interval) const { return interval > 0 && iteration() % interval == 0; }
   const Ranks* ranks() const { return training_->job().ranks(); }
+  bool writes_snapshots() const;
+  int last_saved() const { return std::max(first_iteration_, last_snapshot_); }
   Request take_request();
   bool stop_is_requested();
 
@@ -74,6 +77,7 @@ class Solver {
   void note_cursors();
   void rewind();
   void save_what_was_learned();
+  void remove_superseded_snapshots();
 
   std::unique_ptr<TrainingJob> training_;
   std::unique_ptr<UpdateRule> rule_;
@@ -90,6 +94,7 @@ class Solver {
   std::vector<NetRunner::Cursor> cursors_;
   double iteration_loss_ = 0;  // summed over the finished passes of an iteration
   int first_iteration_ = 0, last_snapshot_ = -1;
+  bool snapshot_is_untried_ = false;
   int64_t skipped_steps_ = 0;
 };
 

@@ -1,6 +1,7 @@
 """No run is lost: snapshots, signals and resuming."""
 
 import random
+import re
 import shutil
 import signal
 import time
@@ -214,6 +215,43 @@ def test_snapshot_keep_leaves_the_newest_and_those_of_other_runs(cortado):
     assert all(path.exists() for path in others)
 
 
+def test_snapshot_keep_leaves_the_last_sound_snapshot_of_a_run_that_diverges(cortado):
+    # The rate grows a million times at each step, so some update leaves weights that are finite and of no use.
+    write_project(cortado, BODY.split('layer { name: "norm"')[0], snapshot=1, snapshot_keep=1, max_iter=99)
+    edit(cortado, "solver.prototxt", '"fixed"', '"exp" gamma: 1e6')
+    cortado.refused(*TRAIN, saying="diverged at")
+    sound, spoilt = snapshot_iterations(cortado)
+    test = ("test", "--model=net.prototxt", "--iterations=1")
+    cortado.refused(*test, f"--weights=snaps/tiny_iter_{spoilt}.caffemodel", saying="not finite")
+    cortado.ok(*test, f"--weights=snaps/tiny_iter_{sound}.caffemodel")
+
+
+def test_the_snapshots_of_another_run_are_warned_of(cortado):
+    write_project(cortado)
+    assert "earlier run" not in cortado.ok(*TRAIN).stderr
+    assert "earlier run left snapshots, up to snaps/tiny_iter_10.solverstate" in cortado.ok(*TRAIN).stderr
+    assert not re.search("earlier run|another run", cortado.ok(*TRAIN, "--resume").stderr)
+    write_solver(cortado, random_seed=8)
+    assert "the seed 7, and this run goes on with 8" in cortado.ok(*TRAIN, "--resume").stderr
+
+
+@pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
+def test_a_resumed_run_writes_the_hdf5_output_of_the_unbroken_one(cortado, phase):
+    sink = f"""layer {{ name: "sink" type: "HDF5Output" bottom: "conv" bottom: "label" include {{ phase: {phase} }}
+                       hdf5_output_param {{ file_name: "out.h5" }} }}"""
+    write_project(cortado, BODY + sink, **TESTED)
+    cortado.ok(*TRAIN)
+    output = cortado.folder / "out.h5"
+    expected = output.read_bytes()
+    resume = (*TRAIN, "--snapshot=snaps/tiny_iter_5.solverstate")
+    cortado.ok(*resume)
+    assert output.read_bytes() == expected
+
+    output.unlink()
+    assert "'out.h5' starts anew" in cortado.ok(*resume).stderr
+    assert 0 < output.stat().st_size < len(expected)
+
+
 def test_an_unwritable_snapshot_path_is_found_before_training(cortado):
     write_project(cortado, snapshot=None)
     edit(cortado, "solver.prototxt", "snaps/tiny", "list.txt/tiny")
@@ -222,10 +260,15 @@ def test_an_unwritable_snapshot_path_is_found_before_training(cortado):
 
 # The last image is in the fourth batch.
 @pytest.mark.parametrize(
-    ("test_iter", "saved"), [pytest.param(1, 3, id="met-in-training"), pytest.param(4, 2, id="met-in-a-test")]
+    ("body", "settings", "saved"),
+    [
+        pytest.param(BODY, {"test_iter": 1}, 3, id="met-in-training"),
+        pytest.param(BODY, {"test_iter": 4}, 2, id="met-in-a-test"),
+        pytest.param(BODY.replace("BatchNorm", "TanH"), {"test_iter": 1, "iter_size": 2}, 1, id="met-between-passes"),
+    ],
 )
-def test_a_damaged_record_ends_the_run_with_a_snapshot_to_go_on_from(cortado, test_iter, saved):
-    write_project(cortado, snapshot=None, test_iter=test_iter, test_interval=2, test_initialization="false")
+def test_a_damaged_record_ends_the_run_with_a_snapshot_to_go_on_from(cortado, body, settings, saved):
+    write_project(cortado, body, snapshot=None, test_interval=2, test_initialization="false", **settings)
     edit(cortado, "net.prototxt", "shuffle: true", "")
     unbroken = figures(cortado.ok(*TRAIN).stderr)
     expected = model_bytes(cortado, 10)

@@ -72,8 +72,48 @@ def test_a_bad_label_stops_the_run_before_its_update_is_saved(cortado):
     write_project(cortado, snapshot=1, display=0)
     edit(cortado, "net.prototxt", "shuffle: true", "")
     edit(cortado, "list.txt", "9.ppm 0", "9.ppm 255")
-    cortado.refused(*TRAIN, saying=["255", "'loss'"])
+    cortado.refused(*TRAIN, saying=["iteration 2", "255", "'loss'"])
     assert snapshot_iterations(cortado) == [1, 2]
+    write_solver(cortado, snapshot=None)
+    cortado.refused(*TRAIN, saying="No snapshot is written")
+
+
+@pytest.mark.parametrize(
+    ("loss", "value", "saying"),
+    [
+        ('"SigmoidCrossEntropyLoss"', 255, "the target 255 is not"),
+        ('"SigmoidCrossEntropyLoss"', -1, "the target -1 is not"),
+        ('"SigmoidCrossEntropyLoss"', 0.5, None),
+        ('"SigmoidCrossEntropyLoss" loss_param { ignore_label: 255 }', 255, None),
+        ('"ContrastiveLoss" bottom: "w"', -1, "the label -1 is neither"),
+        ('"ContrastiveLoss" bottom: "w"', 1, None),
+    ],
+)
+def test_a_target_that_a_loss_is_not_made_for_is_warned_of_once(cortado, loss, value, saying):
+    write_solver(cortado)
+    cortado.write(
+        "net.prototxt",
+        f"""
+layer {{ name: "w" type: "Parameter" top: "w" parameter_param {{ shape {{ dim: 4 dim: 1 }} }} }}
+layer {{ name: "t" type: "DummyData" top: "t"
+  dummy_data_param {{ shape {{ dim: 4 dim: 1 }} data_filler {{ value: {value} }} }} }}
+layer {{ name: "loss" bottom: "w" type: {loss} bottom: "t" top: "loss" }}""",
+    )
+    found = re.findall(r"^W.*Layer 'loss' \(\w+\): (the \w+ \S+ is \w+)", cortado.ok(*TRAIN).stderr, re.M)
+    assert found == ([saying] if saying else [])
+
+
+def test_a_test_loss_that_is_not_finite_is_traced_to_its_batch_and_layer(cortado):
+    # Only the black image, in the third batch, has no logarithm.
+    logarithm = 'layer { name: "log" type: "Log" bottom: "data" top: "data" include { phase: TEST } }'
+    write_project(cortado, logarithm + CONV, test_iter=3, test_interval=2)
+    edit(cortado, "net.prototxt", "shuffle: true", "")
+    edit(cortado, "net.prototxt", "crop_size: 6 mirror: true", "")
+    for i in range(13):
+        cortado.write(f"{i}.ppm", b"P6 8 8 255\n" + bytes([0 if i == 9 else 99]) * 192)
+    assert cortado.ok(*TRAIN).stderr.count("The test loss is not finite") == 1
+    cortado.ok(*TEST)
+    cortado.refused(*TEST, "--iterations=5", saying=["Batch 4, loss", "batch 2 is not finite", "layer 'log'"])
 
 
 def test_debug_info_shows_every_layer_and_changes_nothing(cortado):
@@ -101,6 +141,8 @@ def test_debug_info_shows_every_layer_and_changes_nothing(cortado):
         ({"clip_gradients": "nan"}, ["clip_gradients"]),
         ({"test_iter": 2}, ["test_interval"]),
         ({"warmup_iter": 2, "rampup_interval": 2}, ["only one"]),
+        ({"warmup_iter": 2, "warmup_start_lr": -1}, ["warmup_start_lr", "negative"]),
+        ({"rampup_interval": 2, "rampup_lr": -1}, ["rampup_lr", "negative"]),
         ({"precision": '"fp8"'}, ["solver.prototxt:10", "fp8"]),
         ({"memory_budget": '"1KiB"'}, ["budget", "needs at least"]),
         ({"net": '"absent.prototxt"'}, ["solver.prototxt:1", "absent.prototxt"]),
@@ -127,6 +169,9 @@ def test_a_mistake_in_the_solver_is_refused(cortado, settings, saying):
         ({"lr_policy": '"poly"'}, "power"),
         ({"lr_policy": '"multistep"', "gamma": 0.1}, "stepvalue"),
         ({"lr_policy": '"multistep"', "gamma": 0.1, "stepvalue": [4, 2]}, "out of order"),
+        ({"plateau_winsize": 5}, "acts only"),
+        ({"warmup_start_lr": 0.001}, "no warmup_iter"),
+        ({"rampup_lr": 0.001, "warmup_iter": 5}, "no rampup_interval"),
         ({"test_interval": 2}, "no test_iter"),
         ({"test_interval": 2, "test_iter": 0}, "runs no pass"),
     ],

@@ -1,5 +1,7 @@
 #include <glog/logging.h>
 
+#include <cmath>
+
 #include "command.h"
 #include "deploy/confusion.h"
 #include "formats/lists.h"
@@ -7,6 +9,7 @@
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 #include "report/memory_advice.h"
+#include "solver/divergence.h"
 #include "solver/inspection.h"
 #include "solver/recipes.h"
 #include "solver/scoring.h"
@@ -46,9 +49,12 @@ void run(const Arguments& arguments) {
   const Net& net = runner.net();
   std::optional<Confusion> confusion = confusion_if_wanted(arguments, net);
   const int kind = runner.add_pass("score", confusion ? confusion->counting(scoring_pass()) : scoring_pass());
+  std::optional<int> first_bad_batch;
   ScoringOptions scoring{.passes = iterations, .on_pass = [&](int number, PendingPass& pass) {
                            log_batch(net, number, pass);
                            if (confusion) confusion->add(pass);
+                           if (!first_bad_batch && !std::isfinite(pass.output(kLossOutput)[0]))
+                             first_bad_batch = number;
                          }};
   if (net.debug_info()) scoring.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   check_weight_files(weights);
@@ -56,11 +62,13 @@ void run(const Arguments& arguments) {
   initialize_weights(job, weights);
 
   LOG(INFO) << "Running for " << iterations << " iterations.";
+  const NetRunner::Cursor start = runner.cursor();
   const Scores means = score(runner, kind, scoring).value();
   LOG(INFO) << "Loss: " << means.loss;
   for (const std::string& line : describe_outputs(net, means)) LOG(INFO) << line;
   if (confusion && arguments.is_on("confusion")) fmt::print("{}", confusion->matrix());
   if (confusion && arguments.is_on("per_class")) fmt::print("{}", confusion->per_class());
+  if (first_bad_batch) throw explain_bad_test_loss(runner, start, *first_bad_batch);
 }
 
 const RegisterCommand kTest(

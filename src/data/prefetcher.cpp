@@ -13,7 +13,7 @@ namespace cortado {
 namespace {
 
 constexpr int64_t kBytesAhead = int64_t{64} << 20;
-constexpr int64_t kLeastBatchesAhead = 3, kMostBatchesAhead = 64;
+constexpr int64_t kMostBatchesAhead = 64;
 // A thread takes this much of a batch at a time: enough to make the locking negligible.
 constexpr int64_t kTaskBytes = int64_t{256} << 10;
 constexpr int kMostThreads = 64;

@@ -8,6 +8,9 @@
 
 namespace cortado {
 
+// However large they are.
+constexpr int64_t kLeastBatchesAhead = 3;
+
 // Makes the batch that starts at any position. Several threads call it at once, for one batch or for several.
 class BatchMaker {
  public:

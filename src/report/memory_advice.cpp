@@ -12,13 +12,18 @@
 namespace cortado {
 namespace {
 
+// The plan's total, and what else counts against the limit.
+int64_t bytes_against(const MemoryLimit& limit, const Job& job, const JobPlan& plan) {
+  return plan.total_bytes() + limit.bytes_beside_plan(job);
+}
+
 // Nothing if the net cannot be built that way, as when a Reshape fixes the batch size or a blob gets too large.
 std::optional<int64_t> total_with(const JobDescription& description, const JobDescription::Changes& changes,
-                                  int64_t limit_bytes) {
+                                  const MemoryLimit& limit) {
   try {
     const std::shared_ptr<Job> job = description.set_up(changes);
     if (changes.batch_size > 0 && batch_size_of(job->runners()[0]->net()) != changes.batch_size) return std::nullopt;
-    return job->plan_within(limit_bytes).total_bytes();
+    return bytes_against(limit, *job, job->plan_within(limit.for_plan_of(*job)));
   } catch (const UserError&) {
     return std::nullopt;
   }
@@ -63,15 +68,15 @@ class BatchSearch {
 };
 
 int64_t search_batches(const JobDescription& description, const Job& job, int iter_size, const JobPlan& plan,
-                       int64_t limit_bytes) {
+                       const MemoryLimit& limit) {
   const Net& net = job.runners()[0]->net();
   const int64_t own_batch = batch_size_of(net);
   if (own_batch == 0) return 0;
   int64_t largest_blob = 1;
   for (const Blob& blob : net.blobs()) largest_blob = std::max(largest_blob, blob.shape.count());
-  BatchSearch search(limit_bytes, plan.state_bytes, Shape::kMaxCount * own_batch / largest_blob);
-  for (int64_t batch = search.record(own_batch, plan.total_bytes()); batch > 0;) {
-    batch = search.record(batch, total_with(description, {.batch_size = batch, .iter_size = iter_size}, limit_bytes));
+  BatchSearch search(limit.bytes, plan.state_bytes, Shape::kMaxCount * own_batch / largest_blob);
+  for (int64_t batch = search.record(own_batch, bytes_against(limit, job, plan)); batch > 0;) {
+    batch = search.record(batch, total_with(description, {.batch_size = batch, .iter_size = iter_size}, limit));
   }
   return search.largest_fitting();
 }
@@ -96,8 +101,7 @@ std::string batch_advice(const JobDescription& description, const Job& job, cons
   const int64_t batch = batch_size_of(job.runners()[0]->net());
   const caffe::SolverParameter* solver = description.solver();
   // The plan is the same for every iter_size from 2 on.
-  const int64_t largest =
-      search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan(), refusal.limit_bytes());
+  const int64_t largest = search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan(), refusal.limit());
   if (largest == 0) {
     const bool is_test_net = solver != nullptr && !largest_plan(refusal.plan().plans).program.name.starts_with("train");
     return is_test_net ? "a test net needs the most: lower its batch_size in the net's file, and raise test_iter"
@@ -115,7 +119,7 @@ std::string batch_advice(const JobDescription& description, const Job& job, cons
 std::string precision_advice(const JobDescription& description, const Target& target, int64_t limit_bytes) {
   for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
     if (!target.gpu || precision <= target.precision) continue;
-    const std::optional<int64_t> total = total_with(description, {.precision = precision}, limit_bytes);
+    const std::optional<int64_t> total = total_with(description, {.precision = precision}, {limit_bytes});
     if (total && *total <= limit_bytes) return fmt::format("--precision={} would fit", name_of(precision));
   }
   return {};
@@ -125,7 +129,7 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
   const std::shared_ptr<Job> job = description.set_up();
   std::string hints = largest_items(refusal.plan());
   for (const std::string& hint :
-       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit_bytes()),
+       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit().bytes),
         std::string("'cortado memory' shows where all the bytes go")}) {
     if (!hint.empty()) hints += "\n  hint: " + hint;
   }
@@ -135,7 +139,7 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
 }  // namespace
 
 int64_t largest_batch(const JobDescription& description, const Job& job, const JobPlan& plan, int64_t limit_bytes) {
-  return search_batches(description, job, 0, plan, limit_bytes);
+  return search_batches(description, job, 0, plan, {limit_bytes});
 }
 
 void start_or_advise(const JobDescription& description, const std::function<void()>& start) {

@@ -231,6 +231,15 @@ Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
   return snapshot;
 }
 
+int64_t bytes_for_snapshots(const TrainingJob& training, bool holds_one) {
+  const caffe::SolverParameter& solver = training.solver();
+  const int64_t in_model = solver.snapshot_diff() ? 2 : 1, in_state = UpdateRule(solver).history_slots();
+  // An HDF5 file is built in memory, and then copied.
+  const int64_t in_file = solver.snapshot_format() == caffe::SolverParameter::HDF5 ? std::max(in_model, in_state) : 0;
+  const int64_t copies = (holds_one ? 0 : in_model + in_state) + 2 * in_file;
+  return copies * training.train().runner->net().parameter_count() * int64_t{sizeof(float)};
+}
+
 JobOptions options_for_resuming(JobOptions options, const caffe::SolverParameter& solver, const Snapshot& snapshot) {
   if (!snapshot.state.run) return options;
   const caffe::RunState& run = *snapshot.state.run;

@@ -10,6 +10,10 @@ namespace cortado {
 // No pass may be in flight. Throws a UserError if a weight is not finite.
 Snapshot capture_snapshot(TrainingJob& training, const Progress& progress);
 
+// The host memory that capturing and writing one will take. A run that `holds_one` to resume from has most of it
+// already.
+int64_t bytes_for_snapshots(const TrainingJob& training, bool holds_one);
+
 // What a job must take over from a snapshot before it is made: the seed and the budget, unless they are given anew.
 JobOptions options_for_resuming(JobOptions options, const caffe::SolverParameter& solver, const Snapshot& snapshot);
 // Throws a UserError if the snapshot is not of this net and solver.

@@ -42,6 +42,10 @@ class Job {
   JobPlan plan() { return plan_within(options_.memory_budget); }
   JobPlan plan_within(int64_t budget_bytes);
 
+  // Host memory that the job's owner will take later, and that a plan for the CPU must leave free.
+  void set_host_reserve(int64_t bytes) { host_reserve_ = bytes; }
+  int64_t host_reserve() const { return host_reserve_; }
+
   // Opens the device, unless a backend is given, fits the plan to it and allocates. `choices` are a Backend's from an
   // earlier run. All weights are zero afterwards.
   void start(const std::string& choices = "", std::unique_ptr<Backend> backend = nullptr);
@@ -54,6 +58,7 @@ class Job {
   Target target_;
   uint64_t seed_;
   int64_t memory_budget_;
+  int64_t host_reserve_ = 0;
   std::vector<std::unique_ptr<NetRunner>> runners_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Engine> engine_;

@@ -11,20 +11,30 @@ namespace cortado {
 
 class Job;
 
+// What a job has to fit.
+struct MemoryLimit {
+  int64_t bytes = 0;
+  bool is_host_memory = false;  // and so holds the batches that are read ahead, too
+
+  int64_t bytes_beside_plan(const Job& job) const;
+  // Never 0, which would mean no budget.
+  int64_t for_plan_of(const Job& job) const;
+};
+
 // The refusal of a job that no plan fits, with what is needed to advise on it.
 class DoesNotFit : public UserError {
  public:
-  DoesNotFit(UserError error, JobPlan smallest, int64_t limit_bytes)
-      : UserError(std::move(error)), plan_(std::make_shared<JobPlan>(std::move(smallest))), limit_bytes_(limit_bytes) {}
+  DoesNotFit(UserError error, JobPlan smallest, MemoryLimit limit)
+      : UserError(std::move(error)), plan_(std::make_shared<JobPlan>(std::move(smallest))), limit_(limit) {}
 
   // The smallest that was found.
   const JobPlan& plan() const { return *plan_; }
   // The budget, or what is free for the job if that is less.
-  int64_t limit_bytes() const { return limit_bytes_; }
+  const MemoryLimit& limit() const { return limit_; }
 
  private:
   std::shared_ptr<const JobPlan> plan_;
-  int64_t limit_bytes_;
+  MemoryLimit limit_;
 };
 
 struct FittedPlan {

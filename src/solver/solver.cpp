@@ -69,6 +69,7 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
   if (solver.snapshot() > 0 && is_first(ranks())) prepare_snapshot_folder(solver.snapshot_prefix());
 
   Job& job = training_->job();
+  if (writes_snapshots()) job.set_host_reserve(bytes_for_snapshots(*training_, from.has_value()));
   job.start(from && from->state.run ? from->state.run->tuning() : "", std::move(backend));
   if (has_loss_scale(job.engine())) {
     write_loss_scale(job.engine(),

@@ -138,6 +138,20 @@ def test_the_advice_of_a_refusal_works(wide):
     wide.refused("time", "--model=net.prototxt", budget, saying="would fit")
 
 
+def test_the_advice_for_a_small_host_leaves_room_for_the_batches(cortado):
+    if b"__asan_init" in cortado.binary.read_bytes():
+        pytest.skip("AddressSanitizer does not run under a memory limit")
+    pool = 'layer { name: "pool" type: "Pooling" bottom: "data" top: "conv" pooling_param { global_pooling: true } }'
+    write_project(cortado, pool, max_iter=8)
+    edit(cortado, "net.prototxt", "batch_size: 4", "batch_size: 32 new_height: 1000 new_width: 1000")
+    edit(cortado, "net.prototxt", "crop_size: 6 mirror: true", "")
+    command = cortado.command
+    cortado.command = lambda *words: ["prlimit", f"--data={1 << 30}", *command(*words, "--gpu=none")]
+    assert ledger(cortado, *MEMORY)["total_bytes"] < 640 << 20
+    message = cortado.refused(*TRAIN, saying="beside its batches").stderr
+    cortado.ok(*TRAIN, re.search(r"(--batch_size=\d+) would fit", message)[1])
+
+
 def test_names_stay_text(wide):
     edit(wide, "net.prototxt", '"tanh"', r'"</script><img src=x>\033[2J\377"')
     edit(wide, "net.prototxt", 'layer { name: "data"', 'name: "</title><b>" layer { name: "data"')

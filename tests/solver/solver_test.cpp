@@ -111,6 +111,20 @@ TEST(Solver, FitsAJobToTheFreeMemoryAndKeepsThatBudgetForAResume) {
   EXPECT_EQ(planned_bytes(settings, options_for_resuming({.log = false}, settings, snapshot)), allocations.ever_bytes);
 }
 
+TEST(Solver, LeavesTheHostRoomForASnapshot) {
+  caffe::SolverParameter settings = parse_solver(R"(base_lr: 0.1 lr_policy: "fixed" net_param {
+        layer { name: "w" type: "Parameter" top: "w" loss_weight: 1 parameter_param { shape { dim: 1000000 } } } })",
+                                                 "solver");
+  const int64_t free = planned_bytes(settings, {.log = false}) * 3 / 2;
+  Allocations allocations;
+  const auto start = [&] {
+    Solver(settings, {.log = false}, {}, std::make_unique<CountingBackend>(allocations, free));
+  };
+  EXPECT_THROW(start(), DoesNotFit);
+  settings.set_snapshot_after_train(false);
+  EXPECT_NO_THROW(start());
+}
+
 // The loss is 3 w, for one weight that starts at 2.
 StoredBlob weight_after_one_step(const std::string& fields) {
   const caffe::SolverParameter settings = parse_solver(fields + R"( base_lr: 0.1 lr_policy: "fixed" snapshot_diff: true

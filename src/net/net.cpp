@@ -112,15 +112,14 @@ void Net::verify(const std::vector<Check>& checks, const OutputReader& read) con
   for (const Check& check : checks) {
     const float offender = read(check.output)[0];
     if (offender <= Check::kPassed) continue;
+    if (check.only_warns && !warnings_given_.insert({check.layer, check.message}).second) continue;
     std::string message = check.message;
     if (const size_t gap = message.find("{}"); gap != std::string::npos) {
       message.replace(gap, 2, offender >= Check::kNotFinite ? "NaN or infinity" : fmt::format("{}", offender));
     }
     const NetLayer& layer = layers_[check.layer];
     if (!check.only_warns) in_layer(layer, [&] { throw UserError("{}", message); });
-    if (warnings_given_.emplace(check.layer, check.message).second) {
-      LOG(WARNING) << fmt::format("Layer '{}' ({}): {}", layer.name, layer.type, message);
-    }
+    LOG(WARNING) << fmt::format("Layer '{}' ({}): {}", layer.name, layer.type, message);
   }
 }
 
@@ -143,13 +142,14 @@ void Net::flush_sinks() const {
 }
 
 void Net::resume_sinks(int64_t passes) const {
+  if (passes == 0 || options_.rank != 0) return;
   // Where passes differ in size, the rows of each cannot be told apart, so none is given up.
   const bool selects = std::any_of(feeders_.begin(), feeders_.end(),
                                    [](const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSelection; });
-  if (passes > 0 && (selects || feed_specs() != largest_feed_specs())) passes = std::numeric_limits<int64_t>::max();
+  if (selects || feed_specs() != largest_feed_specs()) passes = std::numeric_limits<int64_t>::max();
   for (const NetLayer& layer : layers_) {
     auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get());
-    if (sink == nullptr || passes == 0 || options_.rank != 0) continue;
+    if (sink == nullptr) continue;
     std::vector<Shape> shapes;
     shapes.reserve(layer.bottoms.size());
     for (const int bottom : layer.bottoms) shapes.push_back(blobs_[bottom].shape);

@@ -116,11 +116,11 @@ std::string batch_advice(const JobDescription& description, const Job& job, cons
 }
 
 // Empty if none fits. Narrow types are slow on the CPU.
-std::string precision_advice(const JobDescription& description, const Target& target, int64_t limit_bytes) {
+std::string precision_advice(const JobDescription& description, const Target& target, const MemoryLimit& limit) {
   for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
     if (!target.gpu || precision <= target.precision) continue;
-    const std::optional<int64_t> total = total_with(description, {.precision = precision}, {limit_bytes});
-    if (total && *total <= limit_bytes) return fmt::format("--precision={} would fit", name_of(precision));
+    const std::optional<int64_t> total = total_with(description, {.precision = precision}, limit);
+    if (total && *total <= limit.bytes) return fmt::format("--precision={} would fit", name_of(precision));
   }
   return {};
 }
@@ -129,7 +129,7 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
   const std::shared_ptr<Job> job = description.set_up();
   std::string hints = largest_items(refusal.plan());
   for (const std::string& hint :
-       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit().bytes),
+       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit()),
         std::string("'cortado memory' shows where all the bytes go")}) {
     if (!hint.empty()) hints += "\n  hint: " + hint;
   }

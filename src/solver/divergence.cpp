@@ -16,7 +16,7 @@ constexpr const char* kUsualCure =
 struct Cause {
   Location where;
   std::string what;
-  std::string hint = kUsualCure;
+  std::optional<std::string> hint;  // if the cause has a cure of its own
 };
 
 std::string describe(const NetLayer& layer) { return fmt::format("layer '{}' ({})", layer.name, layer.type); }
@@ -134,7 +134,7 @@ Divergence explain_divergence(NetRunner& runner, const Feed& feed, int iteration
                                            : "the gradient is not finite";
   return Divergence(
       UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
-          .hint(cause.hint));
+          .hint(cause.hint.value_or(kUsualCure)));
 }
 
 UserError explain_bad_test_loss(NetRunner& runner, const NetRunner::Cursor& start, int batch) {
@@ -142,14 +142,14 @@ UserError explain_bad_test_loss(NetRunner& runner, const NetRunner::Cursor& star
   for (int skipped = 0; skipped < batch; ++skipped) runner.recycle(runner.next_feed());
   const Cause cause = find_cause(runner, runner.next_feed(), /*backward=*/false, /*updated=*/false);
   return UserError(cause.where, "the loss of batch {} is not finite; {}", batch, cause.what)
-      .hint(cause.hint == kUsualCure ? "check that the data is scaled as it was in training" : cause.hint);
+      .hint(cause.hint.value_or("check that the data is scaled as it was in training"));
 }
 
 UserError explain_bad_weights(const Net& net, int param, int iteration) {
   const Cause cause = blame_update(net, param);
   return UserError(cause.where, "training diverged before iteration {}, so no snapshot is written; {}", iteration,
                    cause.what)
-      .hint(cause.hint);
+      .hint(cause.hint.value_or(kUsualCure));
 }
 
 }  // namespace cortado

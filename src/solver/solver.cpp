@@ -91,7 +91,7 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
 
 bool Solver::solve() {
   if (writes_snapshots() && is_first(ranks())) {
-    prepare_snapshot_folder(settings().snapshot_prefix());
+    if (settings().snapshot() == 0) prepare_snapshot_folder(settings().snapshot_prefix());  // or the constructor has
     if (iteration() == 0) warn_of_earlier_snapshots(settings().snapshot_prefix());
   }
   warn_of_doubtful_settings(settings(), training_->train().runner->net(), iteration());

@@ -89,7 +89,8 @@ class Solver {
   Net& net();
   Net& test_net(int index = 0);
 
-  // Runs iterations, with the tests, log lines and snapshots that fall due.
+  // Runs iterations, with the tests, log lines and snapshots that fall due. If it throws for a bad label, the solver is
+  // back at the start of that iteration.
   void step(int iterations = 1);
   // Runs to max_iter, and ends as `cortado train` does.
   void solve();

@@ -149,6 +149,7 @@ struct Trace {
   std::vector<Value> blobs, blob_gradients;
   std::vector<Value> params, param_gradients;  // the values are those before the pass
   std::vector<Check> checks;
+  Value passes_checks;  // a scalar: 0 if a check that stops the run fails, else 1. Null if there is no such check
   std::vector<SinkCall> sinks;
 };
 

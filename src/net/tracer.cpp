@@ -91,19 +91,23 @@ class ForwardPass final : public LayerPass<Forward> {
     if (walk_.options.side_effects) walk_.builder.store(param.key, walk_.current_params[index], StateRole::kWeights);
   }
   void require(Value holds, Value offender, const std::string& message) override {
-    add_check(holds, offender, message, false);
+    const Value passes = less_equal(add_check(holds, offender, message, false), Check::kPassed);
+    Value& passes_all = walk_.trace.passes_checks;
+    passes_all = passes_all ? passes_all * passes : passes;
   }
   void warn_unless(Value holds, Value offender, const std::string& message) override {
     add_check(holds, offender, message, true);
   }
 
  private:
-  void add_check(Value holds, Value offender, const std::string& message, bool only_warns) {
+  Value add_check(Value holds, Value offender, const std::string& message, bool only_warns) {
     // One reduction tells both whether it failed and at what.
     const Value shown = where(is_finite(offender), maximum(exact(offender), Check::kPassed / 2), Check::kNotFinite);
     const std::string name = fmt::format("{}/check{}", walk_.net.options().name, walk_.trace.checks.size());
-    walk_.builder.output(name, max(where(holds, Check::kPassed, shown)));
+    const Value verdict = max(where(holds, Check::kPassed, shown));
+    walk_.builder.output(name, verdict);
     walk_.trace.checks.push_back({name, frame_.index, message, only_warns});
+    return verdict;
   }
 };
 

@@ -19,13 +19,14 @@ Value trace_loss_scale(Builder& builder) {
   return builder.state(kScaleKey, {}, StateRole::kOther);
 }
 
-Value trace_next_loss_scale(Builder& builder, Value finite) {
+Value trace_next_loss_scale(Builder& builder, Value finite, Value counts) {
   const Value scale = trace_loss_scale(builder);
-  const Value good_steps = finite * (builder.state(kGoodStepsKey, {}, StateRole::kOther) + 1);
+  const Value good_before = builder.state(kGoodStepsKey, {}, StateRole::kOther);
+  const Value good_steps = finite * (good_before + 1);
   const Value doubles = greater_equal(good_steps, kStepsToDouble);
   const Value next = scale * where(finite, 1 + doubles, 0.5);
-  builder.store(kScaleKey, minimum(maximum(next, kFloor), kCeiling), StateRole::kOther);
-  builder.store(kGoodStepsKey, where(doubles, 0, good_steps), StateRole::kOther);
+  builder.store(kScaleKey, where(counts, minimum(maximum(next, kFloor), kCeiling), scale), StateRole::kOther);
+  builder.store(kGoodStepsKey, where(counts, where(doubles, 0, good_steps), good_before), StateRole::kOther);
   return greater_equal(next, kFloor);
 }
 

@@ -14,9 +14,9 @@ struct LossScale {
 
 // A null Value unless the builder's precision is fp16.
 Value trace_loss_scale(Builder& builder);
-// Stores the next scale, given whether this step's gradients are finite. Returns 0 if they are not although the scale
-// is at its floor, and else 1.
-Value trace_next_loss_scale(Builder& builder, Value finite);
+// Stores the next scale, given whether this step's gradients are finite and whether it counts at all. Returns 0 if they
+// are not finite although the scale is at its floor, and else 1.
+Value trace_next_loss_scale(Builder& builder, Value finite, Value counts);
 
 bool has_loss_scale(const Engine& engine);
 LossScale read_loss_scale(Engine& engine);

@@ -88,6 +88,11 @@ bool RateSchedule::needs_all_losses(int iteration) const {
   return iteration >= since + solver_.plateau_winsize(state_.current_step);
 }
 
+// Only a drop changes the state, and on a plateau no loss is still to come then.
+void RateSchedule::take_back(const State& before) {
+  if (state_.current_step != before.current_step) state_ = before;
+}
+
 double RateSchedule::policy_rate(int iteration) {
   const double base = solver_.base_lr(), gamma = solver_.gamma(), least = solver_.min_lr();
   int& step = state_.current_step;

@@ -33,6 +33,8 @@ class RateSchedule {
 
   const State& state() const { return state_; }
   void restore(const State& state) { state_ = state; }
+  // Undoes the advances since `before`, and keeps the losses that came late.
+  void take_back(const State& before);
 
  private:
   double policy_rate(int iteration);

@@ -18,6 +18,17 @@ std::string blob_output(int blob) { return "runner/" + std::to_string(blob); }
 
 std::string gradient_key(const Parameter& param) { return "gradient/" + param.key; }
 
+std::map<size_t, Value> changed_statistics(const Net& net, Builder& builder, const Trace& trace) {
+  std::map<size_t, Value> changed;
+  for (size_t i = 0; i < net.params().size(); ++i) {
+    const Parameter& param = net.params()[i];
+    if (!param.statistic) continue;
+    const Value now = builder.state(param.key, param.shape, StateRole::kWeights);
+    if (builder.view(now).buffer != builder.view(trace.params[i]).buffer) changed[i] = now;
+  }
+  return changed;
+}
+
 void output_results(const Net& net, Builder& builder, const Trace& trace) {
   for (const NetOutput& output : net.outputs()) output_blob(net, builder, trace, output.blob);
   builder.set_origin(-1, Stage::kForward);

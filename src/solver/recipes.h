@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,5 +23,7 @@ PassRecipe forward_pass(std::vector<int> blobs);
 // As scoring_pass, then backward, with each parameter's gradient left in the state. This is what `time` runs.
 PassRecipe gradient_pass();
 std::string gradient_key(const Parameter& param);
+// The new values of the running statistics that the pass has stored so far, by parameter.
+std::map<size_t, Value> changed_statistics(const Net& net, Builder& builder, const Trace& trace);
 
 }  // namespace cortado

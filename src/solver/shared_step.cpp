@@ -32,18 +32,6 @@ std::vector<Value*> gradients_to_sum(const Net& net, Builder& builder, Trace& tr
   return gradients;
 }
 
-// By parameter.
-std::map<size_t, Value> changed_statistics(const Net& net, Builder& builder, const Trace& trace) {
-  std::map<size_t, Value> changed;
-  for (size_t i = 0; i < net.params().size(); ++i) {
-    const Parameter& param = net.params()[i];
-    if (!param.statistic) continue;
-    const Value now = builder.state(param.key, param.shape, StateRole::kWeights);
-    if (builder.view(now).buffer != builder.view(trace.params[i]).buffer) changed[i] = now;
-  }
-  return changed;
-}
-
 }  // namespace
 
 void trace_kept_loss(Builder& builder, Value loss) {

@@ -144,7 +144,8 @@ bool Solver::step(int iterations) {
   for (int done = 0; done < iterations; ++done) {
     // A snapshot comes before its iteration's test, so a resumed run begins with that test.
     const bool tests = is_due(settings().test_interval()) && (iteration() > 0 || settings().test_initialization());
-    note_cursors();
+    if (progress_->schedule.needs_all_losses(iteration())) finish_all_passes();
+    set_mark();
     if (tests && !test_all()) {
       rewind();
       break;
@@ -161,7 +162,6 @@ bool Solver::step(int iterations) {
 }
 
 void Solver::run_iteration() {
-  if (progress_->schedule.needs_all_losses(iteration())) finish_all_passes();
   const bool displays = is_due(settings().display());
   StepNumbers numbers;
   for (int pass = 1; pass <= settings().iter_size(); ++pass) {
@@ -170,7 +170,6 @@ void Solver::run_iteration() {
     const double feed_seconds = seconds_since(began);
     const bool updates = pass == settings().iter_size();
     if (updates) {
-      cursors_.clear();
       numbers.rate = progress_->schedule.advance(iteration());
       numbers.corrected_rate = numbers.rate * rule_->rate_correction(iteration());
     }
@@ -199,10 +198,11 @@ void Solver::start_pass(Feed feed, bool updates, bool displays, const StepNumber
   const TrainingJob::TrainNet& train = training_->train();
   if (displays && train.inspect >= 0) log_debug_info(train.runner->net(), inspect(*train.runner, train.inspect, feed));
 
+  const std::shared_ptr<const Mark> mark = updates ? std::exchange(mark_, nullptr) : mark_;
   Inputs inputs = numbers.as_inputs();
   if (updates && shared_requests_) shared_requests_->send(inputs);
   PendingPass pass = train.runner->start(updates ? train.update : train.accumulate, feed, inputs);
-  in_flight_.push_back({iteration(), updates, std::move(feed), std::move(pass), numbers.rate});
+  in_flight_.push_back({iteration(), mark, updates, std::move(feed), std::move(pass), numbers.rate});
   if (data_wait_.wants_lone_pass()) training_->job().engine().synchronize();
   while (in_flight_.size() > kPassesInFlight) finish_oldest_pass();
 }
@@ -210,23 +210,25 @@ void Solver::start_pass(Feed feed, bool updates, bool displays, const StepNumber
 void Solver::finish_oldest_pass() {
   PassInFlight done = std::move(in_flight_.front());
   in_flight_.pop_front();
-  std::vector<NetRunner::Cursor> cursors = std::exchange(cursors_, {});  // lost if the pass failed
+  std::shared_ptr<const Mark> mark = std::exchange(mark_, nullptr);  // lost if the pass failed
+  StepStatus status;
   try {
+    status = read_status(done.pass);
     done.pass.finish();
   } catch (const UserError& error) {
-    LOG_IF(WARNING, writes_snapshots() && done.iteration > last_saved())
+    if (status.held && is_alone()) take_back(done);
+    LOG_IF(WARNING, !mark_ && writes_snapshots() && done.iteration > last_saved())
         << "No snapshot is written, since the step that failed has changed the weights."
         << (last_saved() > 0 ? " Once the fault is mended, --resume goes on from the last one." : "");
     throw error.within(fmt::format("iteration {}", done.iteration));
   }
   const float loss = done.pass.output(kLossOutput)[0];
-  const StepStatus status = read_status(done.pass);
-  if (status.diverged) {
+  if (status.held) {
     leave_divergence_to_its_rank(done.pass);
     throw explain_divergence(*training_->train().runner, done.feed, done.iteration, loss,
                              done.iteration > first_iteration_);
   }
-  cursors_ = std::move(cursors);
+  mark_ = std::move(mark);
   training_->train().runner->recycle(std::move(done.feed));
   iteration_loss_ += loss;
   if (!done.updates) return;
@@ -292,20 +294,38 @@ void Solver::log_last_loss() {
   for (SolverObserver* observer : observers_) observer->displayed(iteration(), smoothed_loss(), runner.net(), {});
 }
 
-void Solver::note_cursors() {
-  cursors_.clear();
-  for (const auto& runner : training_->job().runners()) cursors_.push_back(runner->cursor());
+void Solver::set_mark() {
+  Mark mark{.schedule = progress_->schedule.state()};
+  for (const auto& runner : training_->job().runners()) mark.cursors.push_back(runner->cursor());
+  mark_ = std::make_shared<const Mark>(std::move(mark));
 }
 
 void Solver::rewind() {
-  for (size_t i = 0; i < cursors_.size(); ++i) training_->job().runners()[i]->seek(cursors_[i]);
+  for (size_t i = 0; i < mark_->cursors.size(); ++i) training_->job().runners()[i]->seek(mark_->cursors[i]);
+  progress_->schedule.take_back(mark_->schedule);
 }
 
-// After an error that did not touch the weights, such as a damaged record or a bad label in a test.
+// The device has held the weights from the failed pass on, so its iteration and the later ones need not count.
+void Solver::take_back(const PassInFlight& failed) {
+  training_->job().engine().synchronize();
+  in_flight_.clear();
+  release_weights(training_->train().runner->net(), training_->job().engine());
+  progress_->iteration = failed.iteration;
+  iteration_loss_ = 0;
+  mark_ = failed.mark;
+  rewind();
+}
+
+// After an error that did not touch the weights, such as a damaged record or a bad label.
 void Solver::save_what_was_learned() {
-  if (ranks() != nullptr && ranks()->size() > 1) return;  // the others have gone on, and cannot take part
-  if (!writes_snapshots() || cursors_.empty() || iteration() <= last_saved()) return;
-  finish_all_passes();  // should one have failed, that is the earlier error
+  // Other ranks have gone on, and cannot take part.
+  if (!is_alone() || !writes_snapshots() || !mark_ || iteration() <= last_saved()) return;
+  try {
+    finish_all_passes();
+  } catch (const UserError&) {
+    save_what_was_learned();
+    throw;  // it is the earlier error
+  }
   try {
     rewind();
     snapshot();

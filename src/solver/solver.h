@@ -51,8 +51,14 @@ class Solver {
   TrainingJob& training() { return *training_; }
 
  private:
+  // What a run needs to go back to the start of an iteration, while no update has changed the weights since.
+  struct Mark {
+    std::vector<NetRunner::Cursor> cursors;  // of each net
+    RateSchedule::State schedule;
+  };
   struct PassInFlight {
     int iteration = 0;
+    std::shared_ptr<const Mark> mark;
     bool updates = false;  // it is the last of its iteration
     Feed feed;             // for a replay, should it go bad
     PendingPass pass;
@@ -62,6 +68,7 @@ class Solver {
   const caffe::SolverParameter& settings() const { return training_->solver(); }
   bool is_due(int interval) const { return interval > 0 && iteration() % interval == 0; }
   const Ranks* ranks() const { return training_->job().ranks(); }
+  bool is_alone() const { return ranks() == nullptr || ranks()->size() == 1; }
   bool writes_snapshots() const;
   int last_saved() const { return std::max(first_iteration_, last_snapshot_); }
   Request take_request();
@@ -74,8 +81,9 @@ class Solver {
   void look_at_health();
   bool test_all();
   void log_last_loss();
-  void note_cursors();
+  void set_mark();
   void rewind();
+  void take_back(const PassInFlight& failed);
   void save_what_was_learned();
   void remove_superseded_snapshots();
 
@@ -90,9 +98,8 @@ class Solver {
   DataWait data_wait_;
   std::unique_ptr<HealthWatch> health_;  // from solve() on
   std::deque<PassInFlight> in_flight_;
-  // Of each net, before the present iteration. Empty once that can no longer be gone back to.
-  std::vector<NetRunner::Cursor> cursors_;
-  double iteration_loss_ = 0;  // summed over the finished passes of an iteration
+  std::shared_ptr<const Mark> mark_;  // of the present iteration; null once that can no longer be gone back to
+  double iteration_loss_ = 0;         // summed over the finished passes of an iteration
   int first_iteration_ = 0, last_snapshot_ = -1;
   bool snapshot_is_untried_ = false;
   int64_t skipped_steps_ = 0;

@@ -1,5 +1,8 @@
 #include "solver/training_step.h"
 
+#include <array>
+#include <vector>
+
 #include "ir/builder.h"
 #include "proto/caffe.pb.h"
 #include "solver/loss_scale.h"
@@ -11,7 +14,7 @@ namespace cortado {
 namespace {
 
 constexpr const char* kNumbersInput = "solver/numbers";
-constexpr const char* kDivergedKey = "solver/diverged";
+constexpr const char* kHeldKey = "solver/held";
 const std::string kAliveOutput = "solver/alive", kAppliedOutput = "solver/applied", kNormOutput = "solver/norm";
 
 Value element(Value vector, int index) { return reshape(slice(vector, 0, index, index + 1), {}); }
@@ -51,7 +54,7 @@ class StepTracer {
     const Value finite = norm ? is_finite(trace_.loss) * is_finite(norm) : is_finite(trace_.loss);
     const Value applies = exact(was_alive_ * finite);
     // Not from `applies`, whose readers would need a launch of their own.
-    report_alive((loss_scale_ ? trace_next_loss_scale(builder_, finite) : finite) * was_alive_);
+    report_alive((loss_scale_ ? trace_next_loss_scale(builder_, finite, was_alive_) : finite) * was_alive_);
     if (loss_scale_) builder_.output(kAppliedOutput, applies);
     if (clips) builder_.output(kNormOutput, norm);
 
@@ -63,32 +66,29 @@ class StepTracer {
   }
 
  private:
-  struct Guarded {
-    std::string key;
-    StateRole role;
-    Value before;
-  };
-
   // Leaves in trace_ the true gradients, summed over the passes so far.
   void forward_and_backward(const FeedSpecs& specs) {
     loss_scale_ = trace_loss_scale(builder_);
-    std::vector<Guarded> guarded;
+    std::vector<Value> carries;
     for (const Carry& carry : net_.carries()) {
-      guarded.push_back({carry.key, StateRole::kOther, builder_.state(carry.key, carry.shape, StateRole::kOther)});
+      carries.push_back(builder_.state(carry.key, carry.shape, StateRole::kOther));
     }
     trace_ = net_.trace(builder_, specs, {.gradients = TraceOptions::Gradients::kLearning, .loss_scale = loss_scale_});
     output_results(net_, builder_, trace_);
 
     builder_.set_origin(-1, Stage::kUpdate);
-    was_alive_ = 1 - builder_.state(kDivergedKey, {}, StateRole::kOther);
+    was_alive_ = 1 - builder_.state(kHeldKey, {}, StateRole::kOther);
+    if (trace_.passes_checks) was_alive_ = was_alive_ * trace_.passes_checks;
     // A bad pass must not reach the carries that its replay reads, nor the statistics of a run that goes on after it.
-    for (size_t i = 0; loss_scale_ && i < net_.params().size(); ++i) {
-      if (net_.params()[i].statistic) guarded.push_back({net_.params()[i].key, StateRole::kWeights, trace_.params[i]});
+    const auto is_sound = [&](Value after) { return was_alive_ * is_finite(trace_.loss) * is_finite(after); };
+    for (size_t i = 0; i < carries.size(); ++i) {
+      const std::string& key = net_.carries()[i].key;
+      const Value after = builder_.state(key, carries[i].shape(), StateRole::kOther);
+      builder_.store(key, where(is_sound(after), after, carries[i]), StateRole::kOther);
     }
-    for (const Guarded& state : guarded) {
-      const Value after = builder_.state(state.key, state.before.shape(), state.role);
-      const Value keeps = was_alive_ * is_finite(trace_.loss) * is_finite(after);
-      builder_.store(state.key, where(keeps, after, state.before), state.role);
+    for (const auto& [param, after] : changed_statistics(net_, builder_, trace_)) {
+      const Value keeps = loss_scale_ ? is_sound(after) : was_alive_;
+      builder_.store(net_.params()[param].key, where(keeps, after, trace_.params[param]), StateRole::kWeights);
     }
 
     const Value unscale = loss_scale_ ? 1 / loss_scale_ : Value();
@@ -120,7 +120,7 @@ class StepTracer {
   }
 
   void report_alive(Value alive) {
-    builder_.store(kDivergedKey, 1 - alive, StateRole::kOther);
+    builder_.store(kHeldKey, 1 - alive, StateRole::kOther);
     builder_.output(kAliveOutput, alive);
   }
 
@@ -162,7 +162,8 @@ class StepTracer {
   const Net& net_;
   Builder& builder_;
   Trace trace_;
-  Value loss_scale_, was_alive_;
+  Value loss_scale_;
+  Value was_alive_;  // no earlier pass went bad, and this one passes its checks
 };
 
 }  // namespace
@@ -185,9 +186,17 @@ Inputs StepNumbers::as_inputs() const {
 }
 
 StepStatus read_status(PendingPass& pass) {
-  return {.diverged = pass.output(kAliveOutput)[0] == 0,
+  return {.held = pass.output(kAliveOutput)[0] == 0,
           .skipped = pass.has_output(kAppliedOutput) && pass.output(kAppliedOutput)[0] == 0,
           .gradient_norm = pass.has_output(kNormOutput) ? pass.output(kNormOutput)[0] : 0};
+}
+
+void release_weights(const Net& net, Engine& engine) {
+  engine.write_state(kHeldKey, std::array{0.0F});
+  for (const Parameter& param : net.params()) {
+    if (engine.has_state(gradient_key(param)))
+      engine.write_state(gradient_key(param), std::vector<float>(param.shape.count()));
+  }
 }
 
 std::string history_key(const Parameter& param, int slot) { return fmt::format("history{}/{}", slot, param.key); }

@@ -7,8 +7,8 @@
 
 // One iteration, said in ops: forward, backward and the update.
 //
-// The host learns of a step's loss a few steps late. So a step that goes bad sets a flag in the state, and from then on
-// no step changes the weights: they can be examined as that step met them.
+// The host learns of a step's loss and checks a few steps late. So a step that goes bad sets a flag in the state, and
+// from then on no step changes the weights: they can be examined or saved as that step met them.
 namespace cortado {
 
 class Ranks;
@@ -29,11 +29,13 @@ struct StepNumbers {
 
 // What both kinds of pass say of themselves.
 struct StepStatus {
-  bool diverged = false;    // in this pass or an earlier one
+  bool held = false;        // this pass or an earlier one diverged, or failed a check
   bool skipped = false;     // for an overflow in fp16
   float gradient_norm = 0;  // before clipping; 0 without it
 };
 StepStatus read_status(PendingPass& pass);
+// Lets steps change the weights again, from the start of an iteration.
+void release_weights(const Net& net, Engine& engine);
 
 // State that exists only for the parameters that need it.
 std::string history_key(const Parameter& param, int slot);

@@ -195,6 +195,31 @@ TEST_F(Api, AResumedSolverGoesOnAtItsRecord) {
   EXPECT_EQ(resumed.net().weights("ip")[0].values, unbroken.net().weights("ip")[0].values);
 }
 
+TEST_F(Api, AStepWithABadLabelDoesNotCount) {
+  const std::string net = folder_.write("net.prototxt", R"(
+      layer { name: "in" type: "MemoryData" top: "x" top: "label"
+              memory_data_param { batch_size: 1 channels: 1 height: 1 width: 1 } }
+      layer { name: "ip" type: "InnerProduct" bottom: "x" top: "y" inner_product_param { num_output: 2 } }
+      layer { name: "loss" type: "SoftmaxWithLoss" bottom: "y" bottom: "label" top: "loss" })");
+  const std::string settings = folder_.write(
+      "solver.prototxt", fmt::format(R"(net: "{}" base_lr: 0.1 momentum: 0.9 lr_policy: "fixed" iter_size: 5)", net));
+  const auto step = [](Solver& solver, const Floats& labels) {
+    solver.net().set_input("x", {{5, 1, 1, 1}, {1, 2, 3, 4, 5}});
+    solver.net().set_input("label", {{5}, labels});
+    solver.step();
+  };
+  const Floats good = {0, 1, 1, 0, 1};
+  Solver unbroken(settings), broken(settings);
+  step(unbroken, good);
+  step(broken, good);
+  EXPECT_TRUE(is_refused([&] { step(broken, {7, 0, 0, 0, 0}); }, {"label 7"}));
+  EXPECT_EQ(broken.iteration(), 1);
+  step(unbroken, good);
+  step(broken, good);
+  EXPECT_EQ(broken.net().weights("ip")[0].values, unbroken.net().weights("ip")[0].values);
+  EXPECT_EQ(broken.loss(), unbroken.loss());
+}
+
 TEST_F(Api, RefusesMistakesAndGoesOnWorking) {
   Net net = deploy();
   const Tensor pair{{1, 2}, {1, 1}}, triple{{1, 3}, {1, 1, 1}};

@@ -282,3 +282,43 @@ def test_a_damaged_record_ends_the_run_with_a_snapshot_to_go_on_from(cortado, bo
     resumed = figures(cortado.ok(*TRAIN, "--resume").stderr)
     assert resumed == unbroken[-len(resumed) :]
     assert model_bytes(cortado, 10) == expected
+
+
+# The bad label is in the third batch, and the host has started up to three more by the time that it learns of it.
+@pytest.mark.parametrize(
+    ("body", "settings", "flags", "saved"),
+    [
+        pytest.param(BODY, {"type": '"Adam"', "average_loss": 4, "test_iter": 1, "test_interval": 2}, [], 2, id="adam"),
+        pytest.param(BODY, {"lr_policy": '"multistep"', "gamma": 0.5, "stepvalue": [1, 2, 2, 4]}, [], 2, id="drops"),
+        pytest.param(BODY, {"lr_policy": '"plateau"', "gamma": 0.5, "plateau_winsize": [1] * 5}, [], 2, id="plateau"),
+        pytest.param(BODY, {"iter_size": 2}, [], 1, id="accumulated"),
+        pytest.param(BODY, {}, ["--precision=fp16"], 2, id="loss-scale"),
+        pytest.param(BODY, {"display": 1, "debug_info": "true"}, [], 2, id="debug-info"),
+        pytest.param(LSTM, {}, [], 2, id="recurrent-carry"),
+    ],
+)
+def test_a_bad_label_ends_the_run_with_the_snapshot_from_before_it(cortado, body, settings, flags, saved):
+    train = (*TRAIN, *flags)
+    write_project(cortado, body, snapshot=saved, **settings)
+    edit(cortado, "net.prototxt", "shuffle: true", "")
+    cortado.ok(*train)
+    state = cortado.folder / f"snaps/tiny_iter_{saved}.solverstate"
+    expected = (model_bytes(cortado, saved), state.read_bytes(), model_bytes(cortado, 10))
+    shutil.rmtree(cortado.folder / "snaps")
+
+    write_solver(cortado, snapshot=None, **settings)
+    edit(cortado, "list.txt", "9.ppm 0", "9.ppm 255")
+    cortado.refused(*train, saying="label 255")
+    assert snapshot_iterations(cortado) == [saved]
+    edit(cortado, "list.txt", "9.ppm 255", "9.ppm 0")
+    cortado.ok(*train, "--resume")
+    assert (model_bytes(cortado, saved), state.read_bytes(), model_bytes(cortado, 10)) == expected
+
+
+def test_of_a_bad_label_and_a_damaged_record_just_after_it_the_label_counts(cortado):
+    write_project(cortado, snapshot=None)
+    edit(cortado, "net.prototxt", "shuffle: true", "")
+    edit(cortado, "list.txt", "9.ppm 0", "9.ppm 255")
+    cortado.write("12.ppm", "P6 8 8 255\n")
+    cortado.refused(*TRAIN, saying="label 255")
+    assert snapshot_iterations(cortado) == [2]

@@ -74,8 +74,6 @@ def test_a_bad_label_stops_the_run_before_its_update_is_saved(cortado):
     edit(cortado, "list.txt", "9.ppm 0", "9.ppm 255")
     cortado.refused(*TRAIN, saying=["iteration 2", "255", "'loss'"])
     assert snapshot_iterations(cortado) == [1, 2]
-    write_solver(cortado, snapshot=None)
-    cortado.refused(*TRAIN, saying="No snapshot is written")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@
 
 #include "command.h"
 #include "deploy/deploy_net.h"
-#include "solver/job_options.h"
+#include "job/job_options.h"
 
 namespace cortado {
 

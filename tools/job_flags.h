@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "command.h"
-#include "solver/job_options.h"
+#include "job/job_options.h"
 
 namespace cortado {
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+
+#include "base/clock.h"
 
 namespace cortado {
 
@@ -17,8 +18,6 @@ class ProgressBar {
   void operator()(int64_t done, int64_t total);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void erase();
 
   bool on_terminal_;

@@ -4,11 +4,11 @@
 
 #include "api/net_state.h"
 #include "base/suggest.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 #include "layers/plugins.h"
 #include "proto/caffe.pb.h"
-#include "solver/recipes.h"
-#include "solver/weights.h"
 
 namespace cortado::api {
 namespace {

@@ -11,7 +11,7 @@
 #include "api/host_inputs.h"
 #include "api/passes.h"
 #include "cortado/api.h"
-#include "solver/job.h"
+#include "job/job.h"
 
 namespace cortado::api {
 

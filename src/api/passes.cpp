@@ -1,8 +1,8 @@
 #include "api/passes.h"
 
 #include "ir/builder.h"
+#include "job/recipes.h"
 #include "net/interventions.h"
-#include "solver/recipes.h"
 
 namespace cortado {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "solver/net_runner.h"
+#include "job/net_runner.h"
 
 namespace cortado {
 
@@ -18,7 +18,7 @@ struct PassRequest {
   bool operator==(const PassRequest& other) const = default;
 };
 
-// The outputs are named as in solver/recipes.h, and the inputs by the two functions below.
+// The outputs are named as in job/recipes.h, and the inputs by the two functions below.
 PassRecipe requested_pass(PassRequest request);
 std::string written_blob_input(int blob);
 std::string written_gradient_input(int blob);

@@ -24,8 +24,8 @@ struct BoundPlan {
   std::byte* address(const View& view) const {
     return view.is_index() ? nullptr : addresses[view.buffer] + view.offset * size_of(dtype(view));
   }
-  std::span<std::byte> scratch(size_t step) const {
-    return {arena + plan->scratch[step].offset, static_cast<size_t>(plan->scratch[step].bytes)};
+  std::span<std::byte> scratch(size_t at) const {
+    return {arena + plan->scratch[at].offset, static_cast<size_t>(plan->scratch[at].bytes)};
   }
 };
 

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 
 #include "backends/backend.h"
-#include "backends/cuda_diagnosis.h"
 #include "backends/cuda_module.h"
+#include "backends/diagnosis/cuda_diagnosis.h"
 #include "base/module_path.h"
 #include "cortado/error.h"
 

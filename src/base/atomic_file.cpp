@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <atomic>
 #include <cerrno>
@@ -17,8 +16,7 @@
 #include <system_error>
 #include <utility>
 
-#include "base/byte_size.h"
-#include "base/missing_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -28,16 +26,12 @@ namespace {
 constexpr std::string_view kTemporaryPrefix = ".cortado-partial-";
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
-UserError file_error(const std::string& path, const char* action, int code) {
-  return UserError(Location{path}, "cannot {} this file: {}", action, std::generic_category().message(code));
-}
-
 UserError write_error(const std::string& path, int code) {
   const char* hint = code == ENOENT ? "its folder does not exist"
                      : code == ENOSPC || code == EDQUOT || code == EFBIG
                          ? "free some disk space; any earlier file of this name is untouched"
                          : "";
-  return file_error(path, "write", code).hint(hint);
+  return UserError(Location{path}, "cannot write this file: {}", std::generic_category().message(code)).hint(hint);
 }
 
 std::string folder_of(const std::string& path) {
@@ -78,44 +72,6 @@ int create_locked_temporary(const std::string& folder, std::string& path) {
     close(descriptor);
   }
 }
-
-class InputFile {
- public:
-  explicit InputFile(const std::string& path) : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ >= 0) return;
-    const int code = errno;
-    if (path.empty()) throw UserError("a file's name is empty");
-    throw file_error(path, "read", code).hint(code == ENOENT ? why_missing(path) : "");
-  }
-  ~InputFile() { close(descriptor_); }
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-
-  // 0 for a pipe.
-  int64_t size() const {
-    struct stat status {};
-    return fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
-  }
-
-  // Appends `count` bytes, or all that are left. Returns how many.
-  size_t append_to(std::string& bytes, size_t count) const {
-    const size_t start = bytes.size();
-    bytes.resize(start + count);
-    size_t done = 0;
-    while (done < count) {
-      const ssize_t got = read(descriptor_, bytes.data() + start + done, count - done);
-      if (got == 0) break;
-      if (got < 0 && errno != EINTR) throw file_error(path_, "read", errno);
-      if (got > 0) done += got;
-    }
-    bytes.resize(start + done);
-    return done;
-  }
-
- private:
-  std::string path_;
-  int descriptor_;
-};
 
 }  // namespace
 
@@ -189,44 +145,5 @@ void sync_folder(const std::string& folder) {
 }
 
 void check_writable(const std::string& path) { const AtomicFile never_committed(path); }
-
-std::string read_file(const std::string& path, int64_t max_bytes) {
-  const InputFile file(path);
-  const auto check_size = [&](int64_t size) {
-    if (size > max_bytes) throw UserError(Location{path}, "the file is over the limit of {}", format_bytes(max_bytes));
-  };
-  const int64_t size = file.size();
-  check_size(size);
-  std::string bytes;
-  // One byte more than the size finds the end of a plain file in the same call.
-  for (size_t wanted = size + 1; file.append_to(bytes, wanted) == wanted; wanted = kChunkBytes) {
-    check_size(static_cast<int64_t>(bytes.size()));
-  }
-  check_size(static_cast<int64_t>(bytes.size()));
-  return bytes;
-}
-
-bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
-bool is_plain_file(const std::string& path) {
-  struct stat status {};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
-}
-
-std::string read_file_start(const std::string& path, int64_t count) {
-  std::string bytes;
-  InputFile(path).append_to(bytes, count);
-  return bytes;
-}
-
-FileStamp stamp_of_file(const std::string& path) {
-  const InputFile file(path);
-  FileStamp stamp;
-  for (std::string chunk; file.append_to(chunk, kChunkBytes) > 0; chunk.clear()) {
-    stamp.size += chunk.size();
-    stamp.checksum = crc32_z(stamp.checksum, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
-  }
-  return stamp;
-}
 
 }  // namespace cortado

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <exception>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "base/limits.h"
 #include "base/threads.h"
 #include "cortado/error.h"
 #include "data/pixels.h"
 #include "data/record_order.h"
-#include "formats/datum.h"
+#include "formats/databases/datum.h"
 #include "formats/idx.h"
 #include "formats/lists.h"
 

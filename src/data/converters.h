@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "formats/database.h"
-#include "formats/image.h"
-#include "formats/stored_blob.h"
+#include "formats/databases/database.h"
+#include "formats/images/image.h"
+#include "formats/weights/stored_blob.h"
 
 // What Caffe's data tools do. A database appears whole or not at all, and a record that cannot be converted stops the
 // conversion with its name.

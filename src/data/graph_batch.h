@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "data/source.h"
-#include "formats/graph_files.h"
+#include "formats/graphs/graph_files.h"
 
 namespace cortado {
 

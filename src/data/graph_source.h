@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "data/source.h"
-#include "formats/graph_files.h"
+#include "formats/graphs/graph_files.h"
 
 namespace cortado {
 

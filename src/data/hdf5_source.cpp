@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "base/suggest.h"
 #include "cortado/error.h"
 #include "data/prefetcher.h"

@@ -5,8 +5,8 @@
 #include "cortado/error.h"
 #include "data/image_samples.h"
 #include "data/prefetcher.h"
-#include "formats/database.h"
-#include "formats/datum.h"
+#include "formats/databases/database.h"
+#include "formats/databases/datum.h"
 #include "formats/lists.h"
 
 namespace cortado {

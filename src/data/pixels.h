@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "formats/image.h"
+#include "formats/images/image.h"
 
 namespace cortado {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "deploy/deploy_net.h"
-#include "formats/image.h"
+#include "formats/images/image.h"
 
 // From a net's output to classes and label maps.
 namespace cortado {

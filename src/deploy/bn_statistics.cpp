@@ -3,13 +3,13 @@
 #include <cmath>
 #include <set>
 
-#include "formats/database.h"
+#include "formats/databases/database.h"
 #include "formats/lists.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "ir/builder.h"
+#include "job/weights.h"
 #include "layers/helpers.h"
 #include "proto/caffe.pb.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

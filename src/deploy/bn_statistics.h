@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/model_file.h"
-#include "solver/job_options.h"
+#include "formats/weights/model_file.h"
+#include "job/job_options.h"
 
 namespace cortado {
 

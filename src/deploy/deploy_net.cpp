@@ -5,7 +5,7 @@
 
 #include "deploy/inference_layers.h"
 #include "deploy/input_survey.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "net/overrides.h"
 #include "net/rules.h"
 #include "proto/caffe.pb.h"

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "base/lower_case.h"
 #include "cortado/error.h"
 #include "formats/lists.h"

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/suggest.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/builtin.h"
 
 namespace cortado {

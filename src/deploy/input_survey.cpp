@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/inputs.h"
 #include "proto/caffe.pb.h"
 

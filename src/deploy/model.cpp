@@ -4,8 +4,8 @@
 
 #include "deploy/bn_statistics.h"
 #include "ir/builder.h"
+#include "job/weights.h"
 #include "proto/caffe.pb.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "deploy/deploy_net.h"
-#include "formats/model_file.h"
+#include "formats/weights/model_file.h"
 
 namespace cortado {
 

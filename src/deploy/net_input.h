@@ -4,7 +4,7 @@
 #include <string>
 
 #include "data/pixels.h"
-#include "formats/stored_blob.h"
+#include "formats/weights/stored_blob.h"
 
 namespace cortado {
 

@@ -1,8 +1,8 @@
 #include "deploy/predictor.h"
 
 #include "deploy/folding.h"
-#include "solver/recipes.h"
-#include "solver/weights.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 
 namespace cortado {
 

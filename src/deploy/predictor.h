@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "deploy/model.h"
-#include "solver/job.h"
+#include "job/job.h"
 
 namespace cortado {
 

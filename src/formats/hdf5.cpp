@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "base/suggest.h"
 #include "cortado/error.h"
 #include "formats/text_file.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 #include "formats/text_file.h"
 

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 
 namespace cortado {

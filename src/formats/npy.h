@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/stored_blob.h"
+#include "formats/weights/stored_blob.h"
 
 // NumPy's .npy files.
 namespace cortado {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 #include "formats/utf8.h"
 

@@ -143,9 +143,9 @@ DType Builder::dtype(Value value) const {
   return view(value).is_index() ? DType::kI32 : program_.buffers[view(value).buffer].dtype;
 }
 
-bool Builder::may_be_lavish() {
-  program_.could_be_frugal = !target().frugal;
-  return !target().frugal;
+bool Builder::may_trade_memory_for_speed() {
+  program_.traded_memory_for_speed = !target().minimize_memory;
+  return !target().minimize_memory;
 }
 
 Value Builder::wrap(View view) {

@@ -55,7 +55,7 @@ class Builder {
   const View& view(Value value) const { return views_[value.id()]; }
   DType dtype(Value value) const;
   // Whether to buy speed with memory that recomputing cannot win back. The Program remembers that it was offered.
-  bool may_be_lavish();
+  bool may_trade_memory_for_speed();
   Stage stage() const { return stage_; }
   Value wrap(View view);
   Buffer& buffer(BufferId id) { return program_.buffers[id]; }

@@ -56,7 +56,8 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
   if (rows.stride == 1 && columns.stride == 1) {
     if (y[2] * y[3] < kLargeImage) return std::nullopt;
     // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
-    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_be_lavish()) columns.block = columns.kernel;
+    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_trade_memory_for_speed())
+      columns.block = columns.kernel;
   }
 
   const int64_t vector = 16 / size_of(target.activation_type());

@@ -91,7 +91,7 @@ struct SegmentOp {
   int blocks = 1;
 };
 
-// Lowered to copies by the passes; backends never see it.
+// Lowered to copies by a rewrite; backends never see it.
 struct ConcatOp {
   int axis = 0;
 };

@@ -50,8 +50,8 @@ struct Program {
   std::vector<std::string> layers;
   std::vector<Buffer> buffers;
   std::vector<Op> ops;
-  // Whether it would have been traced otherwise for a frugal Target.
-  bool could_be_frugal = false;
+  // Whether it would have been traced otherwise under Target::minimize_memory.
+  bool traded_memory_for_speed = false;
 
   BufferId add_buffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));

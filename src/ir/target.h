@@ -19,8 +19,8 @@ struct Target {
   Precision precision = Precision::kFp32;
   // False gives the reference: nothing is fused or rewritten, and every value has memory of its own.
   bool optimize = true;
-  // Forgoes what buys speed with memory that recomputing cannot win back. Ask Builder::may_be_lavish().
-  bool frugal = false;
+  // Forgoes what buys speed with memory that recomputing cannot win back. Ask Builder::may_trade_memory_for_speed().
+  bool minimize_memory = false;
 
   // The storage type of activations.
   DType activation_type() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/graph_edge.h"
+#include "formats/graphs/graph_edge.h"
 #include "kernels/grid.h"
 
 // Sums over the runs of a sorted list, in a fixed order and without atomics. No cell takes more than one chunk's worth

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "data/graph_batch.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "ir/builder.h"
 #include "ir/graph_ops.h"
 #include "layers/graph_layers.h"

@@ -1,6 +1,6 @@
 #include "data/graph_batch.h"
 #include "data/graph_source.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/graph_layers.h"
 
 namespace cortado {

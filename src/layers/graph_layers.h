@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/graph_files.h"
+#include "formats/graphs/graph_files.h"
 #include "layers/builtin.h"
 
 // What the Net must know of the layers that work on graphs.

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "data/hdf5_source.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/builtin.h"
 
 namespace cortado {

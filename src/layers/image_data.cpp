@@ -4,8 +4,8 @@
 
 #include "base/limits.h"
 #include "data/image_source.h"
-#include "formats/source_map.h"
-#include "formats/stored_blob.h"
+#include "formats/prototxt/source_map.h"
+#include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
 
 namespace cortado {

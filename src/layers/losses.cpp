@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "formats/stored_blob.h"
+#include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 #include "layers/labels.h"

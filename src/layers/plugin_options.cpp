@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "base/suggest.h"
-#include "formats/prototxt_parser.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/parser.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/builtin.h"
 
 namespace cortado {

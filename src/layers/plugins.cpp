@@ -11,7 +11,7 @@
 #include <set>
 #include <utility>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "layers/builtin.h"
 #include "layers/plugin_options.h"
 

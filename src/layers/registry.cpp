@@ -1,8 +1,8 @@
 #include <map>
 
 #include "base/suggest.h"
-#include "formats/forks.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/forks.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/builtin.h"
 
 namespace cortado {

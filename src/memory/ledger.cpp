@@ -106,7 +106,7 @@ std::string describe(const Program& program, const Buffer& buffer, const Usage& 
 // Adds the arena at its peak, and counts as gaps whatever then lacks from the total.
 void close_ledger(Ledger& ledger, const Plan& largest, int64_t staging_bytes, int64_t total_bytes) {
   for (const LedgerEntry& entry : entries_of(largest)) {
-    if (entry.counts_at(largest.peak_step)) ledger[entry.part] += entry.bytes;
+    if (entry.counts_at(largest.peak_op)) ledger[entry.part] += entry.bytes;
   }
   ledger[Part::kInputs] += staging_bytes;
   ledger[Part::kGaps] = total_bytes - ledger.total_bytes();

@@ -50,9 +50,9 @@ struct LedgerEntry {
   Placement placement;  // empty for state
 
   bool is_state() const { return placement.bytes == 0; }
-  // A value that is written over another counts from the next step on.
-  int first_counted_step() const { return placement.first + (placement.overwrites == kNoBuffer ? 0 : 1); }
-  bool counts_at(int step) const { return !is_state() && first_counted_step() <= step && step <= placement.last; }
+  // A value that is written over another counts from the next op on.
+  int first_counted_op() const { return placement.first + (placement.overwrites == kNoBuffer ? 0 : 1); }
+  bool counts_at(int at) const { return !is_state() && first_counted_op() <= at && at <= placement.last; }
 };
 
 // The state that it names, and everything that it places in the arena.

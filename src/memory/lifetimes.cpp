@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/map_composer.h"
+#include "rewrites/map_composer.h"
 
 namespace cortado {
 namespace {
@@ -22,12 +22,12 @@ bool can_overwrite(const Program& program, const Op& op, BufferId source, const 
 
 void find_in_place_results(const Program& program, std::vector<Placement>& lifetimes) {
   std::vector<bool> is_taken(program.buffers.size());
-  for (int step = 0; step < static_cast<int>(program.ops.size()); ++step) {
-    const Op& op = program.ops[step];
+  for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
+    const Op& op = program.ops[at];
     if (op.as<AllReduceOp>() != nullptr) {
       const Buffer& bucket = program.buffers[op.inputs[0].buffer];
       if (bucket.storage == Storage::kTemporary && bucket.count == op.outputs[0].shape.count() &&
-          lifetimes[op.inputs[0].buffer].last == step) {
+          lifetimes[op.inputs[0].buffer].last == at) {
         lifetimes[op.outputs[0].buffer].overwrites = op.inputs[0].buffer;
       }
     }
@@ -40,7 +40,7 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
         continue;
       }
       for (const View& input : op.inputs) {
-        if (input.is_index() || lifetimes[input.buffer].last != step || is_taken[input.buffer] ||
+        if (input.is_index() || lifetimes[input.buffer].last != at || is_taken[input.buffer] ||
             !can_overwrite(program, op, input.buffer, output)) {
           continue;
         }
@@ -55,18 +55,18 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
 }  // namespace
 
 std::vector<Placement> find_lifetimes(const Program& program) {
-  const int steps = static_cast<int>(program.ops.size());
+  const int op_count = static_cast<int>(program.ops.size());
   std::vector<Placement> lifetimes(program.buffers.size());
-  for (int step = 0; step < steps; ++step) {
+  for (int at = 0; at < op_count; ++at) {
     const auto touch = [&](BufferId id) {
       if (id == kNoBuffer || !program.buffers[id].in_arena()) return;
       const Buffer& buffer = program.buffers[id];
       Placement& life = lifetimes[id];
-      if (life.last < 0) life.first = buffer.storage == Storage::kInput || !program.target.optimize ? 0 : step;
-      life.last = buffer.storage == Storage::kOutput || !program.target.optimize ? steps - 1 : step;
+      if (life.last < 0) life.first = buffer.storage == Storage::kInput || !program.target.optimize ? 0 : at;
+      life.last = buffer.storage == Storage::kOutput || !program.target.optimize ? op_count - 1 : at;
       life.bytes = aligned(buffer.bytes());
     };
-    const Op& op = program.ops[step];
+    const Op& op = program.ops[at];
     for (const View& view : op.inputs) touch(view.buffer);
     for (const View& view : op.outputs) touch(view.buffer);
     touch(op.workspace);
@@ -99,14 +99,14 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
   }
 }
 
-std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t steps) {
-  std::vector<int64_t> live(steps + 1);
+std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t op_count) {
+  std::vector<int64_t> live(op_count + 1);
   for (const Placement& life : lifetimes) {
     if (life.bytes == 0) continue;
     live[life.first + (life.overwrites == kNoBuffer ? 0 : 1)] += life.bytes;
     live[life.last + 1] -= life.bytes;
   }
-  for (size_t step = 1; step < live.size(); ++step) live[step] += live[step - 1];
+  for (size_t at = 1; at < live.size(); ++at) live[at] += live[at - 1];
   live.pop_back();
   return live;
 }

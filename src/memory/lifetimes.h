@@ -9,11 +9,11 @@ namespace cortado {
 // By buffer, a Placement without its offset: when it lives, and which dying input it is written over.
 std::vector<Placement> find_lifetimes(const Program& program);
 
-// On a GPU, ops run side by side unless they touch the same memory. Keeping small buffers reserved for some steps
+// On a GPU, ops run side by side unless they touch the same memory. Keeping small buffers reserved for some ops
 // before and after their use costs little, and takes small ops off the path of the large ones.
 void leave_room_for_overlap(const Program& program, std::vector<Placement>& lifetimes);
 
-// By step.
-std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t steps);
+// By op.
+std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t op_count);
 
 }  // namespace cortado

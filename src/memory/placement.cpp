@@ -61,30 +61,30 @@ int64_t place_in_order(std::vector<Slot>& slots, int64_t size_to_beat) {
 // The largest first is nearly always tight. Where it is not, other orders are tried, in which long lives count more.
 double priority_of(const Slot& slot, int attempt) {
   const auto bytes = static_cast<double>(slot.bytes);
-  const double steps = slot.last - slot.first + 1;
-  if (attempt == 0) return bytes + steps / (steps + 1);
-  if (attempt == 1) return steps + bytes / (bytes + 1);
+  const double op_count = slot.last - slot.first + 1;
+  if (attempt == 0) return bytes + op_count / (op_count + 1);
+  if (attempt == 1) return op_count + bytes / (bytes + 1);
   const double noise = attempt < 5 ? 1 : std::exp(Random(attempt).gaussian(slot.head) * (attempt % 2 == 0 ? 0.3 : 1.5));
-  return bytes * std::pow(steps, (attempt % 3 + 1) / 3.0) * noise;
+  return bytes * std::pow(op_count, (attempt % 3 + 1) / 3.0) * noise;
 }
 
-// Walks through the steps with the buffers that are alive at each, by offset, and asserts that none overlap.
+// Walks through the ops with the buffers that are alive at each, by offset, and asserts that none overlap.
 template <typename Visit>
 void sweep(const Plan& plan, Visit visit) {
-  const size_t steps = plan.program.ops.size();
-  std::vector<std::vector<const Placement*>> starting(steps);
-  std::vector<std::vector<const Placement*>> ending(steps);
+  const size_t op_count = plan.program.ops.size();
+  std::vector<std::vector<const Placement*>> starting(op_count);
+  std::vector<std::vector<const Placement*>> ending(op_count);
   for (const Placement& placement : plan.placements) {
     if (placement.bytes == 0) continue;
     starting[placement.first].push_back(&placement);
     ending[placement.last].push_back(&placement);
   }
   std::map<int64_t, const Placement*> alive;
-  for (size_t step = 0; step < steps; ++step) {
+  for (size_t at = 0; at < op_count; ++at) {
     // What is written over an input takes its place, so it comes after it.
-    std::stable_partition(starting[step].begin(), starting[step].end(),
+    std::stable_partition(starting[at].begin(), starting[at].end(),
                           [](const Placement* placement) { return placement->overwrites == kNoBuffer; });
-    for (const Placement* placement : starting[step]) {
+    for (const Placement* placement : starting[at]) {
       const auto [entry, is_new] = alive.try_emplace(placement->offset, placement);
       CORTADO_ASSERT(is_new == (placement->overwrites == kNoBuffer));
       CORTADO_ASSERT(is_new || entry->second == &plan.placements[placement->overwrites]);
@@ -94,8 +94,8 @@ void sweep(const Plan& plan, Visit visit) {
       CORTADO_ASSERT(placement->offset + placement->bytes <=
                      (std::next(entry) == alive.end() ? plan.arena_bytes : std::next(entry)->first));
     }
-    visit(step, alive);
-    for (const Placement* placement : ending[step]) {
+    visit(at, alive);
+    for (const Placement* placement : ending[at]) {
       const auto entry = alive.find(placement->offset);
       if (entry != alive.end() && entry->second == placement) alive.erase(entry);
     }
@@ -108,8 +108,8 @@ void place_buffers(Plan& plan, int64_t limit) {
   std::vector<Placement>& placements = plan.placements;
   const std::vector<int64_t> live = live_bytes(placements, plan.program.ops.size());
   if (live.empty()) return;
-  plan.peak_step = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
-  plan.peak_live_bytes = live[plan.peak_step];
+  plan.peak_op = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
+  plan.peak_live_bytes = live[plan.peak_op];
 
   std::vector<BufferId> successor(placements.size(), kNoBuffer);
   for (BufferId id = 0; id < static_cast<BufferId>(placements.size()); ++id) {
@@ -142,11 +142,11 @@ void place_buffers(Plan& plan, int64_t limit) {
 
 void assign_scratch(Plan& plan, int64_t arena_bytes) {
   plan.scratch.assign(plan.program.ops.size(), {});
-  sweep(plan, [&](size_t step, const std::map<int64_t, const Placement*>& alive) {
-    const Op& op = plan.program.ops[step];
+  sweep(plan, [&](size_t at, const std::map<int64_t, const Placement*>& alive) {
+    const Op& op = plan.program.ops[at];
     if (op.workspace == kNoBuffer) return;
     const Placement& own = plan.placements[op.workspace];
-    Plan::Range& scratch = plan.scratch[step];
+    Plan::Range& scratch = plan.scratch[at];
     scratch = {own.offset, own.bytes};
     if (op.as<ConvolutionOp>() == nullptr || !plan.program.target.optimize) return;
 

@@ -8,7 +8,7 @@
 #include "memory/placement.h"
 #include "memory/recompute.h"
 #include "memory/workspace.h"
-#include "passes/passes.h"
+#include "rewrites/rewrites.h"
 
 namespace cortado {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "memory/lifetimes.h"
 #include "memory/workspace.h"
-#include "passes/map_composer.h"
-#include "passes/passes.h"
+#include "rewrites/map_composer.h"
+#include "rewrites/rewrites.h"
 
 namespace cortado {
 namespace {
@@ -28,8 +28,8 @@ double seconds_of(const Program& program, const Op& op) {
 struct Eviction {
   BufferId buffer = kNoBuffer;
   int needed_at = 0;
-  std::set<int> steps;                   // to repeat, just before `needed_at`
-  std::set<BufferId> remade;             // by those steps; the buffer itself is one
+  std::set<int> ops;                     // to repeat, just before `needed_at`
+  std::set<BufferId> remade;             // by those ops; the buffer itself is one
   std::map<BufferId, BufferId> sources;  // what they read, and the living copy of it
   int64_t freed_bytes = 0;
   double seconds = 0;
@@ -37,7 +37,7 @@ struct Eviction {
   double seconds_per_byte() const { return seconds / static_cast<double>(freed_bytes); }
 };
 
-// The steps that write each buffer, in order. A search makes hundreds of these, so all buffers share one list.
+// The ops that write each buffer, in order. A search makes hundreds of these, so all buffers share one list.
 class Writers {
  public:
   explicit Writers(const Program& program) : starts_(program.buffers.size() + 1) {
@@ -45,18 +45,18 @@ class Writers {
       for (const View& view : op.outputs) ++starts_[view.buffer];
     }
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    steps_.resize(starts_.back());
-    for (int step = static_cast<int>(program.ops.size()); step-- > 0;) {
-      for (const View& view : program.ops[step].outputs) steps_[--starts_[view.buffer]] = step;
+    positions_.resize(starts_.back());
+    for (int at = static_cast<int>(program.ops.size()); at-- > 0;) {
+      for (const View& view : program.ops[at].outputs) positions_[--starts_[view.buffer]] = at;
     }
   }
 
   std::span<const int> operator[](BufferId id) const {
-    return {steps_.data() + starts_[id], steps_.data() + starts_[id + 1]};
+    return {positions_.data() + starts_[id], positions_.data() + starts_[id + 1]};
   }
 
  private:
-  std::vector<int> starts_, steps_;
+  std::vector<int> starts_, positions_;
 };
 
 // One look at a Program's peak, and the evictions that are made on the strength of it.
@@ -65,14 +65,14 @@ class Round {
   explicit Round(Program& program)
       : program_(program), lifetimes_(find_lifetimes(program)), next_uses_(program.buffers.size()), writers_(program) {
     const std::vector<int64_t> live = live_bytes(lifetimes_, program.ops.size());
-    peak_step_ = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
-    peak_bytes_ = live[peak_step_];
+    peak_op_ = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
+    peak_bytes_ = live[peak_op_];
     for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
       if (origin_of(id) != id && lifetimes_[id].bytes > 0) copies_[origin_of(id)].push_back(id);
     }
-    for (int step = static_cast<int>(program.ops.size()); step-- > peak_step_;) {
-      for (const View& view : program.ops[step].inputs) {
-        if (!view.is_index()) next_uses_[view.buffer] = step;
+    for (int at = static_cast<int>(program.ops.size()); at-- > peak_op_;) {
+      for (const View& view : program.ops[at].inputs) {
+        if (!view.is_index()) next_uses_[view.buffer] = at;
       }
     }
   }
@@ -85,10 +85,10 @@ class Round {
     int64_t largest = 0;
     for (BufferId id = 0; id < static_cast<BufferId>(lifetimes_.size()); ++id) {
       if (program_.buffers[id].storage != Storage::kTemporary || writers_[id].empty() ||
-          writers_[id].back() >= peak_step_ || lifetimes_[id].last <= peak_step_) {
+          writers_[id].back() >= peak_op_ || lifetimes_[id].last <= peak_op_) {
         continue;
       }
-      if (next_uses_[id] == peak_step_) continue;
+      if (next_uses_[id] == peak_op_) continue;
       idle.push_back(id);
       largest = std::max(largest, lifetimes_[id].bytes);
     }
@@ -125,17 +125,17 @@ class Round {
     if (taken_.empty()) return false;
     // Repeats are made first, since they copy ops that are about to move.
     std::map<int, std::vector<Op>> repeats;
-    for (const auto& [step, eviction] : taken_) repeat(eviction, repeats[step]);
+    for (const auto& [at, eviction] : taken_) repeat(eviction, repeats[at]);
     std::vector<Op> ops;
     ops.reserve(program_.ops.size() + taken_.size() * 2);
-    for (int step = 0; step < static_cast<int>(program_.ops.size()); ++step) {
-      if (const auto before = repeats.find(step); before != repeats.end()) {
+    for (int at = 0; at < static_cast<int>(program_.ops.size()); ++at) {
+      if (const auto before = repeats.find(at); before != repeats.end()) {
         std::move(before->second.begin(), before->second.end(), std::back_inserter(ops));
       }
-      ops.push_back(std::move(program_.ops[step]));
+      ops.push_back(std::move(program_.ops[at]));
       for (View& view : ops.back().inputs) {
         const auto moved = redirects_.find(view.buffer);
-        if (moved != redirects_.end() && step >= moved->second.first) view.buffer = moved->second.second;
+        if (moved != redirects_.end() && at >= moved->second.first) view.buffer = moved->second.second;
       }
     }
     program_.ops = std::move(ops);
@@ -145,7 +145,7 @@ class Round {
 
   // The last resort: a library then has to make do with a slower algorithm.
   bool shrink_workspace() {
-    const Op& op = program_.ops[peak_step_];
+    const Op& op = program_.ops[peak_op_];
     const int64_t least = least_workspace_bytes(program_, op);
     if (op.workspace == kNoBuffer || least == program_.buffers[op.workspace].count) return false;
     program_.buffers[op.workspace].count = least;
@@ -179,23 +179,23 @@ class Round {
   // Adds the ops that write the buffer, and whatever those need. Work that is due later anyway is not `charged`.
   bool remake(BufferId id, Eviction& eviction, bool charged) const {
     if (!eviction.remade.insert(id).second) return true;
-    for (const int step : writers_[id]) {
-      const Op& op = program_.ops[step];
-      if (step >= eviction.needed_at || op.stage == Stage::kUpdate) return false;
-      if (eviction.steps.insert(step).second && charged) eviction.seconds += seconds_of(program_, op);
-      if (eviction.steps.size() > kLongestChain) return false;
+    for (const int at : writers_[id]) {
+      const Op& op = program_.ops[at];
+      if (at >= eviction.needed_at || op.stage == Stage::kUpdate) return false;
+      if (eviction.ops.insert(at).second && charged) eviction.seconds += seconds_of(program_, op);
+      if (eviction.ops.size() > kLongestChain) return false;
       for (const View& view : op.inputs) {
-        if (!view.is_index() && !provide(view.buffer, step, eviction)) return false;
+        if (!view.is_index() && !provide(view.buffer, at, eviction)) return false;
       }
     }
     return true;
   }
 
-  // Sees to it that what `step` read from the buffer is there when the step is repeated.
-  bool provide(BufferId id, int step, Eviction& eviction) const {
+  // Sees to it that what `at` read from the buffer is there when the op is repeated.
+  bool provide(BufferId id, int at, Eviction& eviction) const {
     const Buffer& buffer = program_.buffers[id];
     if (buffer.storage == Storage::kState) {
-      return writers_[id].empty() || writers_[id][0] < step || writers_[id][0] >= eviction.needed_at;
+      return writers_[id].empty() || writers_[id][0] < at || writers_[id][0] >= eviction.needed_at;
     }
     if (eviction.remade.contains(id) || eviction.sources.contains(id)) return true;
 
@@ -203,7 +203,7 @@ class Round {
     for (const BufferId copy : copies_of(id)) {
       if (copy != id && !is_complete(copy)) continue;
       const bool is_ready = writers_[copy].empty() || writers_[copy].back() < eviction.needed_at;
-      if (is_ready && lifetimes_[copy].last >= peak_step_ && copy != eviction.buffer) {
+      if (is_ready && lifetimes_[copy].last >= peak_op_ && copy != eviction.buffer) {
         eviction.sources[id] = copy;
         return true;
       }
@@ -242,8 +242,8 @@ class Round {
         if (copy == id || is_spared) redirects_[copy] = {eviction.needed_at, fresh};
       }
     }
-    for (const int step : eviction.steps) {
-      Op op = program_.ops[step];
+    for (const int at : eviction.ops) {
+      Op op = program_.ops[at];
       op.recomputed = true;
       op.stage = program_.ops[eviction.needed_at].stage == Stage::kForward ? Stage::kForward : Stage::kBackward;
       const auto is_remade = [&](const View& view) { return eviction.remade.contains(view.buffer); };
@@ -259,21 +259,21 @@ class Round {
 
   Program& program_;
   std::vector<Placement> lifetimes_;
-  std::vector<int> next_uses_;  // by buffer: the first step that reads it, from the peak on
+  std::vector<int> next_uses_;  // by buffer: the first op that reads it, from the peak on
   Writers writers_;
   std::map<BufferId, std::vector<BufferId>> copies_;  // by origin
-  int peak_step_ = 0;
+  int peak_op_ = 0;
   int64_t peak_bytes_ = 0;
 
-  std::multimap<int, Eviction> taken_;  // by the step that needs them
+  std::multimap<int, Eviction> taken_;  // by the op that needs them
   std::set<BufferId> remade_, relied_on_;
-  std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which step on, and to which copy
+  std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which op on, and to which copy
 };
 
 bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes) {
-  const Op& op = program.ops[*eviction.steps.begin()];
+  const Op& op = program.ops[*eviction.ops.begin()];
   const int64_t bytes = program.buffers[eviction.buffer].bytes();
-  if (eviction.steps.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < least_bytes) return false;
+  if (eviction.ops.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < least_bytes) return false;
   int64_t read = 0;
   for (const View& view : op.inputs) {
     if (!view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);

@@ -5,8 +5,8 @@
 
 #include "base/limits.h"
 #include "base/suggest.h"
-#include "formats/source_map.h"
-#include "formats/stored_blob.h"
+#include "formats/prototxt/source_map.h"
+#include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
 #include "net/graph_wiring.h"
 #include "net/layer_shapes.h"

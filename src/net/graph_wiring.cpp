@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "layers/graph_layers.h"
 #include "net/layer_shapes.h"
 

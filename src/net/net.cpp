@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/suggest.h"
-#include "formats/stored_blob.h"
+#include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
 #include "layers/filler.h"
 #include "net/layer_shapes.h"

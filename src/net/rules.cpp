@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/suggest.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/graph_edge.h"
 #include "data/graph_batch.h"
+#include "formats/graphs/graph_edge.h"
 #include "onnx/layer_export.h"
 #include "proto/caffe.pb.h"
 

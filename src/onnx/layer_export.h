@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/stored_blob.h"
+#include "formats/weights/stored_blob.h"
 #include "onnx/free_axes.h"
 #include "onnx/graph_builder.h"
 

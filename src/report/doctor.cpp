@@ -2,14 +2,14 @@
 
 #include <cmath>
 
-#include "backends/cuda_diagnosis.h"
+#include "backends/diagnosis/cuda_diagnosis.h"
 #include "base/byte_size.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/job.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 #include "proto/caffe.pb.h"
 #include "report/text.h"
-#include "solver/job.h"
-#include "solver/recipes.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

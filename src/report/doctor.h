@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "backends/cuda_survey.h"
+#include "backends/diagnosis/cuda_survey.h"
 
 namespace cortado {
 

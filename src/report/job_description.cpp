@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "job/inspection.h"
+#include "job/recipes.h"
 #include "proto/caffe.pb.h"
 #include "ranks/ranks.h"
-#include "solver/inspection.h"
-#include "solver/recipes.h"
 #include "solver/training_job.h"
 
 namespace cortado {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "solver/job.h"
+#include "job/job.h"
 
 namespace cortado {
 

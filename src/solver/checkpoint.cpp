@@ -6,12 +6,12 @@
 #include <cmath>
 
 #include "base/byte_size.h"
+#include "job/weights.h"
 #include "proto/caffe.pb.h"
-#include "solver/divergence.h"
+#include "solver/health/divergence.h"
 #include "solver/loss_scale.h"
 #include "solver/training_step.h"
 #include "solver/update_rule.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

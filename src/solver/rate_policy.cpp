@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include "base/suggest.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 
 namespace cortado {

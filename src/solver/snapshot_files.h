@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "formats/model_file.h"
-#include "formats/solver_state.h"
+#include "formats/weights/model_file.h"
+#include "formats/weights/solver_state.h"
 
 // Snapshots on the disk: PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate, each with ".h5" in HDF5.
 namespace cortado {

@@ -7,17 +7,18 @@
 #include <sstream>
 #include <utility>
 
+#include "base/clock.h"
+#include "job/inspection.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 #include "proto/caffe.pb.h"
 #include "solver/checkpoint.h"
-#include "solver/divergence.h"
-#include "solver/inspection.h"
+#include "solver/health/divergence.h"
+#include "solver/health/settings_warnings.h"
 #include "solver/loss_scale.h"
-#include "solver/rank_agreement.h"
-#include "solver/recipes.h"
-#include "solver/shared_scores.h"
-#include "solver/shared_snapshot.h"
-#include "solver/solver_doubts.h"
-#include "solver/weights.h"
+#include "solver/ranks/distributed_scores.h"
+#include "solver/ranks/distributed_snapshot.h"
+#include "solver/ranks/rank_agreement.h"
 
 namespace cortado {
 namespace {
@@ -83,7 +84,8 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
     initialize_weights(job, files);
   }
   check_ranks_start_alike(*training_, iteration());
-  if (ranks() != nullptr) shared_requests_ = std::make_unique<SharedRequests>(job.target().gpu ? kPassesInFlight : 0);
+  if (ranks() != nullptr)
+    shared_requests_ = std::make_unique<DistributedRequests>(job.target().gpu ? kPassesInFlight : 0);
   if (options.log) LOG(INFO) << "Random seed: " << job.seed();
   first_iteration_ = iteration();
   log_.start(iteration());
@@ -235,7 +237,7 @@ void Solver::finish_oldest_pass() {
 
   if (shared_requests_) shared_requests_->receive(done.iteration, done.pass);
   const auto own_loss = static_cast<float>(std::exchange(iteration_loss_, 0) / settings().iter_size());
-  const float mean_loss = read_shared_loss(done.pass).value_or(own_loss);
+  const float mean_loss = read_mean_loss(done.pass).value_or(own_loss);
   if (status.skipped) ++skipped_steps_;
   if (!std::isfinite(mean_loss)) return;  // an overflow in fp16, which the run outlives
   remove_superseded_snapshots();

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "solver/data_wait.h"
-#include "solver/health.h"
+#include "solver/health/data_wait.h"
+#include "solver/health/health.h"
 #include "solver/observer.h"
 #include "solver/progress.h"
-#include "solver/shared_step.h"
+#include "solver/ranks/distributed_step.h"
 #include "solver/signals.h"
 #include "solver/training_job.h"
 #include "solver/training_log.h"
@@ -91,8 +91,8 @@ class Solver {
   std::unique_ptr<UpdateRule> rule_;
   std::unique_ptr<Progress> progress_;
   std::function<Request()> requests_;
-  Request request_ = Request::kNone;                 // not yet acted on
-  std::unique_ptr<SharedRequests> shared_requests_;  // with ranks()
+  Request request_ = Request::kNone;                      // not yet acted on
+  std::unique_ptr<DistributedRequests> shared_requests_;  // with ranks()
   TrainingLog log_;
   std::vector<SolverObserver*> observers_;
   DataWait data_wait_;

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "formats/prototxt.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/prototxt.h"
+#include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 #include "solver/rate_policy.h"
 #include "solver/update_rule.h"

@@ -6,11 +6,12 @@
 
 #include "base/byte_size.h"
 #include "base/missing_file.h"
-#include "formats/prototxt.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/prototxt.h"
+#include "formats/prototxt/source_map.h"
+#include "job/inspection.h"
+#include "job/recipes.h"
 #include "proto/caffe.pb.h"
-#include "solver/inspection.h"
-#include "solver/recipes.h"
+#include "solver/loss_scale.h"
 #include "solver/solver_settings.h"
 #include "solver/training_step.h"
 
@@ -109,7 +110,7 @@ void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
   if (solver.iter_size() > 1)
     train_.accumulate = runner.add_pass("accumulate", accumulating_pass(solver, job_->ranks()));
   if (solver.debug_info() || runner.net().debug_info()) {
-    train_.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/true));
+    train_.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/true, trace_loss_scale));
   }
 }
 

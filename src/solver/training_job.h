@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "solver/job.h"
+#include "job/job.h"
 
 namespace cortado {
 

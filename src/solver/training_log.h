@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "solver/scoring.h"
+#include "job/scoring.h"
 
 namespace cortado {
 

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "job/recipes.h"
 #include "proto/caffe.pb.h"
 #include "solver/loss_scale.h"
-#include "solver/recipes.h"
-#include "solver/shared_step.h"
+#include "solver/ranks/distributed_step.h"
 #include "solver/update_rule.h"
 
 namespace cortado {

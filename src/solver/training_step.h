@@ -3,7 +3,7 @@
 #include <string>
 
 #include "formats/caffe_fwd.h"
-#include "solver/net_runner.h"
+#include "job/net_runner.h"
 
 // One iteration, said in ops: forward, backward and the update.
 //
@@ -15,8 +15,8 @@ class Ranks;
 
 // Forward and backward, with the gradients added to those in the state. For all but the last of iter_size passes.
 PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
-// Forward, backward and the update. Both kinds of pass output the loss and the net's outputs (solver/recipes.h).
-// `solver` and `ranks` (solver/shared_step.h) must outlive them.
+// Forward, backward and the update. Both kinds of pass output the loss and the net's outputs (job/recipes.h).
+// `solver` and `ranks` (solver/ranks/distributed_step.h) must outlive them.
 PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
 
 // The updating pass's own input.

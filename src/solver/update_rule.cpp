@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/suggest.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

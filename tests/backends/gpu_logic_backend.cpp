@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "backends/forwarding_backend.h"
 #include "backends/kernel_operands.h"
 #include "backends/segment_operands.h"
@@ -15,7 +15,7 @@ namespace {
 // A very small GPU, so that workers take several tiles.
 class SerialGpu : public kernels::GpuLanes {
  public:
-  using Launch = cpu::Step;
+  using Launch = cpu::Task;
 
   template <typename Kernel>
   Launch launch(const char* name, const Kernel& kernel) const {
@@ -54,7 +54,7 @@ class SerialGpu : public kernels::GpuLanes {
   }
 };
 
-cpu::Step prepare_step(const BoundPlan& bound, size_t index) {
+cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
   const Op& op = bound.program().ops[index];
   const DType type = bound.dtype(op.outputs[0]);
   const SerialGpu gpu;
@@ -70,7 +70,7 @@ cpu::Step prepare_step(const BoundPlan& bound, size_t index) {
   }
   if (const auto* scatter = op.as<ScatterAddRowsOp>()) {
     const kernels::ScatterRowsOperands p = kernel_operands(*scatter, op, bound);
-    const cpu::Step step = kernels::launch_scatter_add_rows(p, 100, gpu);
+    const cpu::Task step = kernels::launch_scatter_add_rows(p, 100, gpu);
     return {[=] {
               std::fill_n(p.result, p.rows * p.width, 0.F);
               step.run();
@@ -90,7 +90,7 @@ cpu::Step prepare_step(const BoundPlan& bound, size_t index) {
         kernels::launch_depthwise(kernel_operands(*convolution, op, bound), bound.scratch(index), gpu);
     return depthwise ? *depthwise : cpu::prepare_plain_convolution(*convolution, {bound, op, {}});
   }
-  return cpu::prepare_step(bound, index);
+  return cpu::prepare_task(bound, index);
 }
 
 class GpuLogicBackend final : public ForwardingBackend {
@@ -98,8 +98,8 @@ class GpuLogicBackend final : public ForwardingBackend {
   using ForwardingBackend::ForwardingBackend;
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool /*tune*/) override {
-    std::vector<cpu::Step> steps;
-    for (size_t i = 0; i < bound.program().ops.size(); ++i) steps.push_back(prepare_step(bound, i));
+    std::vector<cpu::Task> steps;
+    for (size_t i = 0; i < bound.program().ops.size(); ++i) steps.push_back(prepare_task(bound, i));
     return cpu::make_executable(std::move(steps));
   }
 };

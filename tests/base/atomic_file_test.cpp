@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <set>
 
+#include "base/input_file.h"
 #include "support/error_text.h"
 #include "support/scratch_folder.h"
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "backends/cuda/hopper/draft.h"
+#include "backends/cuda/hopper/kernel_source.h"
 
 // What can be checked of Hopper's convolutions without a GPU. The op table checks their numbers where there is one.
 namespace cortado::cuda::hopper {
@@ -28,9 +28,9 @@ TEST(HaloKernels, CompileInEveryType) {
         square(Kind::kWeightGradient, DType::kF32, 64, 64, 64, 7),
         square(Kind::kWeightGradient, DType::kF32, 56, 64, 64, 3),
         square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3)}) {
-    const std::optional<Draft> draft = draft_for(c, kCard);
-    ASSERT_TRUE(draft);
-    EXPECT_FALSE(compile_kernels(draft->texts.at(0), 90).empty());
+    const std::optional<KernelSource> source = source_for(c, kCard);
+    ASSERT_TRUE(source);
+    EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
   }
 }
 
@@ -38,7 +38,7 @@ TEST(HaloKernels, HaveRoomForEveryFilterUpToTheLargest) {
   for (const Kind kind : {Kind::kForward, Kind::kWeightGradient}) {
     for (int kernel = 2; kernel <= 11; ++kernel) {
       for (const int size : {5, 64}) {
-        EXPECT_TRUE(draft_for(square(kind, DType::kF32, size, 64, 64, kernel), kCard)) << kernel << " on " << size;
+        EXPECT_TRUE(source_for(square(kind, DType::kF32, size, 64, 64, kernel), kCard)) << kernel << " on " << size;
       }
     }
   }
@@ -56,12 +56,12 @@ TEST(HaloKernels, DeclineWhatTheyDoNotCover) {
   };
   for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
     const kernels::ConvolutionOperands covered = square(kind, DType::kBF16, 56, 64, 64, 3);
-    EXPECT_TRUE(draft_for(covered, kCard));
-    EXPECT_FALSE(draft_for(covered, {.multiprocessors = 132, .scratch_bytes = 4096}));
+    EXPECT_TRUE(source_for(covered, kCard));
+    EXPECT_FALSE(source_for(covered, {.multiprocessors = 132, .scratch_bytes = 4096}));
     for (const auto& [why, change] : changes) {
       kernels::ConvolutionOperands c = covered;
       change(c);
-      EXPECT_FALSE(draft_for(c, kCard)) << why;
+      EXPECT_FALSE(source_for(c, kCard)) << why;
     }
   }
 }
@@ -70,7 +70,7 @@ TEST(HaloKernels, AreFewForImagesOfManySizes) {
   std::set<std::string> texts;
   for (int size = 8; size < 300; ++size) {
     for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
-      texts.insert(draft_for(square(kind, DType::kF32, size, 64, 64, 3), kCard).value_or(Draft{}).texts.at(0));
+      texts.insert(source_for(square(kind, DType::kF32, size, 64, 64, 3), kCard).value_or(KernelSource{}).texts.at(0));
     }
   }
   EXPECT_LE(texts.size(), 12);

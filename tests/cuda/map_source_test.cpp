@@ -39,7 +39,7 @@ std::set<std::string> kernel_texts(const Shape& shape, DType dtype) {
   const PlacedProgram placed(builder);
   std::set<std::string> texts;
   for (const Op& op : placed.plan.program.ops) {
-    if (op.as<MapOp>() != nullptr) texts.insert(MapDraft(placed.bound, op).source.text);
+    if (op.as<MapOp>() != nullptr) texts.insert(GeneratedMap(placed.bound, op).source.text);
   }
   return texts;
 }

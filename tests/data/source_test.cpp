@@ -6,8 +6,8 @@
 
 #include "data/hdf5_source.h"
 #include "data/image_source.h"
-#include "formats/database.h"
-#include "formats/datum.h"
+#include "formats/databases/database.h"
+#include "formats/databases/datum.h"
 #include "formats/hdf5.h"
 #include "support/error_text.h"
 #include "support/sample_images.h"

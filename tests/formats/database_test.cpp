@@ -1,4 +1,4 @@
-#include "formats/database.h"
+#include "formats/databases/database.h"
 
 #include <gtest/gtest.h>
 
@@ -6,8 +6,9 @@
 #include <map>
 
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "base/random.h"
-#include "formats/datum.h"
+#include "formats/databases/datum.h"
 #include "proto/caffe.pb.h"
 #include "support/error_text.h"
 #include "support/scratch_folder.h"

@@ -1,4 +1,4 @@
-#include "formats/graph_files.h"
+#include "formats/graphs/graph_files.h"
 
 #include <gtest/gtest.h>
 

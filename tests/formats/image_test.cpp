@@ -1,4 +1,4 @@
-#include "formats/image.h"
+#include "formats/images/image.h"
 
 #include <gtest/gtest.h>
 

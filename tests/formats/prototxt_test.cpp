@@ -1,9 +1,9 @@
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 
 #include <google/protobuf/text_format.h>
 
 #include "base/limits.h"
-#include "formats/source_map.h"
+#include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 #include "support/error_text.h"
 

@@ -1,11 +1,11 @@
 #include <cmath>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "formats/hdf5.h"
-#include "formats/model_file.h"
-#include "formats/prototxt.h"
-#include "formats/prototxt_parser.h"
-#include "formats/solver_state.h"
+#include "formats/prototxt/parser.h"
+#include "formats/prototxt/prototxt.h"
+#include "formats/weights/model_file.h"
+#include "formats/weights/solver_state.h"
 #include "formats/wire.h"
 #include "support/error_text.h"
 #include "support/scratch_folder.h"

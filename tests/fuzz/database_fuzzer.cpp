@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "cortado/error.h"
-#include "formats/database.h"
-#include "formats/datum.h"
+#include "formats/databases/database.h"
+#include "formats/databases/datum.h"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cortado/error.h"
-#include "formats/graph_files.h"
+#include "formats/graphs/graph_files.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // Any bytes are either refused with a UserError, or decoded to the size that their header gave.
 #include "cortado/error.h"
-#include "formats/image.h"
+#include "formats/images/image.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using cortado::Colors;

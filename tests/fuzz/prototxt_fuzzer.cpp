@@ -2,7 +2,7 @@
 #include <glog/logging.h>
 
 #include "cortado/error.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "proto/caffe.pb.h"
 
 namespace {

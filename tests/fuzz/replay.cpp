@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <string>
 
-#include "base/atomic_file.h"
+#include "base/input_file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 

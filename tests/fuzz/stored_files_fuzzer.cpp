@@ -1,8 +1,8 @@
 // Any bytes are either refused with a UserError, or give blobs whose values fill their shapes.
 #include "cortado/error.h"
-#include "formats/model_file.h"
 #include "formats/npy.h"
-#include "formats/solver_state.h"
+#include "formats/weights/model_file.h"
+#include "formats/weights/solver_state.h"
 
 namespace {
 

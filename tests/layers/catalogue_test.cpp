@@ -6,10 +6,10 @@
 #include <cmath>
 #include <set>
 
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "layer_text.h"
 #include "layers/builtin.h"
-#include "solver/gradient_check.h"
+#include "measure/gradient_check.h"
 
 namespace cortado {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <map>
 
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "measure/gradient_check.h"
 #include "proto/caffe.pb.h"
-#include "solver/gradient_check.h"
 #include "support/scratch_folder.h"
 #include "support/small_nets.h"
 

@@ -11,16 +11,18 @@ ORDER = [
     "ir",
     "layers",
     "net",
-    "passes",
+    "rewrites",
     "memory",
     "kernels",
     "backends",
     "runtime",
     "ranks",
-    "solver",
+    "job",
     "deploy",
-    "report",
     "onnx",
+    "solver",
+    "measure",
+    "report",
     "api",
 ]
 
@@ -46,6 +48,11 @@ def test_no_folder_includes_a_later_one():
         and header.suffix != ".inc"  # text that the build embeds
     ]
     assert not upward
+
+
+def test_deploying_needs_no_solver():
+    for folder in ("job", "deploy", "onnx"):
+        assert not [file for file, header in includes_under(f"src/{folder}") if header.parts[0] == "solver"]
 
 
 def test_public_headers_include_no_private_ones():

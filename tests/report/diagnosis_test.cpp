@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "backends/cuda_diagnosis.h"
+#include "backends/diagnosis/cuda_diagnosis.h"
 
 namespace cortado {
 namespace {

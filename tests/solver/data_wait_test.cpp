@@ -1,4 +1,4 @@
-#include "solver/data_wait.h"
+#include "solver/health/data_wait.h"
 
 #include <gtest/gtest.h>
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

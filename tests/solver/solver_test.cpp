@@ -4,11 +4,11 @@
 
 #include <numeric>
 
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/memory_fit.h"
+#include "job/recipes.h"
 #include "proto/caffe.pb.h"
 #include "solver/checkpoint.h"
-#include "solver/memory_fit.h"
-#include "solver/recipes.h"
 
 namespace cortado {
 namespace {

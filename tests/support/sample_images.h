@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/image.h"
+#include "formats/images/image.h"
 
 namespace cortado::testing {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

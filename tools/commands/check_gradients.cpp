@@ -2,11 +2,11 @@
 
 #include "backends/backend.h"
 #include "command.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/job.h"
 #include "job_flags.h"
+#include "measure/gradient_check.h"
 #include "proto/caffe.pb.h"
-#include "solver/gradient_check.h"
-#include "solver/job.h"
 
 namespace cortado {
 namespace {

@@ -4,7 +4,7 @@
 #include "deploy/answers.h"
 #include "deploy/image_batches.h"
 #include "formats/lists.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 

@@ -1,7 +1,7 @@
 #include "command.h"
 #include "cortado/error.h"
 #include "deploy/bn_statistics.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "output_paths.h"
 #include "progress_bar.h"

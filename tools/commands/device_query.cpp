@@ -3,7 +3,7 @@
 #include "backends/backend.h"
 #include "command.h"
 #include "cortado/error.h"
-#include "solver/job_options.h"
+#include "job/job_options.h"
 
 namespace cortado {
 namespace {

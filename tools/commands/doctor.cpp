@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
-#include "backends/cuda_diagnosis.h"
+#include "backends/diagnosis/cuda_diagnosis.h"
 #include "command.h"
-#include "solver/job_options.h"
+#include "job/job_options.h"
 
 namespace cortado {
 namespace {

@@ -1,6 +1,6 @@
 #include "base/atomic_file.h"
 #include "command.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 #include "report/job_description.h"

@@ -5,7 +5,7 @@
 #include "base/atomic_file.h"
 #include "command.h"
 #include "deploy_flags.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "output_paths.h"
 #include "proto/caffe.pb.h"

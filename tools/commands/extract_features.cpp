@@ -1,13 +1,13 @@
 #include <glog/logging.h>
 
 #include "command.h"
-#include "formats/database.h"
-#include "formats/datum.h"
-#include "formats/prototxt.h"
+#include "formats/databases/database.h"
+#include "formats/databases/datum.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
-#include "solver/recipes.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

@@ -4,8 +4,8 @@
 #include "command.h"
 #include "cortado/error.h"
 #include "job_flags.h"
+#include "measure/rate_sweep.h"
 #include "proto/caffe.pb.h"
-#include "solver/rate_sweep.h"
 #include "solver/solver_settings.h"
 
 namespace cortado {

@@ -1,10 +1,10 @@
 #include "base/atomic_file.h"
 #include "command.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 #include "report/html_page.h"
-#include "report/memory_report.h"
+#include "report/memory/memory_report.h"
 #include "solver/solver_settings.h"
 
 namespace cortado {

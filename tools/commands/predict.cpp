@@ -9,7 +9,7 @@
 #include "deploy_flags.h"
 #include "formats/lists.h"
 #include "formats/npy.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
 #include "prediction_report.h"
 #include "proto/caffe.pb.h"

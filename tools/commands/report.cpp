@@ -3,7 +3,7 @@
 #include "base/atomic_file.h"
 #include "command.h"
 #include "report/html_page.h"
-#include "report/run_log.h"
+#include "report/runs/run_log.h"
 
 namespace cortado {
 namespace {

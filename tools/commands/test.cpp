@@ -3,17 +3,17 @@
 #include <cmath>
 
 #include "command.h"
-#include "deploy/confusion.h"
 #include "formats/lists.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/inspection.h"
+#include "job/recipes.h"
+#include "job/scoring.h"
+#include "job/weights.h"
 #include "job_flags.h"
+#include "measure/confusion.h"
 #include "proto/caffe.pb.h"
-#include "report/memory_advice.h"
-#include "solver/divergence.h"
-#include "solver/inspection.h"
-#include "solver/recipes.h"
-#include "solver/scoring.h"
-#include "solver/weights.h"
+#include "report/memory/memory_advice.h"
+#include "solver/health/divergence.h"
 
 namespace cortado {
 namespace {

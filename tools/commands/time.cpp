@@ -1,17 +1,17 @@
 #include <glog/logging.h>
 
 #include "command.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "job/recipes.h"
+#include "job/weights.h"
 #include "job_flags.h"
+#include "measure/timing.h"
 #include "proto/caffe.pb.h"
-#include "report/memory_advice.h"
+#include "report/memory/memory_advice.h"
 #include "solver/loss_scale.h"
-#include "solver/recipes.h"
 #include "solver/solver_settings.h"
-#include "solver/timing.h"
 #include "solver/training_job.h"
 #include "solver/training_step.h"
-#include "solver/weights.h"
 
 namespace cortado {
 namespace {

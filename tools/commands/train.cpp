@@ -4,8 +4,8 @@
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
 #include "ranks/launch.h"
-#include "report/memory_advice.h"
-#include "report/run_watch.h"
+#include "report/memory/memory_advice.h"
+#include "report/runs/run_watch.h"
 #include "solver/solver.h"
 #include "solver/solver_settings.h"
 

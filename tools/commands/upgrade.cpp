@@ -1,12 +1,13 @@
-#include "formats/upgrade.h"
+#include "formats/prototxt/upgrade.h"
 
 #include <glog/logging.h>
 
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "command.h"
 #include "cortado/error.h"
-#include "formats/model_file.h"
-#include "formats/prototxt.h"
+#include "formats/prototxt/prototxt.h"
+#include "formats/weights/model_file.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {

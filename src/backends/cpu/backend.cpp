@@ -5,13 +5,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
 #include <unordered_map>
 
 #include "backends/cpu/host.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/simd.h"
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
+#include "base/clock.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -24,13 +24,13 @@ class FinishedRun final : public Run {
   void wait() override {}
 };
 
-class StepList final : public Executable {
+class TaskList final : public Executable {
  public:
-  explicit StepList(std::vector<Step> steps) : steps_(std::move(steps)) {}
+  explicit TaskList(std::vector<Task> tasks) : tasks_(std::move(tasks)) {}
 
   std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
     copy_in(uploads);
-    for (const Step& step : steps_) step.run();
+    for (const Task& task : tasks_) task.run();
     for (const Download& download : downloads) {
       std::copy_n(download.device, download.host.size(), download.host.begin());
     }
@@ -38,14 +38,13 @@ class StepList final : public Executable {
   }
 
   std::vector<OpTiming> profile(std::span<const Upload> uploads, int repeats) override {
-    using Clock = std::chrono::steady_clock;
     std::vector<OpTiming> timings;
-    for (const Step& step : steps_) timings.push_back({0, step.kernel});
+    for (const Task& task : tasks_) timings.push_back({0, task.kernel});
     for (int repeat = 0; repeat < repeats; ++repeat) {
       copy_in(uploads);
-      for (size_t i = 0; i < steps_.size(); ++i) {
+      for (size_t i = 0; i < tasks_.size(); ++i) {
         const Clock::time_point began = Clock::now();
-        steps_[i].run();
+        tasks_[i].run();
         timings[i].milliseconds += std::chrono::duration<double, std::milli>(Clock::now() - began).count() / repeats;
       }
     }
@@ -57,7 +56,7 @@ class StepList final : public Executable {
     for (const Upload& upload : uploads) std::copy(upload.host.begin(), upload.host.end(), upload.device);
   }
 
-  std::vector<Step> steps_;
+  std::vector<Task> tasks_;
 };
 
 class CpuBackend final : public Backend {
@@ -103,9 +102,9 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool /*tune*/) override {
-    std::vector<Step> steps;
-    for (size_t i = 0; i < bound.program().ops.size(); ++i) steps.push_back(prepare_step(bound, i));
-    return make_executable(std::move(steps));
+    std::vector<Task> tasks;
+    for (size_t i = 0; i < bound.program().ops.size(); ++i) tasks.push_back(prepare_task(bound, i));
+    return make_executable(std::move(tasks));
   }
 
  private:
@@ -114,8 +113,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(std::vector<Step> steps) {
-  return std::make_unique<StepList>(std::move(steps));
+std::unique_ptr<Executable> make_executable(std::vector<Task> tasks) {
+  return std::make_unique<TaskList>(std::move(tasks));
 }
 
 }  // namespace cpu

@@ -21,20 +21,20 @@ bool trips_onednn(const kernels::ConvolutionOperands& p) {
 
 }  // namespace
 
-Step prepare(const ConvolutionOp& convolution, const Operands& operands) {
+Task prepare(const ConvolutionOp& convolution, const Operands& operands) {
   const kernels::ConvolutionOperands p = kernel_operands(convolution, operands.op, operands.bound);
   CORTADO_ASSERT(p.dtype == DType::kF32 && p.result_type == DType::kF32);
   if (const auto plan = plan_winograd(operands.bound.program(), operands.op)) {
     return prepare_winograd_convolution(p, *plan, operands.scratch);
   }
   if (trips_onednn(p)) return prepare_plain_convolution(convolution, operands);
-  if (std::optional<Step> step = prepare_onednn_convolution(p, operands.scratch)) return *step;
+  if (std::optional<Task> task = prepare_onednn_convolution(p, operands.scratch)) return *task;
   LOG(WARNING) << "oneDNN declines the " << op_name(operands.op) << " of layer "
                << operands.bound.program().layer_name(operands.op.layer) << ", so it runs on a slow kernel";
   return prepare_plain_convolution(convolution, operands);
 }
 
-Step prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands) {
+Task prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands) {
   const kernels::PlainConvolution kernel{kernel_operands(convolution, operands.op, operands.bound)};
   return HostDevice(cost_of(operands.bound.program(), operands.op).flops).launch("plain", kernel);
 }

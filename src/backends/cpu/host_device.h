@@ -2,7 +2,7 @@
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/simd.h"
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "kernels/grid.h"
 
 namespace cortado::cpu {
@@ -25,7 +25,7 @@ class HostDevice {
   explicit HostDevice(const Op& op) : HostDevice(op.inputs[0].shape.count() + op.outputs[0].shape.count()) {}
 
   template <typename Kernel>
-  Step launch(const char* name, const Kernel& kernel) const {
+  Task launch(const char* name, const Kernel& kernel) const {
     auto run = &run_cells<Kernel>;
     if constexpr (requires {
                     requires Kernel::kWidth >

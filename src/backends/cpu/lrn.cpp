@@ -78,7 +78,7 @@ void normalise_pixels(const kernels::LrnOperands& shared, int64_t begin, int64_t
 
 }  // namespace
 
-Step prepare(const LrnOp& lrn, const Operands& operands) {
+Task prepare(const LrnOp& lrn, const Operands& operands) {
   const kernels::LrnOperands p = kernel_operands(lrn, operands.op, operands.bound);
   if (p.dtype != DType::kF32) return HostDevice(operands.op).launch("lrn, scalar", kernels::LrnAnyWindow{p});
   return {[p, routine = vectorised<&normalise_pixels>()] {

@@ -192,7 +192,7 @@ void run(const MapCode& code) {
 
 }  // namespace
 
-Step prepare(const MapOp& map, const Operands& operands) {
+Task prepare(const MapOp& map, const Operands& operands) {
   return {[code = compile_map(map, operands)] { run(code); }, "tiles"};
 }
 

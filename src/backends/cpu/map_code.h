@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "ir/loop_nest.h"
 
 // A MapOp as code for an interpreter whose every instruction works on a tile: some hundred neighbouring points of the

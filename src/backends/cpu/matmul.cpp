@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm.h"
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "cortado/error.h"
 
 namespace cortado::cpu {
@@ -17,7 +17,7 @@ Matrices matrices(const View& view, const BoundPlan& bound) {
 
 }  // namespace
 
-Step prepare(const MatmulOp& /*matmul*/, const Operands& operands) {
+Task prepare(const MatmulOp& /*matmul*/, const Operands& operands) {
   const Op& op = operands.op;
   const Shape& shape = op.outputs[0].shape;
   const Gemm gemm = {.a = matrices(op.inputs[0], operands.bound),

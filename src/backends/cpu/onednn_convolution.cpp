@@ -104,7 +104,7 @@ dnnl::memory memory_at(const Layout& layout, const void* address) {
 }
 
 // Unless it is `planned`, the scratchpad is oneDNN's own.
-std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch,
+std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch,
                                         int threads, bool planned) {
   // oneDNN sizes a scratchpad for the threads that it sees, and expects the same when it runs.
   const ThreadLimit limit(threads);
@@ -131,7 +131,7 @@ std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, s
     calls.insert(makes_weights ? calls.end() : calls.begin(),
                  {dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}});
   }
-  return Step{[calls, threads, stream = dnnl::stream(engine())]() mutable {
+  return Task{[calls, threads, stream = dnnl::stream(engine())]() mutable {
                 const ThreadLimit same_limit(threads);
                 for (const Call& call : calls) call.primitive.execute(stream, call.arguments);
                 stream.wait();
@@ -141,11 +141,11 @@ std::optional<Step> prepare_for_threads(const kernels::ConvolutionOperands& p, s
 
 }  // namespace
 
-std::optional<Step> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch) {
+std::optional<Task> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch) {
   if (p.rank < 1 || p.rank > 3) return std::nullopt;
   try {
     for (int threads = thread_count(); threads >= 1; threads /= 2) {
-      if (std::optional<Step> step = prepare_for_threads(p, scratch, threads, true)) return step;
+      if (std::optional<Task> task = prepare_for_threads(p, scratch, threads, true)) return task;
     }
     // Without AVX2, or on other processors, far more convolutions gather their windows than the plan expects.
     LOG_FIRST_N(WARNING, 1) << "On this processor, oneDNN takes scratch memory that the memory report does not show";

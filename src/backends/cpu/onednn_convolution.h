@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "kernels/plain_convolution.h"
 
 namespace cortado::cpu {
 
 // Nothing if oneDNN declines the convolution.
-std::optional<Step> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch);
+std::optional<Task> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch);
 
 }  // namespace cortado::cpu

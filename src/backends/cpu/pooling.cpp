@@ -105,7 +105,7 @@ auto routine_for(PoolOp::Kind kind) {
 
 }  // namespace
 
-Step prepare(const PoolOp& pool, const Operands& operands) {
+Task prepare(const PoolOp& pool, const Operands& operands) {
   const Op& op = operands.op;
   const PoolingOperands p = kernel_operands(pool, op, operands.bound);
   const DType type = operands.bound.dtype(op.outputs[0]);

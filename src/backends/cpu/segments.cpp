@@ -3,11 +3,11 @@
 
 namespace cortado::cpu {
 
-Step prepare(const SegmentOp& /*segment*/, const Operands& operands) {
+Task prepare(const SegmentOp& /*segment*/, const Operands& operands) {
   const Op& op = operands.op;
   const kernels::SegmentOperands p = segment_operands(op, operands.bound, operands.scratch);
   const HostDevice<16> device(op.inputs[1].shape[0] * p.segments.row_width + op.outputs[0].shape.count());
-  const std::pair<Step, Step> stages = kernels::launch_segments(p, device);
+  const std::pair<Task, Task> stages = kernels::launch_segments(p, device);
   return {[stages] {
             stages.first.run();
             stages.second.run();

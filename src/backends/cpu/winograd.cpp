@@ -130,13 +130,13 @@ class WinogradConvolution {
 
 }  // namespace
 
-Step prepare_winograd_convolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan,
+Task prepare_winograd_convolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan,
                                   std::span<std::byte> scratch) {
   CORTADO_ASSERT(static_cast<int64_t>(scratch.size()) >= plan.bytes());
   auto* memory = reinterpret_cast<float*>(scratch.data());
-  const auto step = [](const auto& convolution) { return Step{[convolution] { convolution.run(); }, "Winograd"}; };
-  return p.axes[0].kernel == 3 ? step(WinogradConvolution<3>(p, plan, memory))
-                               : step(WinogradConvolution<5>(p, plan, memory));
+  const auto task = [](const auto& convolution) { return Task{[convolution] { convolution.run(); }, "Winograd"}; };
+  return p.axes[0].kernel == 3 ? task(WinogradConvolution<3>(p, plan, memory))
+                               : task(WinogradConvolution<5>(p, plan, memory));
 }
 
 }  // namespace cortado::cpu

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "backends/cpu/steps.h"
+#include "backends/cpu/tasks.h"
 #include "kernels/plain_convolution.h"
 #include "memory/cpu_workspace.h"
 
 namespace cortado::cpu {
 
 // A 3 x 3 or 5 x 5 convolution in a quarter or a third of the multiplications (Lavin and Gray, 2016).
-Step prepare_winograd_convolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan,
+Task prepare_winograd_convolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan,
                                   std::span<std::byte> scratch);
 
 }  // namespace cortado::cpu

@@ -20,7 +20,7 @@ Rates rates_of(int major, int minor) {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int ordinal) : device_(ordinal), courier_(device_.stream()) {}
+  explicit CudaBackend(int ordinal) : device_(ordinal), transfers_(device_.stream()) {}
   ~CudaBackend() override { cudaStreamSynchronize(device_.stream()); }
 
   DeviceInfo info() const override {
@@ -79,7 +79,7 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool tune) override {
     device_.make_current();
-    return make_executable(device_, courier_, bound, tune);
+    return make_executable(device_, transfers_, bound, tune);
   }
 
   std::string choices() const override { return device_.tuner().choices(); }
@@ -93,7 +93,7 @@ class CudaBackend final : public Backend {
   }
 
   Device device_;
-  Courier courier_;
+  Transfers transfers_;
 };
 
 }  // namespace

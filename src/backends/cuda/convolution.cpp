@@ -7,7 +7,7 @@
 #include <bit>
 
 #include "backends/cuda/cudnn_engines.h"
-#include "backends/cuda/hopper/draft.h"
+#include "backends/cuda/hopper/kernel_source.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
@@ -61,7 +61,7 @@ Launch prepare_epilogue(Device& device, const Operands& operands) {
   if (operands.op.as<ConvolutionOp>()->relu) map.nodes.push_back({.fn = Fn::kRelu, .a = 2});
   map.results = {{static_cast<int>(map.nodes.size()) - 1}};
   const Op op{std::move(map), {y, bias}, {y}};
-  return prepare_map(device, MapDraft(operands.bound, op), {operands.bound, op, {}, operands.multiprocessors});
+  return prepare_map(device, GeneratedMap(operands.bound, op), {operands.bound, op, {}, operands.multiprocessors});
 }
 
 Family followed_by_epilogue(Family family, Device& device, const Operands& operands) {
@@ -85,32 +85,34 @@ kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
   return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
-hopper::Prospect halo_prospect(const Operands& operands) { return hopper::prospect_of(kernel_operands_of(operands)); }
+hopper::Suitability halo_suitability(const Operands& operands) {
+  return hopper::suitability_of(kernel_operands_of(operands));
+}
 
-std::optional<hopper::Draft> halo_draft(const Device& device, const Operands& operands, int multiprocessors) {
+std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands, int multiprocessors) {
   if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
     return std::nullopt;
   }
-  return hopper::draft_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)});
+  return hopper::source_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)});
 }
 
 // A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
-Family halo_family(Device& device, const Operands& operands, hopper::Prospect prospect) {
+Family halo_family(Device& device, const Operands& operands, hopper::Suitability suitability) {
   const int size = operands.op.as<ConvolutionOp>()->kind == Kind::kWeightGradient ? 2 : 1;
   const auto build = [&device, &operands](int index) -> std::optional<Launch> {
-    const std::optional<hopper::Draft> draft = halo_draft(device, operands, operands.multiprocessors >> index);
-    if (!draft) return std::nullopt;
-    return draft->finish(device.compiler(), operands.scratch.data());
+    const std::optional<hopper::KernelSource> source = halo_source(device, operands, operands.multiprocessors >> index);
+    if (!source) return std::nullopt;
+    return source->finish(device.compiler(), operands.scratch.data());
   };
-  return {"halo", [size] { return size; }, build, prospect == hopper::Prospect::kPoor ? 0 : size};
+  return {"halo", [size] { return size; }, build, suitability == hopper::Suitability::kPoor ? 0 : size};
 }
 
 }  // namespace
 
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
-  const hopper::Prospect least = tune ? hopper::Prospect::kWorthTiming : hopper::Prospect::kGood;
-  if (halo_prospect(operands) < least) return {};
-  return halo_draft(device, operands, operands.multiprocessors).value_or(hopper::Draft{}).texts;
+  const hopper::Suitability least = tune ? hopper::Suitability::kWorthTiming : hopper::Suitability::kGood;
+  if (halo_suitability(operands) < least) return {};
+  return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;
 }
 
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
@@ -127,8 +129,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
                      [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
-  const hopper::Prospect prospect = halo_prospect(operands);
-  if (prospect == hopper::Prospect::kGood) families.push_back(halo_family(device, operands, prospect));
+  const hopper::Suitability suitability = halo_suitability(operands);
+  if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
@@ -141,7 +143,7 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
-  if (prospect != hopper::Prospect::kGood) families.push_back(halo_family(device, operands, prospect));
+  if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
   add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
 

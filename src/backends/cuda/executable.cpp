@@ -20,26 +20,26 @@ constexpr double kShortestKernelMilliseconds = 0.0005;
 
 std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
   const Program& program = bound.program();
-  const auto operands_at = [&](size_t step) {
-    return Operands{bound, program.ops[step], bound.scratch(step), device.properties().multiProcessorCount};
+  const auto operands_at = [&](size_t at) {
+    return Operands{bound, program.ops[at], bound.scratch(at), device.properties().multiProcessorCount};
   };
-  std::vector<MapDraft> drafts;
+  std::vector<GeneratedMap> maps;
   std::vector<std::string> texts;
-  for (size_t step = 0; step < program.ops.size(); ++step) {
-    const Op& op = program.ops[step];
-    if (op.as<MapOp>() != nullptr) texts.push_back(drafts.emplace_back(bound, op).source.text);
+  for (size_t at = 0; at < program.ops.size(); ++at) {
+    const Op& op = program.ops[at];
+    if (op.as<MapOp>() != nullptr) texts.push_back(maps.emplace_back(bound, op).source.text);
     if (op.as<ConvolutionOp>() == nullptr) continue;
-    std::ranges::move(convolution_kernel_texts(device, operands_at(step), tune), std::back_inserter(texts));
+    std::ranges::move(convolution_kernel_texts(device, operands_at(at), tune), std::back_inserter(texts));
   }
   device.compiler().prepare(std::move(texts));
 
   std::vector<Launch> launches;
-  auto draft = drafts.begin();
-  for (size_t step = 0; step < program.ops.size(); ++step) {
-    const Operands operands = operands_at(step);
+  auto map = maps.begin();
+  for (size_t at = 0; at < program.ops.size(); ++at) {
+    const Operands operands = operands_at(at);
     const auto prepare_kind = [&]<typename Kind>(const Kind& kind) -> Launch {
       if constexpr (std::is_same_v<Kind, MapOp>) {
-        return prepare_map(device, std::move(*draft++), operands);
+        return prepare_map(device, std::move(*map++), operands);
       } else if constexpr (std::is_same_v<Kind, ConvolutionOp>) {
         return prepare_convolution(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
@@ -87,8 +87,8 @@ void set_capture_frontier(cudaStream_t stream, std::vector<cudaGraphNode_t> node
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Device& device, Courier& courier, const BoundPlan& bound, bool tune)
-      : device_(device), courier_(courier), bound_(bound), launches_(prepare_launches(device, bound, tune)) {
+  CudaExecutable(Device& device, Transfers& transfers, const BoundPlan& bound, bool tune)
+      : device_(device), transfers_(transfers), bound_(bound), launches_(prepare_launches(device, bound, tune)) {
     can_capture_ = !launches_.empty() &&
                    std::none_of(launches_.begin(), launches_.end(), [](const Launch& each) { return each.needs_host; });
     if (tune && can_capture_) capture_graphs(true);
@@ -99,7 +99,7 @@ class CudaExecutable final : public Executable {
     device_.make_current();
     if (!graphs_ && can_capture_ && has_run_) capture_graphs(false);
     has_run_ = true;
-    return courier_.start(
+    return transfers_.start(
         uploads, bound_.staging, [this] { enqueue(); }, downloads);
   }
 
@@ -110,9 +110,9 @@ class CudaExecutable final : public Executable {
     std::generate(marks.begin(), marks.end(), [] { return make_event(true); });
     const auto enqueue_marked = [&] {
       const unsigned flags = can_capture_ ? cudaEventRecordExternal : cudaEventRecordDefault;
-      for (size_t step = 0; step < marks.size(); ++step) {
-        CORTADO_CUDA_CHECK(cudaEventRecordWithFlags(marks[step].get(), stream, flags));
-        if (step < launches_.size()) launches_[step].enqueue(stream);
+      for (size_t at = 0; at < marks.size(); ++at) {
+        CORTADO_CUDA_CHECK(cudaEventRecordWithFlags(marks[at].get(), stream, flags));
+        if (at < launches_.size()) launches_[at].enqueue(stream);
       }
     };
     // In a graph, so that the host's launches are not what is timed.
@@ -125,11 +125,11 @@ class CudaExecutable final : public Executable {
     timings.reserve(launches_.size());
     for (const Launch& launch : launches_) timings.push_back({0, launch.kernel});
     for (int repeat = -1; repeat < repeats; ++repeat) {
-      courier_.start(uploads, bound_.staging, enqueue_once, {})->wait();
+      transfers_.start(uploads, bound_.staging, enqueue_once, {})->wait();
       const double empty = milliseconds_between(marks[timings.size()], marks.back());
-      for (size_t step = 0; repeat >= 0 && step < timings.size(); ++step) {
-        const double net = milliseconds_between(marks[step], marks[step + 1]) - empty;
-        timings[step].milliseconds += std::max(net, kShortestKernelMilliseconds) / repeats;
+      for (size_t at = 0; repeat >= 0 && at < timings.size(); ++at) {
+        const double net = milliseconds_between(marks[at], marks[at + 1]) - empty;
+        timings[at].milliseconds += std::max(net, kShortestKernelMilliseconds) / repeats;
       }
     }
     return timings;
@@ -159,27 +159,27 @@ class CudaExecutable final : public Executable {
     std::vector<std::vector<cudaGraphNode_t>> ends(launches_.size());
     std::vector<bool> is_awaited(launches_.size());
     return capture(stream, [&] {
-      for (size_t step = 0; step < launches_.size(); ++step) {
+      for (size_t at = 0; at < launches_.size(); ++at) {
         std::vector<cudaGraphNode_t> frontier;
-        for (const int earlier : waits[step]) {
+        for (const int earlier : waits[at]) {
           frontier.insert(frontier.end(), ends[earlier].begin(), ends[earlier].end());
           is_awaited[earlier] = true;
         }
         set_capture_frontier(stream, std::move(frontier));
-        launches_[step].enqueue(stream);
-        ends[step] = capture_frontier(stream);
+        launches_[at].enqueue(stream);
+        ends[at] = capture_frontier(stream);
       }
       // The capture may end only when the stream has joined every branch.
       std::vector<cudaGraphNode_t> leaves;
-      for (size_t step = 0; step < launches_.size(); ++step) {
-        if (!is_awaited[step]) leaves.insert(leaves.end(), ends[step].begin(), ends[step].end());
+      for (size_t at = 0; at < launches_.size(); ++at) {
+        if (!is_awaited[at]) leaves.insert(leaves.end(), ends[at].begin(), ends[at].end());
       }
       set_capture_frontier(stream, std::move(leaves));
     });
   }
 
   Device& device_;
-  Courier& courier_;
+  Transfers& transfers_;
   const BoundPlan& bound_;
   std::vector<Launch> launches_;
   std::optional<GraphRace> graphs_;
@@ -188,8 +188,8 @@ class CudaExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(Device& device, Courier& courier, const BoundPlan& bound, bool tune) {
-  return std::make_unique<CudaExecutable>(device, courier, bound, tune);
+std::unique_ptr<Executable> make_executable(Device& device, Transfers& transfers, const BoundPlan& bound, bool tune) {
+  return std::make_unique<CudaExecutable>(device, transfers, bound, tune);
 }
 
 }  // namespace cortado::cuda

@@ -9,7 +9,7 @@ namespace {
 // Who last wrote each byte of memory, and who has read it since.
 class AccessHistory {
  public:
-  void access(const std::byte* begin, int64_t bytes, bool writes, int step, std::vector<int>& waits) {
+  void access(const std::byte* begin, int64_t bytes, bool writes, int at, std::vector<int>& waits) {
     if (bytes == 0) return;
     const auto end = split_at(begin + bytes);
     for (auto range = split_at(begin); range != end; ++range) {
@@ -17,9 +17,9 @@ class AccessHistory {
       if (accesses.writer >= 0) waits.push_back(accesses.writer);
       if (writes) {
         waits.insert(waits.end(), accesses.readers.begin(), accesses.readers.end());
-        accesses = {step, {}};
+        accesses = {at, {}};
       } else {
-        accesses.readers.push_back(step);
+        accesses.readers.push_back(at);
       }
     }
   }
@@ -42,29 +42,29 @@ class AccessHistory {
 
 std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const Launch> launches) {
   const Program& program = bound.program();
-  const int steps = static_cast<int>(program.ops.size());
-  const size_t words = steps / 64 + 1;
-  std::vector<uint64_t> ancestors(steps * words);  // a row of bits for each step
-  std::vector<std::vector<int>> result(steps);
+  const int op_count = static_cast<int>(program.ops.size());
+  const size_t words = op_count / 64 + 1;
+  std::vector<uint64_t> ancestors(op_count * words);  // a row of bits for each op
+  std::vector<std::vector<int>> result(op_count);
   AccessHistory history;
-  for (int step = 0; step < steps; ++step) {
+  for (int at = 0; at < op_count; ++at) {
     std::vector<int> waits;
     const auto access = [&](const std::vector<View>& views, bool writes) {
       for (const View& view : views) {
         if (view.is_index()) continue;
-        history.access(bound.addresses[view.buffer], program.buffers[view.buffer].bytes(), writes, step, waits);
+        history.access(bound.addresses[view.buffer], program.buffers[view.buffer].bytes(), writes, at, waits);
       }
     };
-    access(program.ops[step].inputs, false);
-    access(program.ops[step].outputs, true);
-    history.access(bound.scratch(step).data(), launches[step].scratch_bytes, true, step, waits);
+    access(program.ops[at].inputs, false);
+    access(program.ops[at].outputs, true);
+    history.access(bound.scratch(at).data(), launches[at].scratch_bytes, true, at, waits);
 
     std::sort(waits.rbegin(), waits.rend());
-    uint64_t* own = &ancestors[step * words];
+    uint64_t* own = &ancestors[at * words];
     for (const int earlier : waits) {
       const uint64_t bit = uint64_t{1} << (earlier % 64);
-      if (earlier == step || (own[earlier / 64] & bit) != 0) continue;
-      result[step].push_back(earlier);
+      if (earlier == at || (own[earlier / 64] & bit) != 0) continue;
+      result[at].push_back(earlier);
       own[earlier / 64] |= bit;
       for (size_t word = 0; word < words; ++word) own[word] |= ancestors[earlier * words + word];
     }

@@ -10,6 +10,7 @@
 #include "backends/cuda/disk_cache.h"
 #include "backends/cuda/driver.h"
 #include "base/atomic_file.h"
+#include "base/input_file.h"
 #include "cortado/error.h"
 
 namespace cortado::cuda {

@@ -7,14 +7,14 @@
 namespace cortado::cuda {
 
 // A MapOp whose kernel is written, but perhaps not yet compiled.
-struct MapDraft {
+struct GeneratedMap {
   MapSchedule schedule;
   MapSource source;
 
-  MapDraft(const BoundPlan& bound, const Op& op)
+  GeneratedMap(const BoundPlan& bound, const Op& op)
       : schedule(schedule_map(bound, op)), source(write_map_source(bound, op, schedule)) {}
 };
 
-Launch prepare_map(Device& device, MapDraft draft, const Operands& operands);
+Launch prepare_map(Device& device, GeneratedMap map, const Operands& operands);
 
 }  // namespace cortado::cuda

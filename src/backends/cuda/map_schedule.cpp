@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "passes/map_composer.h"
+#include "rewrites/map_composer.h"
 
 namespace cortado::cuda {
 namespace {

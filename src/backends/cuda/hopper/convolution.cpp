@@ -15,7 +15,7 @@ constexpr const char* kKernels =
 // Each is a kernel to compile, so there are few. The last makes the widest product that there is.
 constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
 constexpr int kLeastSlots = 2;  // of a ring
-constexpr int kOutletBytes = kConvolvingWarpgroups * kPiecesPerWarpgroup * kPieceBytes;
+constexpr int kOutputStageBytes = kConvolvingWarpgroups * kPiecesPerWarpgroup * kPieceBytes;
 
 int bytes_met(const Problem& p, const Images& input) { return p.channels_met(input) * input.element_bytes(); }
 
@@ -54,10 +54,12 @@ struct Layout {
   int weight_slot_bytes() const { return columns * tap_bytes(); }
   int input_slots() const {
     const int room =
-        std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - kOutletBytes - kLeastSlots * weight_slot_bytes());
+        std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - kOutputStageBytes - kLeastSlots * weight_slot_bytes());
     return std::clamp(room / kConvolvingWarpgroups / input_slot_bytes(), kLeastSlots, 4);
   }
-  int bytes_beside_weights() const { return kConvolvingWarpgroups * input_slots() * input_slot_bytes() + kOutletBytes; }
+  int bytes_beside_weights() const {
+    return kConvolvingWarpgroups * input_slots() * input_slot_bytes() + kOutputStageBytes;
+  }
   int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / weight_slot_bytes(), 8); }
   int bytes() const { return bytes_beside_weights() + weight_slots() * weight_slot_bytes(); }
   bool fits() const { return weight_slots() >= kLeastSlots; }
@@ -87,7 +89,7 @@ Layout choose_layout(const Problem& p, const Images& input, const Images& output
 
 }  // namespace
 
-std::optional<Draft> draft_convolution(const Problem& p, const Resources& resources) {
+std::optional<KernelSource> convolution_source(const Problem& p, const Resources& resources) {
   const bool is_forward = p.kind == ConvolutionOp::Kind::kForward;
   const Images input = is_forward ? p.x : p.y, output = is_forward ? p.y : p.x;
   ConvolutionArguments arguments = arguments_of(p, input, output);
@@ -123,7 +125,7 @@ std::optional<Draft> draft_convolution(const Problem& p, const Resources& resour
     };
     return Launch{enqueue, fmt::format("halo tiles of {}x{}", layout.tile_height, kTileWidth), packed_bytes};
   };
-  return Draft{{text}, finish};
+  return KernelSource{{text}, finish};
 }
 
 }  // namespace cortado::cuda::hopper

@@ -71,7 +71,7 @@ __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int 
 
 // Sends a warpgroup's results out, some rows at a time. Each warp holds only 16 channels of a pixel, so stores from
 // registers would come in scraps.
-struct Outlet {
+struct OutputStage {
   unsigned pieces;
   int warpgroup, turn = 0;
 
@@ -129,7 +129,7 @@ extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarp
     return;
   }
 
-  Outlet outlet{input_slots(kConvolvingWarpgroups) + warpgroup * kPiecesPerWarpgroup * kPieceBytes, warpgroup};
+  OutputStage output{input_slots(kConvolvingWarpgroups) + warpgroup * kPiecesPerWarpgroup * kPieceBytes, warpgroup};
   const int channel = warp * 16 + threadIdx.x % 32 / 4 * 2;  // of the block
   Turn<kWeightSlots> weight_turn;
   Turn<kInputSlots> input_turn;
@@ -166,7 +166,7 @@ extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarp
       }
       inputs[warpgroup].release(input_turn);
     }
-    outlet.send(p, a_block, tile_at(p.tiling, index, kTileHeight), channel, sums);
+    output.send(p, a_block, tile_at(p.tiling, index, kTileHeight), channel, sums);
   });
-  if (outlet.is_sender()) await_stored_boxes();
+  if (output.is_sender()) await_stored_boxes();
 }

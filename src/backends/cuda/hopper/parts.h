@@ -3,10 +3,10 @@
 #include <initializer_list>
 #include <utility>
 
-#include "backends/cuda/hopper/draft.h"
+#include "backends/cuda/hopper/kernel_source.h"
 #include "backends/cuda/hopper/problem.h"
 
-// What the two kinds of draft are made of.
+// What the two kinds of kernel are made of.
 namespace cortado::cuda::hopper {
 
 // What a block can have for its tiles, beside its barriers and the alignment.
@@ -37,7 +37,7 @@ using Constants = std::initializer_list<std::pair<const char*, int>>;
 std::string preamble(const Multiplication& multiplication, Constants constants);
 
 // Forward, or the data gradient.
-std::optional<Draft> draft_convolution(const Problem& p, const Resources& resources);
-std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& resources);
+std::optional<KernelSource> convolution_source(const Problem& p, const Resources& resources);
+std::optional<KernelSource> weight_gradient_source(const Problem& p, const Resources& resources);
 
 }  // namespace cortado::cuda::hopper

@@ -104,7 +104,7 @@ WeightGradientArguments arguments_of(const Problem& p, const Design& design) {
 
 }  // namespace
 
-std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& resources) {
+std::optional<KernelSource> weight_gradient_source(const Problem& p, const Resources& resources) {
   const std::optional<Design> chosen = choose_design(p);
   if (!chosen || chosen->channel_blocks() * chosen->partial_bytes() * chosen->columns > resources.scratch_bytes) {
     return std::nullopt;
@@ -145,7 +145,7 @@ std::optional<Draft> draft_weight_gradient(const Problem& p, const Resources& re
     return Launch{enqueue, fmt::format("halo tiles of {}x{}, {} blocks", design.tile_height, kTileWidth, grid.x),
                   scratch_bytes_of(design, bands)};
   };
-  return Draft{{text}, finish};
+  return KernelSource{{text}, finish};
 }
 
 }  // namespace cortado::cuda::hopper

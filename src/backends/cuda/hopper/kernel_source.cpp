@@ -1,0 +1,50 @@
+#include "backends/cuda/hopper/kernel_source.h"
+
+#include <algorithm>
+
+#include "backends/cuda/hopper/parts.h"
+
+namespace cortado::cuda::hopper {
+namespace {
+
+// Both use the same scratch.
+KernelSource one_after_the_other(KernelSource first, KernelSource second) {
+  first.texts.insert(first.texts.end(), second.texts.begin(), second.texts.end());
+  first.finish = [first = std::move(first.finish), second = std::move(second.finish)](KernelCompiler& compiler,
+                                                                                      std::byte* scratch) {
+    const Launch earlier = first(compiler, scratch), later = second(compiler, scratch);
+    const auto enqueue = [earlier, later](cudaStream_t stream) {
+      earlier.enqueue(stream);
+      later.enqueue(stream);
+    };
+    return Launch{enqueue, earlier.kernel, std::max(earlier.scratch_bytes, later.scratch_bytes)};
+  };
+  return first;
+}
+
+}  // namespace
+
+Suitability suitability_of(const kernels::ConvolutionOperands& c) {
+  const int depth = c.groups > 1 ? kWarpgroupChannels : c.x_channels;  // that the kernels multiply, zeros and all
+  const double flops = 2.0 * c.images * c.y_places * c.taps * depth * c.y_channels;
+  const bool starves_cudnn = std::min(depth, c.y_channels) <= kWarpgroupChannels ||
+                             (c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32);
+  const bool is_strided = c.axes[0].stride > 1 || c.axes[1].stride > 1;
+  const bool is_depthwise = c.groups > 1 && c.groups == c.x_channels;
+  if (is_depthwise || flops < 2e8 || (is_strided && c.groups == 1)) return Suitability::kPoor;
+  const bool fills_tiles = c.axes[0].y >= kTileWidth - 1 && c.axes[1].y >= kTileWidth - 1;
+  return flops >= 1e10 && fills_tiles && starves_cudnn && !is_strided ? Suitability::kGood : Suitability::kWorthTiming;
+}
+
+std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources) {
+  const auto part_source = c.kind == ConvolutionOp::Kind::kWeightGradient ? weight_gradient_source : convolution_source;
+  std::optional<KernelSource> whole;
+  for (const Problem& problem : problems_of(c)) {
+    std::optional<KernelSource> part = part_source(problem, resources);
+    if (!part) return std::nullopt;
+    whole = whole ? one_after_the_other(*std::move(whole), *std::move(part)) : *std::move(part);
+  }
+  return whole;
+}
+
+}  // namespace cortado::cuda::hopper

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/kernel_compiler.h"
+#include "backends/cuda/operands.h"
+#include "kernels/plain_convolution.h"
+
+// Convolutions on Hopper's tensor cores, by kernels that fetch a tile of pixels once, with its halo. cuDNN's run far
+// below the card's rate when channels or groups are narrow, and on weight gradients in tf32.
+namespace cortado::cuda::hopper {
+
+// The kernels for one convolution, as far as they can be made without a GPU.
+struct KernelSource {
+  std::vector<std::string> texts;
+  std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
+};
+
+struct Resources {
+  int multiprocessors = 0;
+  int64_t scratch_bytes = 0;
+};
+
+// Against cuDNN, as measured on an H200.
+enum class Suitability : uint8_t { kPoor, kWorthTiming, kGood };
+Suitability suitability_of(const kernels::ConvolutionOperands& c);
+
+// Nothing if the kernels do not cover this convolution.
+std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources);
+
+}  // namespace cortado::cuda::hopper

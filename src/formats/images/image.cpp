@@ -1,0 +1,71 @@
+#include "formats/images/image.h"
+
+#include "base/input_file.h"
+#include "base/limits.h"
+#include "cortado/error.h"
+#include "formats/images/codecs.h"
+#include "formats/text_file.h"
+
+namespace cortado {
+namespace {
+
+// Enough for the largest image with four channels, uncompressed.
+constexpr int64_t kMaxImageFileBytes = limits::kMaxImagePixels * 4 + (1 << 20);
+
+std::string describe_non_image(std::string_view file) {
+  if (file.empty()) return "empty";
+  if (file.starts_with("GIF8")) return "a GIF";
+  if (file.starts_with(std::string_view("II*\0", 4)) || file.starts_with(std::string_view("MM\0*", 4))) return "a TIFF";
+  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP")) return "a WebP";
+  return describe_content(file.substr(0, 512));
+}
+
+}  // namespace
+
+void Image::reshape(int new_channels, Extent extent) {
+  channels = new_channels;
+  height = extent.height;
+  width = extent.width;
+  pixels.resize(row_bytes() * height);
+}
+
+Extent checked_extent(int64_t height, int64_t width) {
+  if (height <= 0 || width <= 0) throw UserError("the image has no pixels: it is {} high and {} wide", height, width);
+  if (height > limits::kMaxImageSide || width > limits::kMaxImageSide || height * width > limits::kMaxImagePixels) {
+    throw UserError("the image is {} high and {} wide; the limits are {} a side and {} pixels", height, width,
+                    limits::kMaxImageSide, limits::kMaxImagePixels);
+  }
+  return {static_cast<int>(height), static_cast<int>(width)};
+}
+
+std::unique_ptr<ImageDecoder> open_image(std::string_view file, Colors colors) {
+  if (file.starts_with("\xff\xd8")) return open_jpeg(file, colors);
+  if (file.starts_with("\x89PNG")) return open_png(file, colors);
+  if (file.starts_with("BM")) return open_bmp(file, colors);
+  if (file.size() > 2 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6') return open_pnm(file, colors);
+  throw UserError("it is {}, not a JPEG, PNG, BMP, PPM or PGM image", describe_non_image(file));
+}
+
+Image decode_image(std::string_view file, Colors colors) {
+  Image image;
+  open_image(file, colors)->decode(image);
+  return image;
+}
+
+std::string read_image_file(const std::string& path) {
+  try {
+    return read_file(path, kMaxImageFileBytes);
+  } catch (const UserError& error) {
+    throw UserError("{}", error.message());  // with no place, so that it can be given that of a list's line
+  }
+}
+
+Image read_image(const std::string& path, Colors colors) {
+  try {
+    return decode_image(read_image_file(path), colors);
+  } catch (const UserError& error) {
+    throw error.within(fmt::format("image '{}'", path));
+  }
+}
+
+}  // namespace cortado

@@ -1,0 +1,179 @@
+#include "formats/weights/blob_encoding.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "formats/text_file.h"
+#include "formats/wire.h"
+
+namespace cortado {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "stored values are copied as they are");
+
+// BlobProto's fields. 1 to 4 are the legacy axes, and those from 10 on are NVCaffe's.
+enum BlobField { kData = 5, kDiff = 6, kShape = 7, kDoubleData = 8, kDoubleDiff = 9, kRawType = 10, kRawData = 12 };
+enum NumberType : uint64_t { kDouble = 0, kFloat = 1, kHalf = 2 };
+
+float half_to_float(uint16_t bits) {
+  const int exponent = (bits >> 10) & 31, fraction = bits & 1023;
+  const float size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                     : exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
+                                     : std::ldexp(static_cast<float>(fraction + 1024), exponent - 25);
+  return bits >> 15 != 0 ? -size : size;
+}
+
+template <typename Stored>
+Stored load(const char* bytes) {
+  Stored value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+void append_values(std::vector<float>& values, std::string_view bytes, uint64_t type) {
+  if (type > kHalf) throw UserError("a blob's values are of NVCaffe's type {}, which is no floating-point type", type);
+  const size_t width = size_t{8} >> type, start = values.size();
+  if (bytes.size() % width != 0) throw UserError("a blob ends in the middle of a value");
+  if (bytes.empty()) return;
+  values.resize(start + bytes.size() / width);
+  if (type == kFloat) {
+    std::memcpy(&values[start], bytes.data(), bytes.size());
+    return;
+  }
+  for (size_t i = start; i < values.size(); ++i) {
+    const char* value = bytes.data() + (i - start) * width;
+    values[i] = type == kDouble ? static_cast<float>(load<double>(value)) : half_to_float(load<uint16_t>(value));
+  }
+}
+
+void append_dims(std::vector<int64_t>& dims, std::string_view shape) {
+  const auto append = [&](uint64_t dim) {
+    if (dims.size() == Shape::kMaxAxes) throw UserError("a blob has more than {} axes", Shape::kMaxAxes);
+    dims.push_back(static_cast<int64_t>(dim));
+  };
+  while (!shape.empty()) {
+    wire::Field field = wire::take_field(shape);
+    if (field.is_integer(1)) append(field.integer);
+    while (field.is_bytes(1) && !field.bytes.empty()) append(wire::take_varint(field.bytes));
+  }
+}
+
+std::string_view bytes_of(const std::vector<float>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
+}
+
+// From the first fields that differ between the kinds.
+std::optional<StoredKind> guess_kind(std::string_view bytes) {
+  try {
+    for (bool first_is_integer = false; !bytes.empty();) {
+      const wire::Field field = wire::take_field(bytes);
+      first_is_integer = first_is_integer || field.is_integer(1);
+      if (field.is_bytes(100) || field.is_bytes(1998)) return StoredKind::kModel;
+      if (field.is_bytes(2)) return first_is_integer ? StoredKind::kSolverState : StoredKind::kModel;
+      if (field.is_integer(2) || field.is_bytes(kData) || field.is_bytes(kShape)) return StoredKind::kBlob;
+    }
+  } catch (const UserError&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+const char* name_of(StoredKind kind) {
+  constexpr const char* kNames[] = {"weights (a .caffemodel)", "a solver state (a .solverstate)",
+                                    "one blob (a .binaryproto)"};
+  return kNames[static_cast<int>(kind)];
+}
+
+}  // namespace
+
+StoredBlob decode_blob(std::string_view message) {
+  StoredBlob blob;
+  std::vector<int64_t> dims, legacy_dims(4);
+  std::vector<float> double_data;
+  std::string_view raw_data;
+  uint64_t raw_type = kDouble;
+  while (!message.empty()) {
+    const wire::Field field = wire::take_field(message);
+    if (field.type == wire::Type::kVarint && field.number <= 4) {
+      blob.legacy_shape = true;
+      legacy_dims[field.number - 1] = static_cast<int64_t>(field.integer);
+    }
+    // Packed or not, a field's bytes are its values.
+    if (field.number == kData) append_values(blob.data, field.bytes, kFloat);
+    if (field.number == kDiff) append_values(blob.diff, field.bytes, kFloat);
+    if (field.number == kDoubleData) append_values(double_data, field.bytes, kDouble);
+    if (field.number == kDoubleDiff) append_values(blob.diff, field.bytes, kDouble);
+    if (field.is_bytes(kShape)) append_dims(dims, field.bytes);
+    if (field.is_integer(kRawType)) raw_type = field.integer;
+    if (field.is_bytes(kRawData)) raw_data = field.bytes;
+  }
+  if (!double_data.empty()) blob.data = std::move(double_data);
+  if (blob.data.empty() && !raw_data.empty()) append_values(blob.data, raw_data, raw_type);
+
+  blob.shape = Shape(blob.legacy_shape ? legacy_dims : dims);
+  for (const int64_t dim : blob.shape.dims()) {
+    if (dim < 0 || dim > Shape::kMaxCount)
+      throw UserError("a blob has the impossible shape {}", blob.shape.to_string());
+  }
+  if (blob.shape.count() != static_cast<int64_t>(blob.data.size())) {
+    throw UserError("a blob of shape {} holds {} values", blob.shape.to_string(), blob.data.size());
+  }
+  if (blob.diff.size() != blob.data.size()) blob.diff.clear();
+  return blob;
+}
+
+EncodedBlob::EncodedBlob(const StoredBlob& blob) : data_(bytes_of(blob.data)), diff_(bytes_of(blob.diff)) {
+  CORTADO_ASSERT(blob.shape.count() == static_cast<int64_t>(blob.data.size()));
+  if (blob.legacy_shape) {
+    CORTADO_ASSERT(blob.shape.rank() == 4);
+    for (int axis = 0; axis < 4; ++axis) before_data_ += wire::integer_field(axis + 1, blob.shape[axis]);
+  } else {
+    std::string dims;
+    for (const int64_t dim : blob.shape.dims()) dims += wire::varint(dim);
+    before_data_ = wire::bytes_field(kShape, dims.empty() ? "" : wire::bytes_field(1, dims));
+  }
+  if (!data_.empty()) before_data_ += wire::bytes_header(kData, data_.size());
+  if (!diff_.empty()) before_diff_ = wire::bytes_header(kDiff, diff_.size());
+}
+
+uint64_t EncodedBlob::size() const { return before_data_.size() + data_.size() + before_diff_.size() + diff_.size(); }
+
+void EncodedBlob::write(AtomicFile& file) const {
+  file.write(before_data_);
+  file.write(data_);
+  file.write(before_diff_);
+  file.write(diff_);
+}
+
+uint64_t EncodedBlob::size_as_field(int number) const { return wire::bytes_header(number, size()).size() + size(); }
+
+void EncodedBlob::write_as_field(int number, AtomicFile& file) const {
+  file.write(wire::bytes_header(number, size()));
+  write(file);
+}
+
+UserError unreadable(StoredKind expected, std::string_view bytes, const std::string& file, const UserError& cause) {
+  const std::optional<StoredKind> kind = guess_kind(bytes);
+  const std::string content = describe_content(bytes);
+  const bool is_other_kind = kind && kind != expected && content == "binary data";
+  if (kind == expected || (!kind && content == "binary data")) {
+    return cause.within(fmt::format("cannot read {}", name_of(expected))).at({file});
+  }
+  return UserError(Location{file}, "expected {}, but this file {}", name_of(expected),
+                   is_other_kind ? fmt::format("holds {}", name_of(*kind)) : "is " + content)
+      .hint(is_other_kind || content == "text"
+                ? "are the files swapped? --model and --solver take a prototxt, --weights a .caffemodel, and "
+                  "--snapshot a .solverstate"
+                : "");
+}
+
+void check_format_version(uint32_t version) {
+  if (version > kStoredFormatVersion) {
+    throw UserError("the file is of format version {}, and this release reads up to {}", version, kStoredFormatVersion)
+        .hint("use the release of Cortado that wrote it, or a later one");
+  }
+}
+
+}  // namespace cortado

@@ -1,0 +1,119 @@
+#include "formats/weights/model_file.h"
+
+#include <optional>
+
+#include "base/input_file.h"
+#include "formats/hdf5.h"
+#include "formats/prototxt/upgrade.h"
+#include "formats/weights/blob_encoding.h"
+#include "formats/weights/hdf5_model.h"
+#include "formats/wire.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+namespace {
+
+using Net = caffe::NetParameter;
+
+// The three fields that every fork leaves alone, in each age of the schema.
+enum class Age { kV0, kV1, kModern };
+struct LayerFields {
+  int name, type, blobs;
+};
+template <typename Layer>
+constexpr LayerFields kFieldsOf{Layer::kNameFieldNumber, Layer::kTypeFieldNumber, Layer::kBlobsFieldNumber};
+
+void decode_layer(std::string_view message, Age age, StoredLayer& layer) {
+  const LayerFields fields = age == Age::kV0   ? kFieldsOf<caffe::V0LayerParameter>
+                             : age == Age::kV1 ? kFieldsOf<caffe::V1LayerParameter>
+                                               : kFieldsOf<caffe::LayerParameter>;
+  while (!message.empty()) {
+    const wire::Field field = wire::take_field(message);
+    if (field.is_bytes(fields.name)) {
+      layer.name = field.bytes;
+    } else if (field.is_bytes(fields.blobs)) {
+      layer.blobs.push_back(decode_blob(field.bytes));
+    } else if (field.is_bytes(fields.type)) {
+      layer.type = age == Age::kV0 ? modern_layer_type(std::string(field.bytes)) : std::string(field.bytes);
+    } else if (age == Age::kV1 && field.is_integer(fields.type)) {
+      layer.type = modern_layer_type(static_cast<int>(field.integer));
+    } else if (age == Age::kV1 && field.is_bytes(caffe::V1LayerParameter::kLayerFieldNumber)) {
+      decode_layer(field.bytes, Age::kV0, layer);
+    }
+  }
+}
+
+Weights decode_model(std::string_view message) {
+  Weights weights;
+  std::optional<uint64_t> promised_layers;
+  while (!message.empty()) {
+    const wire::Field field = wire::take_field(message);
+    if (field.is_integer(Net::kNameFieldNumber)) throw UserError("it does not start like one");
+    if (field.is_bytes(Net::kNameFieldNumber)) weights.net_name = field.bytes;
+    if (field.is_bytes(Net::kModelHeaderFieldNumber)) {
+      caffe::ModelHeader header;
+      if (!header.ParseFromString(std::string(field.bytes))) throw UserError("its header is damaged");
+      check_format_version(header.format_version());
+      // A script that edits a model, perhaps dropping layers, writes the header back last, where it promises nothing.
+      if (weights.layers.empty()) promised_layers = header.layer_count();
+    }
+    if (!field.is_bytes(Net::kLayerFieldNumber) && !field.is_bytes(Net::kLayersFieldNumber)) continue;
+    if (weights.layers.size() == kMaxStoredLayers) throw UserError("it has more than {} layers", kMaxStoredLayers);
+    StoredLayer& layer = weights.layers.emplace_back();
+    try {
+      decode_layer(field.bytes, field.number == Net::kLayerFieldNumber ? Age::kModern : Age::kV1, layer);
+    } catch (const UserError& error) {
+      throw layer.name.empty() ? error : error.within(fmt::format("layer '{}'", layer.name));
+    }
+  }
+  if (promised_layers && weights.layers.size() < *promised_layers) {
+    throw UserError("the file is cut short after {} of its {} layers", weights.layers.size(), *promised_layers);
+  }
+  if (!promised_layers && weights.layers.empty()) throw UserError("the file holds no layers");
+  return weights;
+}
+
+void write_layer(const StoredLayer& layer, AtomicFile& file) {
+  caffe::LayerParameter definition = layer.definition != nullptr ? *layer.definition : caffe::LayerParameter();
+  definition.clear_source_map();
+  definition.clear_blobs();
+  definition.set_name(layer.name);
+  definition.set_type(layer.type);
+  const std::string head = definition.SerializePartialAsString();
+
+  constexpr int kBlobs = caffe::LayerParameter::kBlobsFieldNumber;
+  const std::vector<EncodedBlob> blobs(layer.blobs.begin(), layer.blobs.end());
+  uint64_t size = head.size();
+  for (const EncodedBlob& blob : blobs) size += blob.size_as_field(kBlobs);
+  file.write(wire::bytes_header(Net::kLayerFieldNumber, size));
+  file.write(head);
+  for (const EncodedBlob& blob : blobs) blob.write_as_field(kBlobs, file);
+}
+
+}  // namespace
+
+Weights parse_weights(std::string_view binary_model, const std::string& file) {
+  try {
+    return decode_model(binary_model);
+  } catch (const UserError& error) {
+    throw unreadable(StoredKind::kModel, binary_model, file, error);
+  }
+}
+
+Weights read_weights(const std::string& path) {
+  return is_hdf5_file(path) ? read_hdf5_model(path) : parse_weights(read_file(path), path);
+}
+
+void write_weights(const std::string& path, const Weights& weights) {
+  if (weights.format == FileFormat::kHdf5) return write_hdf5_model(path, weights);
+  caffe::ModelHeader header;
+  header.set_format_version(kStoredFormatVersion);
+  header.set_layer_count(weights.layers.size());
+  AtomicFile file(path);
+  file.write(wire::bytes_field(Net::kNameFieldNumber, weights.net_name));
+  file.write(wire::bytes_field(Net::kModelHeaderFieldNumber, header.SerializeAsString()));
+  for (const StoredLayer& layer : weights.layers) write_layer(layer, file);
+  file.commit();
+}
+
+}  // namespace cortado

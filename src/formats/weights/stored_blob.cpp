@@ -1,0 +1,45 @@
+#include "formats/weights/stored_blob.h"
+
+#include "base/input_file.h"
+#include "formats/weights/blob_encoding.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+
+bool StoredBlob::fits(const Shape& target) const {
+  if (!legacy_shape) return shape == target;
+  return target.rank() <= 4 && shape == Shape(std::vector<int64_t>(4 - target.rank(), 1)).append(target);
+}
+
+StoredBlob read_blob_file(const std::string& path) {
+  const std::string bytes = read_file(path);
+  try {
+    return decode_blob(bytes);
+  } catch (const UserError& error) {
+    throw unreadable(StoredKind::kBlob, bytes, path, error);
+  }
+}
+
+void write_blob_file(const std::string& path, const StoredBlob& blob) {
+  AtomicFile file(path);
+  EncodedBlob(blob).write(file);
+  file.commit();
+}
+
+StoredBlob from_proto(const caffe::BlobProto& proto) { return decode_blob(proto.SerializeAsString()); }
+
+void to_proto(const StoredBlob& blob, caffe::BlobProto& proto) {
+  proto.Clear();
+  if (blob.legacy_shape) {
+    proto.set_num(static_cast<int>(blob.shape[0]));
+    proto.set_channels(static_cast<int>(blob.shape[1]));
+    proto.set_height(static_cast<int>(blob.shape[2]));
+    proto.set_width(static_cast<int>(blob.shape[3]));
+  } else {
+    proto.mutable_shape()->mutable_dim()->Add(blob.shape.dims().begin(), blob.shape.dims().end());
+  }
+  proto.mutable_data()->Add(blob.data.begin(), blob.data.end());
+  proto.mutable_diff()->Add(blob.diff.begin(), blob.diff.end());
+}
+
+}  // namespace cortado

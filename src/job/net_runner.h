@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "net/net.h"
+#include "runtime/engine.h"
+
+namespace cortado {
+
+// What one forward pass takes from the host. It can be run more than once, with the same random numbers.
+struct Feed {
+  FeedSpecs specs;
+  std::map<std::string, HostTensor> inputs;
+};
+
+// Traces the net into the builder, and adds the outputs and stores that one kind of pass wants.
+using PassRecipe = std::function<Trace(const Net& net, Builder& builder, const FeedSpecs& specs)>;
+
+// One kind of pass for one set of input shapes.
+struct CompiledPass {
+  int program = -1;  // in the Engine
+  std::vector<Check> checks;
+  std::vector<SinkCall> sinks;
+  std::vector<Shape> blob_shapes;  // like Net::blobs()
+};
+
+// How many passes a loop keeps started and unread, so that a GPU never waits for the host.
+constexpr size_t kPassesInFlight = 3;
+
+// A pass that may still be under way.
+class PendingPass {
+ public:
+  PendingPass(const Net& net, std::shared_ptr<const CompiledPass> compiled, PendingOutputs outputs)
+      : net_(&net), compiled_(std::move(compiled)), outputs_(std::move(outputs)) {}
+
+  bool ready() const { return outputs_.ready(); }
+  // Waits, throws the UserError of a check that failed, and hands sinks their data. Call it once for each pass, in the
+  // order of starting.
+  void finish();
+  // Waits. The name is one that the recipe gave to Builder::output.
+  const std::vector<float>& output(const std::string& name);
+  bool has_output(const std::string& name) { return outputs_.get().contains(name); }
+  const Shape& blob_shape(int blob) const { return compiled_->blob_shapes[blob]; }
+
+ private:
+  const Net* net_;
+  std::shared_ptr<const CompiledPass> compiled_;
+  PendingOutputs outputs_;
+};
+
+// Runs passes of a Net on an Engine: it draws batches from the sources, and keeps a Program for each kind of pass and
+// each set of input shapes that it met lately. A Job makes it.
+class NetRunner {
+ public:
+  // How far the net has come. With the seed, it decides all later batches and random numbers.
+  struct Cursor {
+    int64_t passes = 0;
+    std::vector<int64_t> positions;  // by feeder
+  };
+
+  NetRunner(std::unique_ptr<Net> net, const Target& target);
+
+  const Net& net() const { return *net_; }
+  Engine& engine() { return *engine_; }  // once the Job has started
+
+  // Returns the number of a new kind of pass. A kind that is added before Job::start is part of the memory plan;
+  // a later one is planned at its first run, and may grow the memory.
+  int add_pass(const std::string& name, PassRecipe recipe);
+  // Gives the batches of Input and MemoryData layers under NetOptions::feed_inputs. Without it they are zeros.
+  void set_host_feed(std::function<Batch(int feeder)> feed) { host_feed_ = std::move(feed); }
+
+  // For the Job: the Programs of all kinds so far, at the largest known shapes, and then where they went.
+  std::vector<Program> trace_programs();
+  // For the Programs that are traced from now on. See Target::minimize_memory.
+  void set_minimize_memory(bool minimize_memory) { target_.minimize_memory = minimize_memory; }
+  int attach(Engine& engine, int first_program);  // returns the number after its last Program
+
+  // Takes a batch from each source, and counts a forward pass.
+  Feed next_feed();
+  // Returns at once on a GPU. `more` are inputs that the recipe added.
+  PendingPass start(int kind, const Feed& feed, const Inputs& more = {});
+  // Lets the sources reuse the memory of a feed that no pass will be started with again.
+  void recycle(Feed feed);
+  // All three in turn.
+  PendingPass start(int kind);
+
+  const Plan& plan(int kind, const FeedSpecs& specs);
+  // Runs the ops of plan(kind, feed.specs) one at a time.
+  std::vector<OpTiming> profile(int kind, const Feed& feed, const Inputs& more, int repeats);
+
+  Cursor cursor() const;
+  void seek(const Cursor& cursor);
+
+ private:
+  struct Kind {
+    std::string name;
+    PassRecipe recipe;
+  };
+  struct CacheEntry {
+    int kind = 0;
+    FeedSpecs specs;
+    std::shared_ptr<CompiledPass> pass;
+    bool planned = false;  // part of the JobPlan, and so never evicted
+    int64_t last_use = 0;
+  };
+
+  Program trace(CacheEntry& entry) const;
+  std::shared_ptr<const CompiledPass> compiled(int kind, const FeedSpecs& specs);
+  void make_room_in_cache();
+  Batch next_batch(int feeder, const std::vector<Batch>& earlier);
+  Batch select_rows(int feeder, const std::vector<Batch>& earlier);
+  void upload_constants();
+
+  std::unique_ptr<Net> net_;
+  Target target_;
+  Engine* engine_ = nullptr;
+  std::vector<Kind> kinds_;
+  std::map<int, int> selector_kinds_;  // by feeder
+  std::vector<CacheEntry> cache_;
+  std::function<Batch(int)> host_feed_;
+  int64_t passes_ = 0, uses_ = 0;
+};
+
+}  // namespace cortado

@@ -1,0 +1,184 @@
+#include "job/weights.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "base/input_file.h"
+
+namespace cortado {
+namespace {
+
+// "'a', 'b', 'c' and 4 more"
+std::string list_names(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 5;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) text += (i > 0 ? ", '" : "'") + names[i] + "'";
+  if (names.size() > kMostShown) text += fmt::format(" and {} more", names.size() - kMostShown);
+  return text;
+}
+
+bool owns(const Net& net, int layer, size_t blob) {
+  const Parameter& param = net.params()[net.layers()[layer].params[blob].param];
+  return param.layer == layer && param.index == static_cast<int>(blob);
+}
+
+std::vector<std::string> layers_with_blobs(const Weights& weights) {
+  std::vector<std::string> names;
+  for (const StoredLayer& layer : weights.layers) {
+    if (!layer.blobs.empty()) names.push_back(layer.name);
+  }
+  return names;
+}
+
+// The layers that have a parameter outside `loaded`.
+std::vector<std::string> layers_without(const Net& net, const ParameterKeys& loaded) {
+  std::vector<std::string> names;
+  for (const NetLayer& layer : net.layers()) {
+    const auto is_missing = [&](const NetLayer::Use& use) { return !loaded.contains(net.params()[use.param].key); };
+    if (std::any_of(layer.params.begin(), layer.params.end(), is_missing)) names.push_back(layer.name);
+  }
+  return names;
+}
+
+void check_fit(const StoredLayer& stored, FileFormat format, const std::string& file, const Net& net, int layer) {
+  const std::vector<NetLayer::Use>& uses = net.layers()[layer].params;
+  const char* advice = "to start this layer from its fillers, give it another name in the net";
+  bool enough = true;
+  for (size_t i = stored.blobs.size(); i < uses.size(); ++i) {
+    enough = enough && format == FileFormat::kHdf5 && !owns(net, layer, i);
+  }
+  if (!enough || stored.blobs.size() > uses.size()) {
+    throw UserError(Location{file}, "layer '{}' has {} blobs here, but {} in the net", stored.name, stored.blobs.size(),
+                    uses.size())
+        .hint(advice);
+  }
+  for (size_t i = 0; i < stored.blobs.size(); ++i) {
+    const StoredBlob& blob = stored.blobs[i];
+    if (blob.shared || blob.fits(uses[i].shape)) continue;
+    throw UserError(Location{file}, "blob {} of layer '{}' is {} here, but {} in the net", i, stored.name,
+                    blob.shape.to_string(), uses[i].shape.to_string())
+        .hint(advice);
+  }
+}
+
+ParameterKeys load(Job& job, const Weights& weights, const std::string& file) {
+  ParameterKeys loaded;
+  for (const auto& runner : job.runners()) loaded.merge(copy_weights(weights, file, runner->net(), job.engine()));
+  const Net& net = job.runners().front()->net();
+  if (loaded.empty() && !net.params().empty()) {
+    const std::vector<std::string> offered = layers_with_blobs(weights);
+    throw UserError(Location{file}, "these weights match no layer of the net")
+        .hint(fmt::format("layers are matched by name: the file has {}, and the net has {}",
+                          offered.empty() ? "no blobs" : list_names(offered), list_names(layers_without(net, {}))));
+  }
+  for (const StoredLayer& layer : weights.layers) {
+    const bool ignored = !layer.blobs.empty() && net.find_layer(layer.name) < 0;
+    if (ignored && job.options().log) LOG(INFO) << "Ignoring source layer " << layer.name;
+  }
+  return loaded;
+}
+
+// Fine-tuning replaces a few layers on purpose. A net that is only run needs them all.
+void warn_of_unmatched_layers(const Net& net, const ParameterKeys& loaded) {
+  const std::vector<std::string> unmatched = layers_without(net, loaded);
+  const size_t all = layers_without(net, {}).size();
+  if (unmatched.empty()) return;
+  const std::string message =
+      fmt::format("The weights match {} of the net's {} layers with blobs; {} will start from fillers.",
+                  all - unmatched.size(), all, list_names(unmatched));
+  if (net.training() && 2 * unmatched.size() <= all) {
+    LOG(INFO) << message;
+  } else {
+    LOG(WARNING) << message << " Layers are matched by name: check that these weights belong to this net.";
+  }
+}
+
+void warn_of_zero_weights(const Net& net, const std::vector<int>& zero_params) {
+  std::vector<std::string> names;
+  for (const int index : zero_params) {
+    const Parameter& param = net.params()[index];
+    const NetLayer& layer = net.layers()[param.layer];
+    const bool zero_is_usual = layer.type == "Parameter" || layer.type == "Bias" || layer.type == "Scale";
+    if (param.index == 0 && param.shape.rank() >= 2 && param.lr_mult != 0 && !zero_is_usual)
+      names.push_back(layer.name);
+  }
+  if (names.empty()) return;
+  LOG(WARNING) << "The weights of " << list_names(names) << " start all zero. No gradient passes through such a layer, "
+               << "and a hidden one may never learn. Try weight_filler { type: \"msra\" }.";
+}
+
+void fill_the_rest(Job& job, const ParameterKeys& loaded) {
+  const Net& main_net = job.runners().front()->net();
+  if (!loaded.empty()) warn_of_unmatched_layers(main_net, loaded);
+  for (const auto& runner : job.runners()) {
+    const std::vector<int> all_zero = fill_weights(runner->net(), job.engine(), loaded);
+    if (&runner->net() == &main_net && main_net.training()) warn_of_zero_weights(main_net, all_zero);
+  }
+}
+
+}  // namespace
+
+ParameterKeys copy_weights(const Weights& weights, const std::string& file, const Net& net, Engine& engine) {
+  const std::vector<std::string> offered = layers_with_blobs(weights);
+  ParameterKeys written;
+  for (const StoredLayer& stored : weights.layers) {
+    const int layer = net.find_layer(stored.name);
+    if (layer < 0) continue;
+    // A layer without blobs may share the name of one that has some.
+    if (stored.blobs.empty() && std::find(offered.begin(), offered.end(), stored.name) != offered.end()) continue;
+    check_fit(stored, weights.format, file, net, layer);
+    for (size_t i = 0; i < stored.blobs.size(); ++i) {
+      const Parameter& param = net.params()[net.layers()[layer].params[i].param];
+      if (stored.blobs[i].shared || param.borrowed) continue;
+      engine.write_state(param.key, stored.blobs[i].data);
+      written.insert(param.key);
+    }
+  }
+  return written;
+}
+
+std::vector<int> fill_weights(const Net& net, Engine& engine, const ParameterKeys& except) {
+  std::vector<int> all_zero;
+  std::vector<float> values;
+  for (int i = 0; i < static_cast<int>(net.params().size()); ++i) {
+    const Parameter& param = net.params()[i];
+    if (param.borrowed || except.contains(param.key)) continue;
+    values.assign(param.shape.count(), 0);
+    net.fill(i, values);
+    engine.write_state(param.key, values);
+    if (std::all_of(values.begin(), values.end(), [](float value) { return value == 0; })) all_zero.push_back(i);
+  }
+  return all_zero;
+}
+
+void check_weight_files(const std::vector<std::string>& files) {
+  for (const std::string& file : files) read_file_start(file, 1);
+}
+
+void initialize_weights(Job& job, const std::vector<std::string>& files) {
+  ParameterKeys loaded;
+  for (const std::string& file : files) loaded.merge(load(job, read_weights(file), file));
+  fill_the_rest(job, loaded);
+}
+
+void initialize_weights(Job& job, const Weights& weights, const std::string& file) {
+  fill_the_rest(job, load(job, weights, file));
+}
+
+Weights collect_weights(const Net& net, Engine& engine) {
+  Weights weights{.net_name = net.name()};
+  for (int index = 0; index < static_cast<int>(net.layers().size()); ++index) {
+    const NetLayer& layer = net.layers()[index];
+    StoredLayer stored{.name = layer.name, .type = layer.type, .definition = layer.definition.get()};
+    for (size_t i = 0; i < layer.params.size(); ++i) {
+      stored.blobs.push_back({.shape = layer.params[i].shape,
+                              .data = engine.read_state(net.params()[layer.params[i].param].key),
+                              .shared = !owns(net, index, i)});
+    }
+    weights.layers.push_back(std::move(stored));
+  }
+  return weights;
+}
+
+}  // namespace cortado

@@ -1,0 +1,297 @@
+#include "measure/gradient_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "job/net_probe.h"
+#include "proto/caffe.pb.h"
+
+namespace cortado {
+namespace {
+
+struct Tensor {
+  Shape shape;
+  std::vector<float> values;
+};
+using Tensors = std::vector<Tensor>;
+
+Tensor random_tensor(const Shape& shape, const Random& random, float least, float most) {
+  Tensor tensor{shape, std::vector<float>(shape.count())};
+  for (size_t i = 0; i < tensor.values.size(); ++i) tensor.values[i] = least + (most - least) * random.uniform(i);
+  return tensor;
+}
+
+double root_mean_square(std::span<const float> values) {
+  double total = 0;
+  for (const double value : values) total += value * value;
+  return std::sqrt(total / static_cast<double>(values.size()));
+}
+
+// The slope of the objective on either side of a point, and how far rounding may have moved their mean.
+struct Slopes {
+  double left = 0, right = 0, noise = 0;
+  double central() const { return (left + right) / 2; }
+};
+
+// One layer in a net of its own. The objective is the sum of its tops' elements, each with a random weight.
+class IsolatedLayer {
+ public:
+  // `graph` is null, or the GraphData layer that the first bottom stands for.
+  IsolatedLayer(const caffe::LayerParameter& definition, const caffe::LayerParameter* graph, Tensors bottoms,
+                size_t tops, uint64_t seed, Backend& backend, const GradientCheckOptions& options)
+      : options_(options), graph_(graph), random_(Random(seed).fork(definition.name())), bottoms_(std::move(bottoms)) {
+    const NetOptions net_options{.seed = seed, .feed_inputs = true, .log = false};
+    net_ = std::make_unique<Net>(isolate(definition, tops), net_options);
+    layer_ = &net_->layers().back();
+    const ProbeOptions forward{.target = options.target, .trace = {.side_effects = false}, .blobs = layer_->tops};
+    forward_ = std::make_unique<NetProbe>(*net_, backend, forward, batches());
+    for (const NetLayer::Use& use : layer_->params) {
+      params_.push_back(first_values(use.param));
+      forward_->write_param(use.param, params_.back());
+    }
+    tops_ = forward_->run();
+    if (bottoms_.empty()) return;
+
+    // With the objective's weights as further inputs. Parameters keep their numbers, and so do the bottoms, except a
+    // graph, which has no gradient.
+    for (size_t i = 0; i < tops; ++i) weights_.push_back(random_tensor(top(i).shape, random_.fork(i), -1, 1));
+    const Net with_objective(isolate(definition, tops), net_options);
+    NetProbe backward(
+        with_objective, backend,
+        {.target = options.target,
+         .trace = {.gradients = TraceOptions::Gradients::kAll, .side_effects = false},
+         .blob_gradients = {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()}},
+        batches());
+    for (size_t i = 0; i < params_.size(); ++i) backward.write_param(layer_->params[i].param, params_[i]);
+    gradients_ = backward.run();
+  }
+
+  Tensor top(size_t i) const { return {forward_->blob_shape(layer_->tops[i]), tops_.blobs.at(layer_->tops[i])}; }
+  int param_count() const { return static_cast<int>(params_.size()); }
+
+  // Fills in the rest of a finding that says which tensor it is about.
+  void check(GradientFinding& finding) {
+    const auto& gradients = finding.is_param ? gradients_.param_gradients : gradients_.blob_gradients;
+    const auto found =
+        gradients.find(finding.is_param ? layer_->params[finding.index].param : layer_->bottoms[finding.index]);
+    if (found == gradients.end()) return;
+    finding.has_gradient = true;
+    const std::vector<float>& gradient = found->second;
+    CORTADO_ASSERT(gradient.size() == values(finding).size());
+    const double typical = root_mean_square(gradient);
+    const double size = root_mean_square(values(finding));
+    const double step = options_.step * (size > 0 ? size : 1);
+    for (const int64_t element : sample(gradient)) judge(finding, element, gradient[element], typical, step);
+  }
+
+ private:
+  caffe::NetParameter isolate(const caffe::LayerParameter& definition, size_t tops) const {
+    caffe::NetParameter net;
+    caffe::LayerParameter layer = definition;
+    layer.clear_bottom();
+    layer.clear_top();
+    layer.clear_include();
+    layer.clear_exclude();
+    layer.clear_loss_weight();
+    layer.clear_propagate_down();
+    layer.clear_param();
+
+    caffe::LayerParameter input;
+    input.set_type("Input");
+    const auto add_input = [&](const Tensor& tensor) {
+      input.add_top(fmt::format("input{}", input.top_size()));
+      input.mutable_input_param()->add_shape()->mutable_dim()->Add(tensor.shape.dims().begin(),
+                                                                   tensor.shape.dims().end());
+      return input.top(input.top_size() - 1);
+    };
+    for (const Tensor& bottom : bottoms_) layer.add_bottom(add_input(bottom));
+    for (size_t i = 0; i < tops; ++i) {
+      layer.add_top(fmt::format("top{}", i));
+      layer.add_loss_weight(0);
+    }
+    std::vector<caffe::LayerParameter> products(weights_.size());
+    for (size_t i = 0; i < products.size(); ++i) {
+      products[i].set_type("Eltwise");
+      products[i].mutable_eltwise_param()->set_operation(caffe::EltwiseParameter::PROD);
+      products[i].add_bottom(layer.top(static_cast<int>(i)));
+      products[i].add_bottom(add_input(weights_[i]));
+      products[i].add_top(fmt::format("objective{}", i));
+      products[i].add_loss_weight(1);
+    }
+
+    if (input.top_size() > 0) *net.add_layer() = input;
+    if (graph_ != nullptr) {
+      caffe::LayerParameter& data = *net.add_layer() = *graph_;
+      data.clear_include();
+      data.clear_exclude();
+      for (int i = 0; i < data.top_size(); ++i) data.set_top(i, fmt::format("graph{}", i));
+      layer.set_bottom(0, data.top(0));
+    }
+    *net.add_layer() = layer;
+    for (const caffe::LayerParameter& product : products) *net.add_layer() = product;
+    return net;
+  }
+
+  std::vector<Batch> batches() const {
+    std::vector<Batch> result(net_->feeders().size());
+    for (const Tensors* tensors : {&bottoms_, &weights_}) {
+      for (const Tensor& tensor : *tensors) {
+        HostTensor& feed = result[0].emplace_back(TensorSpec{tensor.shape});
+        std::copy(tensor.values.begin(), tensor.values.end(), feed.as<float>().begin());
+      }
+    }
+    if (layer_->feeder >= 0 && net_->feeders()[layer_->feeder].kind == Feeder::Kind::kSelection) {
+      result[layer_->feeder] = net_->select_rows(layer_->feeder, bottoms_.back().values);
+    }
+    return result;
+  }
+
+  // Weights that are all alike, zeros above all, would hide most mistakes.
+  std::vector<float> first_values(int index) const {
+    const Parameter& param = net_->params()[index];
+    std::vector<float> values = forward_->read_param(index);
+    if (param.filler.type != "constant" || layer_->definition->blobs_size() > 0) return values;
+    const Random random = random_.fork(param.key);
+    if (param.statistic) return random_tensor(param.shape, random, 0.5, 1.5).values;
+    const int64_t fan_in = param.shape.rank() > 1 && !bottoms_.empty() ? param.shape.count(1, param.shape.rank()) : 1;
+    const float spread = 1 / std::sqrt(static_cast<float>(fan_in));
+    for (size_t i = 0; i < values.size(); ++i) values[i] += spread * (random.uniform(i) - 0.5F);
+    return values;
+  }
+
+  // All elements of a small tensor. Of a larger one, the steepest and then some at random.
+  std::vector<int64_t> sample(const std::vector<float>& gradient) const {
+    const auto count = static_cast<int64_t>(gradient.size());
+    std::vector<int64_t> elements(std::min<int64_t>(count, options_.samples));
+    for (size_t i = 0; i < elements.size(); ++i) {
+      elements[i] = static_cast<int64_t>(count <= options_.samples ? i : random_.below(i, count));
+    }
+    if (count > options_.samples) {
+      const auto flatter = [](float a, float b) { return std::abs(a) < std::abs(b); };
+      elements[0] = std::max_element(gradient.begin(), gradient.end(), flatter) - gradient.begin();
+    }
+    return elements;
+  }
+
+  void judge(GradientFinding& finding, int64_t element, double computed, double typical, double step) {
+    const double scale = std::max(std::abs(computed), typical), allowed = options_.tolerance * scale;
+    Slopes slopes = measure(finding, element, step);
+    // Curvature and kinks that are merely near go away with a shorter step.
+    if (!(std::abs(slopes.central() - computed) <= allowed)) slopes = measure(finding, element, step / 16);
+
+    const double gap = std::abs(slopes.central() - computed);
+    const bool at_kink = gap <= std::abs(slopes.right - slopes.left) / 2 + allowed;
+    if (!(gap <= allowed) && (at_kink || gap <= allowed + slopes.noise || !std::isfinite(slopes.central()))) {
+      ++finding.inconclusive;
+      return;
+    }
+    ++(gap <= allowed ? finding.agreed : finding.failed);
+    const double error = gap == 0 ? 0 : gap / std::max(scale, std::abs(slopes.central()));
+    if (!(error <= finding.error)) {
+      finding.element = element;
+      finding.computed = computed;
+      finding.estimated = slopes.central();
+      finding.error = error;
+    }
+  }
+
+  std::span<float> values(const GradientFinding& tensor) {
+    return tensor.is_param ? std::span<float>(params_[tensor.index]) : forward_->feed(0, tensor.index);
+  }
+
+  Slopes measure(const GradientFinding& tensor, int64_t element, double step) {
+    Slopes slopes;
+    const float centre = values(tensor)[element];
+    const auto set = [&](float value) {
+      values(tensor)[element] = value;
+      if (tensor.is_param) forward_->write_param(layer_->params[tensor.index].param, params_[tensor.index]);
+    };
+    for (double* slope : {&slopes.left, &slopes.right}) {
+      const auto moved = static_cast<float>(slope == &slopes.left ? centre - step : centre + step);
+      set(moved);
+      // The difference is taken element by element, so that those that did not move add no rounding.
+      const NetProbe::Result result = forward_->run();
+      double rise = 0, size = 0;
+      for (size_t i = 0; i < weights_.size(); ++i) {
+        const std::vector<float>&before = tops_.blobs.at(layer_->tops[i]), &after = result.blobs.at(layer_->tops[i]);
+        for (size_t k = 0; k < before.size(); ++k) {
+          if (after[k] == before[k] && before.size() > 1) continue;
+          rise += weights_[i].values[k] * (double{after[k]} - before[k]);
+          size = std::hypot(size, weights_[i].values[k] * before[k]);
+        }
+      }
+      *slope = rise / (double{moved} - centre);
+      slopes.noise += 2 * std::numeric_limits<float>::epsilon() * size / step;
+    }
+    set(centre);
+    return slopes;
+  }
+
+  const GradientCheckOptions& options_;
+  const caffe::LayerParameter* graph_;
+  Random random_;
+  Tensors bottoms_, weights_;
+  std::vector<std::vector<float>> params_;
+  std::unique_ptr<Net> net_;
+  const NetLayer* layer_ = nullptr;
+  std::unique_ptr<NetProbe> forward_;
+  NetProbe::Result tops_, gradients_;
+};
+
+// What is needed of a layer once its Net is gone.
+struct Step {
+  std::shared_ptr<const caffe::LayerParameter> definition;
+  std::vector<int> bottoms, tops;
+  int graph_from = -1;
+};
+
+}  // namespace
+
+void check_gradients(const caffe::NetParameter& definition, NetOptions net_options, Backend& backend,
+                     const GradientCheckOptions& options, const std::function<void(const GradientFinding&)>& report) {
+  net_options.feed_inputs = true;
+  std::vector<Step> steps;
+  std::vector<Blob> blobs;
+  {
+    // It must let go of its databases before the data layers open them again.
+    const Net net(definition, net_options);
+    for (const NetLayer& layer : net.layers())
+      steps.push_back({layer.definition, layer.bottoms, layer.tops, layer.graph_from});
+    blobs = net.blobs();
+  }
+  std::vector<int> reads_left(blobs.size());
+  for (const Step& step : steps) {
+    for (const int blob : step.bottoms) ++reads_left[blob];
+  }
+
+  Tensors values(blobs.size());
+  for (const Step& step : steps) {
+    const caffe::LayerParameter& layer = *step.definition;
+    if (layer.type() == "Input") {
+      for (const int blob : step.tops)
+        values[blob] = random_tensor(blobs[blob].shape, Random(net_options.seed).fork(blob), 0, 1);
+      continue;
+    }
+    Tensors bottoms;
+    for (const int blob : step.bottoms)
+      bottoms.push_back(--reads_left[blob] > 0 ? values[blob] : std::move(values[blob]));
+    if (step.tops.empty()) continue;
+
+    const caffe::LayerParameter* graph = step.graph_from < 0 ? nullptr : steps[step.graph_from].definition.get();
+    IsolatedLayer isolated(layer, graph, std::move(bottoms), step.tops.size(), net_options.seed, backend, options);
+    for (size_t i = 0; i < step.tops.size(); ++i) values[step.tops[i]] = isolated.top(i);
+    for (int i = 0; !step.bottoms.empty() && i < layer.bottom_size() + isolated.param_count(); ++i) {
+      const bool is_param = i >= layer.bottom_size();
+      GradientFinding finding{.layer = layer.name(),
+                              .type = layer.type(),
+                              .is_param = is_param,
+                              .index = is_param ? i - layer.bottom_size() : i,
+                              .name = is_param ? "" : layer.bottom(i)};
+      isolated.check(finding);
+      report(finding);
+    }
+  }
+}
+
+}  // namespace cortado

@@ -1,0 +1,24 @@
+#include "report/runs/run_watch.h"
+
+#include "proto/caffe.pb.h"
+#include "report/runs/metrics_writer.h"
+#include "report/runs/progress_line.h"
+#include "solver/solver.h"
+
+namespace cortado {
+
+RunWatch::RunWatch(Solver& solver, const std::string& metrics_folder) {
+  TrainingJob& training = solver.training();
+  const caffe::SolverParameter& settings = training.solver();
+  if (training.train().runner->net().options().rank != 0) return;
+  if (!metrics_folder.empty()) {
+    observers_.push_back(
+        std::make_unique<MetricsWriter>(metrics_folder, solver.iteration(), settings.max_iter(), settings.display()));
+  }
+  if (ProgressLine::can_be_shown()) {
+    observers_.push_back(std::make_unique<ProgressLine>(training.job(), solver.iteration(), settings.max_iter()));
+  }
+  for (const auto& observer : observers_) solver.add_observer(*observer);
+}
+
+}  // namespace cortado

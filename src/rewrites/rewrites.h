@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ir/program.h"
+
+// The rewrites of a Program. Each keeps its meaning, up to rounding.
+namespace cortado {
+
+// Applies the rewrites that the Program's target asks for, in the right order.
+void compile(Program& program);
+
+// Removes the ops and results that no output or state depends on.
+void prune(Program& program);
+
+// Joins MapOps over one domain that pass values to each other or read the same tensor.
+void merge_maps(Program& program);
+
+// Computes a pointwise value again inside the MapOps that read it, where that moves fewer bytes than storing it.
+void inline_maps(Program& program);
+
+// Has the pieces of a concatenation written straight into their place where strides allow, and copies the others.
+void lower_concats(Program& program);
+
+// Lets a convolution add its bias and apply its ReLU.
+void fuse_epilogues(Program& program);
+
+// Moves each parameter's update up to where its gradient is whole, so that the gradient can be freed.
+void hoist_updates(Program& program);
+
+// Joins the many tiny ops that only write state, such as the updates of biases and running statistics.
+void bundle_small_stores(Program& program);
+
+// Has a recomputed pointwise value written by a later MapOp that reads the same tensors, such as BatchNorm's backward
+// sums, and puts off its readers until then. For the planner, after it has added the repeats.
+void join_repeats(Program& program);
+
+// Converts to float32 around narrow convolutions and products, which the CPU backend lacks.
+void widen_products(Program& program);
+
+}  // namespace cortado

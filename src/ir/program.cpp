@@ -74,9 +74,9 @@ std::string op_name(const Op& op) { return std::visit(OpNamer{}, op.kind); }
 
 std::string to_string(const Program& program) {
   std::string text;
-  for (size_t step = 0; step < program.ops.size(); ++step) {
-    const Op& op = program.ops[step];
-    text += fmt::format("{:4} {} {}{}: {} = {}({})", step, "FBU"[static_cast<int>(op.stage)],
+  for (size_t at = 0; at < program.ops.size(); ++at) {
+    const Op& op = program.ops[at];
+    text += fmt::format("{:4} {} {}{}: {} = {}({})", at, "FBU"[static_cast<int>(op.stage)],
                         program.layer_name(op.layer), op.recomputed ? " (again)" : "", describe(program, op.outputs),
                         op_name(op), describe(program, op.inputs));
     if (const auto* map = op.as<MapOp>()) {

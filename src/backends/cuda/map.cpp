@@ -41,9 +41,9 @@ std::vector<uint64_t> pack_arguments(const MapSource& source) {
 
 }  // namespace
 
-Launch prepare_map(Device& device, GeneratedMap map, const Operands& operands) {
-  const MapSchedule& schedule = map.schedule;
-  MapSource& source = map.source;
+Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands) {
+  const MapSchedule& schedule = generated.schedule;
+  MapSource& source = generated.source;
   const Kernel map = device.compiler().get(source.text, "map");
   const int threads = schedule.block_places * schedule.block_rows;
   const int64_t wave = int64_t{operands.multiprocessors} * map.resident_blocks(threads);

@@ -15,6 +15,6 @@ struct GeneratedMap {
       : schedule(schedule_map(bound, op)), source(write_map_source(bound, op, schedule)) {}
 };
 
-Launch prepare_map(Device& device, GeneratedMap map, const Operands& operands);
+Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands);
 
 }  // namespace cortado::cuda

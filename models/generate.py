@@ -12,6 +12,8 @@ XAVIER = 'weight_filler { type: "xavier" }'
 BYTE_SCALE = "scale: 0.00390625"
 # Biases learn twice as fast, as is usual in Caffe.
 BIAS_RATES = ("param { lr_mult: 1 }", "param { lr_mult: 2 }")
+# SegNet's authors balance CamVid's classes with these weights, which grow as a class gets rarer.
+CAMVID_WEIGHTS = (0.2595, 0.1826, 4.564, 0.1417, 0.9051, 0.3826, 9.6446, 1.8418, 0.6823, 6.2478, 7.3614)
 
 
 def block(name: str, *lines: str) -> str:
@@ -49,12 +51,12 @@ class Net:
         fields = [f'source: "{path}"', "backend: LMDB", f"batch_size: {batch}"] + ["shuffle: true"] * shuffle
         return self.source("Data", phase, block("transform_param", *transform), block("data_param", *fields))
 
-    def conv(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, bias: bool = True) -> str:
+    def conv(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, bias: bool = True, rates: Sequence[str] = ()) -> str:
         """Padded so that only the stride changes the size."""
         fields = [f"num_output: {outputs}", f"kernel_size: {kernel}"]
         fields += [f"pad: {kernel // 2}"] * (kernel > 1) + [f"stride: {stride}"] * (stride > 1)
         fields += ["bias_term: false"] * (not bias)
-        return self.layer(name, "Convolution", [x], block("convolution_param", *fields, MSRA))
+        return self.layer(name, "Convolution", [x], *rates, block("convolution_param", *fields, MSRA))
 
     def conv_bn(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, gain: int = 1) -> str:
         x = self.conv(name, x, outputs, kernel, stride, bias=False)
@@ -74,7 +76,7 @@ class Net:
         fields = (f"num_output: {classes}", 'weight_filler { type: "gaussian" std: 0.01 }')
         return self.layer("scores", "InnerProduct", [x], block("inner_product_param", *fields))
 
-    def classify(self, scores: str, axis: int = 1, ignore_label: int | None = None) -> None:
+    def classify(self, scores: str, axis: int = 1, ignore_label: int | None = None, weights: Sequence[float] = ()) -> None:
         """Probabilities in a deploy file; otherwise accuracy and loss."""
         along = [f"axis: {axis}"] * (axis != 1)
         ignoring = [f"ignore_label: {ignore_label}"] * (ignore_label is not None)
@@ -90,7 +92,8 @@ class Net:
         self.layer(
             "accuracy", "Accuracy", bottoms, "include { phase: TEST }", *given("accuracy_param", along + ignoring)
         )
-        self.layer("loss", "SoftmaxWithLoss", bottoms, *softmax, *given("loss_param", ignoring))
+        balance = ["weight_by_label_freqs: true", f"class_weighting: {list(weights)}"] * bool(weights)
+        self.layer("loss", "SoftmaxWithLoss", bottoms, *softmax, *given("loss_param", ignoring + balance))
 
 
 def lenet(net: Net) -> None:
@@ -168,16 +171,16 @@ def resnet50(net: Net) -> None:
 
 
 def segnet_basic(net: Net) -> None:
+    rates = ("param { lr_mult: 1 }", "param { lr_mult: 2 decay_mult: 0 }")
+
     def conv_bn(name: str, x: str) -> str:
-        x = net.conv(name, x, 64, 7)
+        x = net.conv(name, x, 64, 7, rates=rates)
         fields = ["scale_filler { value: 1 }"] + ["bn_mode: INFERENCE"] * net.deploy
-        return net.layer(
-            f"{name}_bn", "BN", [x], *["param { decay_mult: 0 }"] * 2, block("bn_param", *fields), tops=[x]
-        )
+        return net.layer(f"{name}_bn", "BN", [x], block("bn_param", *fields), tops=[x])
 
     def pairs(phase: str, name: str) -> str:
-        fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"', "batch_size: 4"]
-        fields += ["shuffle: true"] * (phase == "TRAIN")
+        fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"']
+        fields += ["batch_size: 4", "shuffle: true"] if phase == "TRAIN" else ["batch_size: 1"]
         return net.source("DenseImageData", phase, block("dense_image_data_param", *fields))
 
     if net.deploy:
@@ -193,7 +196,7 @@ def segnet_basic(net: Net) -> None:
         # 360 rows halve to 45, which the last pooling rounds up to 23.
         size = block("upsample_param", "scale: 2", *["pad_out_h: true"] * (level == 4))
         x = conv_bn(f"conv_decode{level}", net.layer(f"upsample{level}", "Upsample", [x, f"pool{level}_mask"], size))
-    net.classify(net.conv("conv_classifier", x, 11, 1), ignore_label=11)
+    net.classify(net.conv("conv_classifier", x, 11, 1, rates=rates), ignore_label=11, weights=CAMVID_WEIGHTS)
 
 
 def char_lstm(net: Net) -> None:

@@ -2,9 +2,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <new>
+#include <system_error>
 
 #include "base/suggest.h"
 #include "command.h"
@@ -105,24 +107,33 @@ int fail(const std::string& program, const std::string& message) {
   return 1;
 }
 
+// fmt throws a system_error when standard output fails, which is no fault of the program.
+std::string describe_unexpected(const std::exception& error) {
+  const auto* failure = dynamic_cast<const std::system_error*>(&error);
+  if (failure != nullptr && std::ferror(stdout) != 0) {
+    return "error: cannot write to standard output: " + failure->code().message();
+  }
+  return std::string("error: ") + error.what() +
+         "\n  hint: this is a bug in Cortado; please report it with the files that cause it";
+}
+
 }  // namespace
 }  // namespace cortado
 
 int main(int argc, char** argv) {
-  // A write beyond the limit on file sizes should fail like any other, and not end the process.
+  // A write beyond the limit on file sizes, or to a closed pipe, should fail like any other, and not end the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   const std::string program = cortado::called_as(argv[0]);
   try {
     cortado::run(program, argc, argv);
-    if (std::fflush(stdout) != 0) return cortado::fail(program, "error: cannot write to standard output");
+    if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category());
     return 0;
   } catch (const cortado::UserError& error) {
     return cortado::fail(program, error.what());
   } catch (const std::bad_alloc&) {
     return cortado::fail(program, "error: out of host memory\n  hint: 'cortado memory' shows what a job needs");
   } catch (const std::exception& error) {
-    return cortado::fail(program,
-                         std::string("error: ") + error.what() +
-                             "\n  hint: this is a bug in Cortado; please report it with the files that cause it");
+    return cortado::fail(program, cortado::describe_unexpected(error));
   }
 }

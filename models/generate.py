@@ -51,7 +51,16 @@ class Net:
         fields = [f'source: "{path}"', "backend: LMDB", f"batch_size: {batch}"] + ["shuffle: true"] * shuffle
         return self.source("Data", phase, block("transform_param", *transform), block("data_param", *fields))
 
-    def conv(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, bias: bool = True, rates: Sequence[str] = ()) -> str:
+    def conv(
+        self,
+        name: str,
+        x: str,
+        outputs: int,
+        kernel: int,
+        stride: int = 1,
+        bias: bool = True,
+        rates: Sequence[str] = (),
+    ) -> str:
         """Padded so that only the stride changes the size."""
         fields = [f"num_output: {outputs}", f"kernel_size: {kernel}"]
         fields += [f"pad: {kernel // 2}"] * (kernel > 1) + [f"stride: {stride}"] * (stride > 1)
@@ -76,7 +85,9 @@ class Net:
         fields = (f"num_output: {classes}", 'weight_filler { type: "gaussian" std: 0.01 }')
         return self.layer("scores", "InnerProduct", [x], block("inner_product_param", *fields))
 
-    def classify(self, scores: str, axis: int = 1, ignore_label: int | None = None, weights: Sequence[float] = ()) -> None:
+    def classify(
+        self, scores: str, axis: int = 1, ignore_label: int | None = None, weights: Sequence[float] = ()
+    ) -> None:
         """Probabilities in a deploy file; otherwise accuracy and loss."""
         along = [f"axis: {axis}"] * (axis != 1)
         ignoring = [f"ignore_label: {ignore_label}"] * (ignore_label is not None)

@@ -1,20 +1,15 @@
 #include "prediction_report.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/atomic_file.h"
-#include "formats/npy.h"
-#include "output_paths.h"
+#include "cortado/error.h"
 
 namespace cortado {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-void print_line(const Json& json) { fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace)); }
+using Kind = Answer::Kind;
 
 // The double that prints with the float's few digits.
 double shortest(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
@@ -27,123 +22,174 @@ std::string stem_of(const std::string& name) {
   return file.substr(0, dot) + "_" + file.substr(bracket + 1, file.size() - bracket - 2);
 }
 
+bool has_rows(const StoredBlob& blob, int64_t rows) { return blob.shape.rank() > 0 && blob.shape[0] == rows; }
+
+std::span<const float> row_of(const StoredBlob& blob, int64_t row) {
+  const int64_t length = blob.shape.count(1, blob.shape.rank());
+  return std::span(blob.data).subspan(row * length, length);
+}
+
 }  // namespace
 
-void PredictionReport::add(const std::vector<std::string>& names, const std::vector<Image>& pictures, int64_t rows,
-                           Blobs blobs) {
-  const StoredBlob& output = blobs.at(options_.answer.blob);
-  if (options_.answer.kind != Answer::Kind::kOther) {
-    if (output.shape[0] != rows) {
-      throw UserError("the output '{}' is {}, which is not a row for each of {} samples", options_.answer.blob,
-                      output.shape.to_string(), rows);
-    }
-    const size_t length = output.data.size() / rows;
-    for (size_t i = 0; i < names.size(); ++i) {
-      const std::span<const float> own = std::span(output.data).subspan(i * length, length);
-      if (options_.answer.is_map()) {
-        write_maps(names[i], pictures.empty() ? nullptr : &pictures[i], own, output.shape);
-      } else {
-        print_classes(names[i], own);
-      }
+// What one output says of one sample, for people and for programs.
+struct PredictionReport::Result {
+  std::string files;
+  std::vector<std::string> lines;
+  Json json = Json::object();
+};
+
+void PredictionReport::add(const std::vector<std::string>& names, int64_t rows, const Blobs& blobs,
+                           const PictureReader& picture) {
+  for (const Answer& answer : options_.answers) {
+    const StoredBlob& output = blobs.at(answer.blob);
+    if (answer.kind == Kind::kOther || has_rows(output, rows)) continue;
+    throw UserError("the output '{}' is {}, which is not a row for each of {} samples", answer.blob,
+                    output.shape.to_string(), rows);
+  }
+  if (const auto blob = find_nan(blobs, std::nullopt, rows)) note_nan(*blob, names.size() == 1 ? names[0] : "");
+  for (int64_t sample = 0; sample < std::ssize(names); ++sample) {
+    if (const auto blob = find_nan(blobs, sample, rows)) {
+      note_nan(*blob, names[sample]);
+    } else {
+      report_sample(names[sample], sample, blobs, picture);
     }
   }
-  for (const std::string& name : options_.blobs) collect(name, std::move(blobs.at(name)), std::ssize(names), rows);
+  for (const std::string& name : options_.blobs) files_.append(name, blobs.at(name), std::ssize(names), rows);
 }
 
-std::string PredictionReport::label_of(int id) const {
-  return id < std::ssize(options_.labels) ? options_.labels[id] : fmt::format("class {}", id);
+std::optional<std::string> PredictionReport::find_nan(const Blobs& blobs, std::optional<int64_t> sample,
+                                                      int64_t rows) const {
+  for (const auto& [name, blob] : blobs) {
+    if (has_rows(blob, rows) != sample.has_value()) continue;
+    if (!is_meaningful(sample ? row_of(blob, *sample) : std::span<const float>(blob.data))) return name;
+  }
+  return std::nullopt;
 }
 
-void PredictionReport::print_classes(const std::string& name, std::span<const float> output) const {
-  const bool has_scores = options_.answer.kind == Answer::Kind::kScores;
+void PredictionReport::note_nan(const std::string& blob, const std::string& name) {
+  if (nans_++ > 0) return;
+  first_nan_ = fmt::format("blob '{}' holds NaN or infinity{}", blob, name.empty() ? "" : " for '" + name + "'");
+}
+
+void PredictionReport::report_sample(const std::string& name, int64_t sample, const Blobs& blobs,
+                                     const PictureReader& picture) {
+  const bool has_several = options_.answers.size() > 1;
+  std::optional<Image> seen;
+  std::string text;
+  Json line = {{"input", name}}, outputs = Json::object();
+  for (const Answer& answer : options_.answers) {
+    if (answer.kind == Kind::kOther) continue;
+    if (answer.is_map() && picture && !seen) seen = picture(name);
+    const StoredBlob& output = blobs.at(answer.blob);
+    const std::span<const float> own = row_of(output, sample);
+    const Result result = answer.is_map() ? write_maps(answer, name, seen, label_map(answer, own, output.shape))
+                                          : read(answer, own, output.shape);
+    if (has_several) text += "\n  " + answer.blob;
+    if (!result.files.empty()) text += ": " + result.files;
+    for (const std::string& each : result.lines) text += (has_several ? "\n    " : "\n  ") + each;
+    if (is_main(answer)) line.update(result.json);
+    outputs[answer.blob] = result.json;
+  }
+  if (outputs.empty()) return;
+  if (has_several) line["outputs"] = std::move(outputs);
+  fmt::print("{}\n", options_.json ? line.dump(-1, ' ', false, Json::error_handler_t::replace) : name + text);
+}
+
+PredictionReport::Result PredictionReport::read(const Answer& answer, std::span<const float> output,
+                                                const Shape& shape) const {
+  Result result;
+  if (answer.kind == Kind::kSequence) {
+    const std::vector<float> scores = by_position(output, shape, answer.axis);
+    const size_t classes = shape[answer.axis];
+    for (size_t position = 0; position < scores.size() / classes; ++position) {
+      Result own;
+      add_classes(own, answer, std::span(scores).subspan(position * classes, classes));
+      if (!options_.ranks_values) own.lines.resize(1);
+      for (const std::string& each : own.lines) result.lines.push_back(fmt::format("[{}]  {}", position, each));
+      result.json["positions"].push_back(std::move(own.json));
+    }
+    return result;
+  }
+  const bool has_values = answer.kind == Kind::kValues || answer.kind == Kind::kVector;
+  const bool shows_ranking =
+      !has_values || options_.ranks_values || (answer.kind == Kind::kVector && has_labels(answer));
+  if (shows_ranking || (options_.json && answer.kind == Kind::kVector)) add_classes(result, answer, output);
+  if (has_values && (options_.json || !shows_ranking)) add_values(result, answer, output);
+  return result;
+}
+
+void PredictionReport::add_classes(Result& result, const Answer& answer, std::span<const float> output) const {
+  const bool has_scores = answer.kind != Kind::kClassIds;
   const std::vector<int> classes =
       has_scores
           ? top_classes(output, options_.top_k)
           : std::vector<int>(output.begin(), output.begin() + std::min<int64_t>(options_.top_k, std::ssize(output)));
-  if (!options_.json) {
-    fmt::print("{}\n", name);
-    for (const int id : classes)
-      fmt::print("  {}{}\n", has_scores ? fmt::format("{:.4f}  ", output[id]) : "", label_of(id));
-    return;
-  }
-  Json top = Json::array();
   for (const int id : classes) {
-    top.push_back({{"class", id}});
-    if (!options_.labels.empty()) top.back()["label"] = label_of(id);
-    if (has_scores) top.back()["score"] = shortest(output[id]);
+    result.lines.push_back((has_scores ? fmt::format("{:.4f}  ", output[id]) : "") + label_of(answer, id));
+    Json entry = {{"class", id}};
+    if (has_labels(answer)) entry["label"] = label_of(answer, id);
+    if (has_scores) entry["score"] = shortest(output[id]);
+    result.json["top"].push_back(std::move(entry));
   }
-  print_line({{"input", name}, {"top", top}});
 }
 
-void PredictionReport::write_maps(const std::string& name, const Image* picture, std::span<const float> output,
-                                  const Shape& shape) {
-  const Image labels =
-      label_map(options_.answer.kind, output, shape, picture != nullptr ? picture->extent() : extent_of(shape));
-  Json line = {{"input", name}};
+void PredictionReport::add_values(Result& result, const Answer& answer, std::span<const float> output) const {
+  std::string all;
+  for (size_t i = 0; i < output.size(); ++i) {
+    if (options_.json) {
+      result.json["values"].push_back(shortest(output[i]));
+    } else if (has_labels(answer)) {
+      result.lines.push_back(fmt::format("{:g}  {}", output[i], options_.labels[i]));
+    } else {
+      all += fmt::format("{}{:g}", i > 0 ? " " : "", output[i]);
+    }
+  }
+  if (!all.empty()) result.lines.push_back(all);
+}
+
+PredictionReport::Result PredictionReport::write_maps(const Answer& answer, const std::string& name,
+                                                      const std::optional<Image>& picture, Image labels) {
+  if (picture) {
+    Image resized;
+    resize_nearest(pixels_of(labels), canvas(resized, 1, picture->extent()));
+    labels = std::move(resized);
+  }
+  Result result;
+  const std::string stem = is_main(answer) ? stem_of(name) : stem_of(name) + "." + answer.blob;
   const auto write = [&](const std::string& kind, const Image& image) {
-    const std::string path = path_for(stem_of(name), "." + kind + ".png");
-    write_file_atomically(path, encode_png(image));
-    line[kind] = path;
-    return path;
+    const std::string path = files_.write(stem, "." + kind + ".png", encode_png(image));
+    result.json[kind] = path;
+    result.files += (result.files.empty() ? "" : ", ") + path;
   };
-  std::string files = write("labels", labels);
-  if (picture != nullptr) files += ", " + write("overlay", overlay(*picture, labels));
+  write("labels", labels);
+  if (picture) write("overlay", overlay(*picture, labels));
 
   std::vector<int64_t> pixels(UINT8_MAX + 1);
   for (const uint8_t label : labels.pixels) ++pixels[label];
   std::vector<float> shares;
   for (const int64_t count : pixels)
     shares.push_back(static_cast<float>(count) / static_cast<float>(labels.pixels.size()));
-  if (!options_.json) fmt::print("{}: {}\n", name, files);
   for (const int id : top_classes(shares, options_.top_k)) {
     if (pixels[id] == 0) break;
-    if (!options_.json) fmt::print("  {:5.1f}%  {}\n", 100 * shares[id], label_of(id));
-    line["top"].push_back({{"class", id}, {"pixels", pixels[id]}});
-    if (!options_.labels.empty()) line["top"].back()["label"] = label_of(id);
+    result.lines.push_back(fmt::format("{:5.1f}%  {}", 100 * shares[id], label_of(answer, id)));
+    result.json["top"].push_back({{"class", id}, {"pixels", pixels[id]}});
+    if (has_labels(answer)) result.json["top"].back()["label"] = label_of(answer, id);
   }
-  if (options_.json) print_line(line);
+  return result;
 }
 
-void PredictionReport::collect(const std::string& name, StoredBlob blob, int64_t used, int64_t rows) {
-  if (used < rows && blob.shape.rank() > 0 && blob.shape[0] == rows) {
-    blob.shape = blob.shape.with(0, used);
-    blob.data.resize(blob.shape.count());
-  }
-  if (!collected_.contains(name)) {
-    collected_[name] = std::move(blob);
-    return;
-  }
-  StoredBlob& all = collected_[name];
-  if (blob.shape.rank() == 0) {
-    all.shape = {all.shape.count() + 1};
-  } else if (blob.shape.with(0, all.shape[0]) == all.shape) {
-    all.shape = all.shape.with(0, all.shape[0] + blob.shape[0]);
-  } else {
-    throw UserError("blob '{}' is {} for some images and {} for others, which no one array can hold", name,
-                    all.shape.to_string(), blob.shape.to_string())
-        .hint("give the images one size with --shape");
-  }
-  all.data.insert(all.data.end(), blob.data.begin(), blob.data.end());
-}
+// Another output with as many classes as the main one may well have other classes, so it goes by numbers.
+bool PredictionReport::has_labels(const Answer& answer) const { return !options_.labels.empty() && is_main(answer); }
 
-std::string PredictionReport::path_for(std::string stem, const std::string& ending) {
-  std::replace(stem.begin(), stem.end(), '/', '_');
-  std::string file = stem + ending;
-  for (int& repeats = uses_[file]; repeats++ > 0;) {
-    file = fmt::format("{}-{}{}", stem, repeats, ending);
-    if (uses_.emplace(file, 1).second) break;
-  }
-  make_folder(options_.folder);
-  return options_.folder + (options_.folder.ends_with('/') ? "" : "/") + file;
+std::string PredictionReport::label_of(const Answer& answer, int id) const {
+  return has_labels(answer) && id < std::ssize(options_.labels) ? options_.labels[id] : fmt::format("class {}", id);
 }
 
 void PredictionReport::finish() {
-  for (const auto& [name, blob] : collected_) {
-    const std::string path = path_for(name, ".npy");
-    check_output(path, options_.inputs);
-    write_npy(path, blob);
-    LOG(INFO) << "Wrote blob '" << name << "' (" << blob.shape.to_string() << ") to " << path;
-  }
+  files_.finish();
+  if (nans_ == 0) return;
+  throw UserError("{}{}", first_nan_, nans_ > 1 ? fmt::format(", and so do {} more results", nans_ - 1) : "")
+      .hint("check that the input is finite and is scaled as in training; --blob saves earlier blobs to look at");
 }
 
 }  // namespace cortado

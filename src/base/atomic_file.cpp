@@ -108,6 +108,11 @@ void AtomicFile::write(std::string_view bytes) {
   }
 }
 
+void AtomicFile::rewrite_start(std::string_view bytes) {
+  flush();
+  if (pwrite(descriptor_, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) throw write_error(path_, errno);
+}
+
 void AtomicFile::commit() {
   flush();
   if (temporary_.empty()) return;

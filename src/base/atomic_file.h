@@ -18,6 +18,8 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   void write(std::string_view bytes);
+  // Replaces bytes that were written first, such as a header whose numbers are known only at the end.
+  void rewrite_start(std::string_view bytes);
   // Flushes the file to the disk and gives it its name.
   void commit();
 

@@ -12,32 +12,74 @@ namespace {
 
 constexpr int64_t kMostMapClasses = 256;
 
-Answer::Kind kind_of(const Net& net, const NetLayer& producer, const Shape& shape) {
-  using Kind = Answer::Kind;
-  if (shape.rank() < 2) return Kind::kOther;
-  const bool is_plane = shape.rank() == 4 && shape.count(2, 4) > 1;
-  if (producer.type == "ArgMax") {
-    const caffe::ArgMaxParameter& p = producer.definition->argmax_param();
-    if (p.out_max_val()) return Kind::kOther;
-    if (!p.has_axis()) return Kind::kClassIds;
-    if (shape.canonical_axis(p.axis()) != 1) return Kind::kOther;
-    if (shape.count(2, shape.rank()) == 1) return Kind::kClassIds;
-    const int64_t classes = net.blobs()[producer.bottoms[0]].shape[1];
-    return is_plane && shape[1] == 1 && classes <= kMostMapClasses ? Kind::kLabelMap : Kind::kOther;
-  }
-  if (shape.count(2, shape.rank()) == 1) return Kind::kScores;
-  const bool has_classes = shape[1] == 1 ? producer.type == "Sigmoid" : shape[1] <= kMostMapClasses;
-  return is_plane && has_classes ? Kind::kScoreMap : Kind::kOther;
+using Kind = Answer::Kind;
+
+const NetLayer& producer_of(const Net& net, const std::string& blob) {
+  return net.layers()[net.blobs()[net.find_blob(blob)].producer];
 }
 
-uint8_t label_at(Answer::Kind kind, std::span<const float> output, int64_t pixel, int64_t plane) {
-  if (kind == Answer::Kind::kLabelMap) return static_cast<uint8_t>(output[pixel]);
-  if (std::ssize(output) == plane) return output[pixel] > 0.5F ? 1 : 0;
-  int64_t best = pixel;
-  for (int64_t i = pixel + plane; i < std::ssize(output); i += plane) {
-    if (output[i] >= output[best]) best = i;
+int64_t positions_of(const Shape& shape, int axis) { return shape.count(1, shape.rank()) / shape[axis]; }
+
+// Channels first or last.
+bool is_image(const Shape& shape, int axis) { return shape.rank() == 4 && axis != 2 && positions_of(shape, axis) > 1; }
+
+void read_as_argmax(Answer& answer, const Net& net, const NetLayer& producer, const Shape& shape) {
+  const caffe::ArgMaxParameter& p = producer.definition->argmax_param();
+  const Blob& scores = net.blobs()[producer.bottoms[0]];
+  answer.scores = scores.name;
+  if (p.out_max_val()) return;
+  if (!p.has_axis()) {
+    answer.kind = Kind::kClassIds;
+    answer.classes = scores.shape.count(1, scores.shape.rank());
+    return;
   }
-  return static_cast<uint8_t>(best / plane);
+  answer.axis = shape.canonical_axis(p.axis());
+  if (answer.axis == 0) return;
+  answer.classes = scores.shape[answer.axis];
+  if (positions_of(shape, answer.axis) == 1) answer.kind = Kind::kClassIds;
+  if (is_image(shape, answer.axis) && shape[answer.axis] == 1 && answer.classes <= kMostMapClasses) {
+    answer.kind = Kind::kLabelMap;
+  }
+}
+
+void read_as_softmax(Answer& answer, const NetLayer& producer, const Shape& shape) {
+  answer.axis = shape.canonical_axis(producer.definition->softmax_param().axis());
+  if (answer.axis == 0) return;
+  answer.classes = shape[answer.axis];
+  // N x 1 x T x C is a row of symbols, not an image one pixel high.
+  const bool is_row = answer.axis == 3 && std::min(shape[1], shape[2]) == 1;
+  if (is_image(shape, answer.axis) && !is_row) {
+    if (answer.classes <= kMostMapClasses) answer.kind = Kind::kScoreMap;
+  } else {
+    answer.kind = positions_of(shape, answer.axis) == 1 ? Kind::kScores : Kind::kSequence;
+  }
+}
+
+void read_as_numbers(Answer& answer, const DeployNet& deploy, const NetLayer& producer, const Shape& shape) {
+  const bool is_regression = deploy.regressions.contains(answer.blob);
+  answer.classes = shape[1];
+  if (positions_of(shape, 1) == 1) {
+    const bool is_ranked = deploy.class_scores.contains(answer.blob);
+    answer.kind = is_regression ? Kind::kValues : is_ranked ? Kind::kScores : Kind::kVector;
+  } else if (is_image(shape, 1)) {
+    const bool has_classes = shape[1] == 1 ? producer.type == "Sigmoid" : shape[1] <= kMostMapClasses && !is_regression;
+    if (has_classes) answer.kind = Kind::kScoreMap;
+  }
+}
+
+Answer find_answer(const std::string& name, const DeployNet& deploy, const Net& net) {
+  Answer answer{.blob = name, .scores = name};
+  const NetLayer& producer = producer_of(net, name);
+  const Shape& shape = net.blobs()[net.find_blob(name)].shape;
+  if (shape.rank() < 2 || shape.count() == 0) return answer;
+  if (producer.type == "ArgMax") {
+    read_as_argmax(answer, net, producer, shape);
+  } else if (producer.type == "Softmax") {
+    read_as_softmax(answer, producer, shape);
+  } else {
+    read_as_numbers(answer, deploy, producer, shape);
+  }
+  return answer;
 }
 
 // Deals the label's bits out to red, green and blue, from their highest bits down, which gives PASCAL VOC's colours.
@@ -49,18 +91,33 @@ std::array<int, 3> color_of(int label) {
 
 }  // namespace
 
-Answer find_answer(const DeployNet& deploy, const Net& net) {
-  const auto producer_of = [&](const std::string& name) -> const NetLayer& {
-    return net.layers()[net.blobs()[net.find_blob(name)].producer];
-  };
-  const auto softmax = std::find_if(deploy.outputs.rbegin(), deploy.outputs.rend(),
-                                    [&](const std::string& name) { return producer_of(name).type == "Softmax"; });
-  const std::string& name = softmax != deploy.outputs.rend() ? *softmax : deploy.outputs.back();
-  const NetLayer& producer = producer_of(name);
-  const Shape& shape = net.blobs()[net.find_blob(name)].shape;
-  const Answer::Kind kind = kind_of(net, producer, shape);
-  if (kind == Answer::Kind::kOther) return {name};
-  return {name, kind, (producer.type == "ArgMax" ? net.blobs()[producer.bottoms[0]].shape : shape)[1]};
+std::vector<Answer> find_answers(const DeployNet& deploy, const Net& net) {
+  std::vector<Answer> answers;
+  for (const std::string& name : deploy.outputs) answers.push_back(find_answer(name, deploy, net));
+  return answers;
+}
+
+size_t main_answer(const std::vector<Answer>& answers, const Net& net) {
+  for (size_t i = answers.size(); i-- > 0;) {
+    if (producer_of(net, answers[i].blob).type == "Softmax") return i;
+  }
+  return answers.size() - 1;
+}
+
+std::vector<float> by_position(std::span<const float> sample, const Shape& shape, int axis) {
+  const int64_t classes = shape[axis], inner = shape.count(axis + 1, shape.rank());
+  std::vector<float> result;
+  result.reserve(sample.size());
+  for (int64_t start = 0; start < std::ssize(sample); start += classes * inner) {
+    for (int64_t position = start; position < start + inner; ++position) {
+      for (int64_t c = 0; c < classes; ++c) result.push_back(sample[position + c * inner]);
+    }
+  }
+  return result;
+}
+
+bool is_meaningful(std::span<const float> values) {
+  return std::all_of(values.begin(), values.end(), [](float value) { return value < INFINITY; });
 }
 
 std::vector<int> top_classes(std::span<const float> scores, int count) {
@@ -73,13 +130,20 @@ std::vector<int> top_classes(std::span<const float> scores, int count) {
   return classes;
 }
 
-Image label_map(Answer::Kind kind, std::span<const float> output, const Shape& shape, Extent extent) {
-  Image labels, resized;
-  labels.reshape(1, extent_of(shape));
-  const int64_t plane = shape[-2] * shape[-1];
-  for (int64_t pixel = 0; pixel < plane; ++pixel) labels.pixels[pixel] = label_at(kind, output, pixel, plane);
-  resize_nearest(pixels_of(labels), canvas(resized, 1, extent));
-  return resized;
+Image label_map(const Answer& answer, std::span<const float> sample, const Shape& shape) {
+  Image labels;
+  labels.reshape(1, extent_of(answer.axis == 1 ? shape : shape.sub(0, 3)));
+  const int64_t classes = shape[answer.axis];
+  const std::vector<float> scores = by_position(sample, shape, answer.axis);
+  const float* own = scores.data();
+  for (uint8_t& label : labels.pixels) {
+    int64_t best = 0;
+    for (int64_t c = 1; c < classes; ++c) best = own[c] >= own[best] ? c : best;
+    if (classes == 1) best = answer.kind == Kind::kLabelMap ? static_cast<int64_t>(own[0]) : own[0] > 0.5F ? 1 : 0;
+    label = static_cast<uint8_t>(best);
+    own += classes;
+  }
+  return labels;
 }
 
 Image overlay(const Image& picture, const Image& labels) {

@@ -10,29 +10,42 @@
 // From a net's output to classes and label maps.
 namespace cortado {
 
-// The output that predictions are read from, and how.
+// One output of a net, and how it is read. Its first axis counts the samples.
 struct Answer {
   enum class Kind {
     kScores,    // of a sample's classes
     kClassIds,  // an ArgMax has ranked them already
-    kScoreMap,  // C x H x W; with one channel, the probability of class 1
-    kLabelMap,  // 1 x H x W, from an ArgMax
+    kValues,    // of a regression
+    kVector,    // scores or values: the file does not tell which
+    kSequence,  // a Softmax at each of several positions
+    kScoreMap,  // scores at each pixel; with one channel, the probability of class 1
+    kLabelMap,  // from an ArgMax
     kOther,
   };
   std::string blob;
+  std::string scores;  // the blob that an ArgMax read, or else `blob`
   Kind kind = Kind::kOther;
+  int axis = 1;  // of the classes
   int64_t classes = 0;
 
   bool is_map() const { return kind == Kind::kScoreMap || kind == Kind::kLabelMap; }
 };
-// The last output that a Softmax gives, or else the last one.
-Answer find_answer(const DeployNet& deploy, const Net& net);
+// One for each output, in the net's order.
+std::vector<Answer> find_answers(const DeployNet& deploy, const Net& net);
+// The index of the last one that a Softmax gives, or else of the last one.
+size_t main_answer(const std::vector<Answer>& answers, const Net& net);
+
+// One sample's values, with those along the class axis side by side: all of the first position, then of the second.
+std::vector<float> by_position(std::span<const float> sample, const Shape& shape, int axis);
+
+// False if a value is NaN or +infinity. -infinity passes, since it is the logarithm of a probability of 0.
+bool is_meaningful(std::span<const float> values);
 
 // The best first. Of equal scores the higher index wins, as in Accuracy.
 std::vector<int> top_classes(std::span<const float> scores, int count);
 
-// One sample's output of C x H x W as a gray image of class numbers, resized to `extent`.
-Image label_map(Answer::Kind kind, std::span<const float> output, const Shape& shape, Extent extent);
+// One sample of a map of that shape as a gray image of class numbers.
+Image label_map(const Answer& answer, std::span<const float> sample, const Shape& shape);
 // The picture, blended with a colour for each class.
 Image overlay(const Image& picture, const Image& labels);
 

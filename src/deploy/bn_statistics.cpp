@@ -1,5 +1,8 @@
 #include "deploy/bn_statistics.h"
 
+#include <glog/logging.h>
+
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -29,6 +32,13 @@ caffe::NetParameter without_dropout(caffe::NetParameter net) {
     if (layer.type() == "Dropout" && !layer.has_phase()) layer.set_phase(caffe::TEST);
   }
   return net;
+}
+
+bool passes_over_its_statistics(const Net& net, const NetLayer& layer) {
+  const auto is_statistic = [&](const NetLayer::Use& use) { return net.params()[use.param].statistic; };
+  if (std::none_of(layer.params.begin(), layer.params.end(), is_statistic)) return false;
+  const caffe::BatchNormParameter& p = layer.definition->batch_norm_param();
+  return p.has_use_global_stats() ? !p.use_global_stats() : layer.training && !layer.definition->bn_param().frozen();
 }
 
 int64_t batches_in_epoch(const Net& net) {
@@ -89,6 +99,22 @@ bool lacks_statistics(const caffe::LayerParameter& layer) {
   const bool is_pspnet =
       p.has_slope_filler() || p.has_bias_filler() || p.has_momentum() || p.has_eps() || p.has_frozen();
   return layer.type() == "BN" && !is_pspnet && p.bn_mode() == caffe::BNParameter::LEARN;
+}
+
+void warn_of_batch_statistics(const Net& net) {
+  for (const NetLayer& layer : net.layers()) {
+    const char* cure = nullptr;
+    if (lacks_statistics(*layer.definition)) {
+      cure = "'cortado compute_bn_statistics' folds the training set's statistics in.";
+    } else if (passes_over_its_statistics(net, layer)) {
+      cure = "To use the stored statistics, remove its 'use_global_stats: false' or 'phase: TRAIN'.";
+    } else {
+      continue;
+    }
+    LOG(WARNING) << layer.type << " layers such as '" << layer.name << "' normalise by each batch, so a result "
+                 << "depends on the other samples in it. " << cure;
+    return;
+  }
 }
 
 Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_options, const StatisticsOptions& options) {

@@ -6,11 +6,15 @@
 
 #include "formats/weights/model_file.h"
 #include "job/job_options.h"
+#include "net/net.h"
 
 namespace cortado {
 
 // Whether it is SegNet's BN in LEARN mode, which stores no statistics and so always takes those of the batch.
 bool lacks_statistics(const caffe::LayerParameter& layer);
+
+// Logs one warning if a layer of this net for inference makes one sample's result depend on the rest of its batch.
+void warn_of_batch_statistics(const Net& net);
 
 struct StatisticsOptions {
   std::vector<std::string> weight_files;

@@ -100,18 +100,22 @@ bool has_spare_rows(const DeployNet& net, int64_t samples) {
          net.try_shapes(*net.make_net(), {{input.name, input.shape.with(0, samples)}}) != nullptr;
 }
 
+// survey_input reads these fields back to the same Preprocessing.
 void note_preprocessing(const NetInput& input, const Preprocessing& steps, LayerParameter& layer) {
   caffe::TransformationParameter& transform = *layer.mutable_transform_param();
   if (steps.scale != 1) transform.set_scale(steps.scale);
-  if (steps.crops && input.shape[2] == input.shape[3]) transform.set_crop_size(input.shape[2]);
+  // The shape gives the size of the crop, so one side is enough to say that there is one.
+  if (steps.crops) transform.set_crop_size(std::min(input.shape[2], input.shape[3]));
   if (steps.mean_file.empty()) {
     transform.mutable_mean_value()->Add(steps.mean.data.begin(), steps.mean.data.end());
   } else {
     transform.set_mean_file(steps.mean_file);
   }
-  if (steps.resizes && steps.full != extent_of(input.shape)) {
-    layer.mutable_image_data_param()->set_new_height(steps.full.height);
-    layer.mutable_image_data_param()->set_new_width(steps.full.width);
+  if (steps.scaled_jpeg_decode) transform.set_scaled_jpeg_decode(true);
+  if (!steps.turns_upright) layer.mutable_data_param()->set_force_encoded_color(false);
+  if (steps.crops || !steps.resizes) {
+    layer.mutable_image_data_param()->set_new_height(steps.resizes ? steps.full.height : 0);
+    layer.mutable_image_data_param()->set_new_width(steps.resizes ? steps.full.width : 0);
   }
 }
 
@@ -135,7 +139,11 @@ std::unique_ptr<Net> DeployNet::try_shapes(const Net& usual, const std::map<std:
 DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOptions& options) {
   check_shape_names(written, {.shapes = options.shapes});
   const auto net = std::make_shared<caffe::NetParameter>(apply_rules(written, options));
-  DeployNet deploy{.definition = net, .outputs = keep_inference_layers(*net, options.blobs)};
+  const InferenceOutputs outputs = keep_inference_layers(*net, options.blobs);
+  DeployNet deploy{.definition = net,
+                   .outputs = outputs.names,
+                   .class_scores = outputs.class_scores,
+                   .regressions = outputs.regressions};
 
   std::set<std::string> used(options.blobs.begin(), options.blobs.end());
   used.insert(deploy.outputs.begin(), deploy.outputs.end());
@@ -172,9 +180,8 @@ std::string to_deploy_prototxt(const DeployNet& net) {
       if (layer.type() != "Input" || layer.top(0) != input.name || !input.preprocessing) continue;
       note_preprocessing(input, *input.preprocessing, layer);
       header =
-          "# `cortado predict` and `cortado export` apply an Input layer's transform_param. Other programs do not, "
-          "and\n"
-          "# need input that has been through it.\n";
+          "# The Input layer's other fields note the preprocessing, which `cortado predict` and `cortado export`\n"
+          "# apply. Other programs do not, and need input that has been through it.\n";
     }
   }
   return header + to_prototxt(noted);

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,7 @@ struct DeployNet {
   std::shared_ptr<const caffe::NetParameter> definition;
   std::vector<NetInput> inputs;
   std::vector<std::string> outputs;
+  std::set<std::string> class_scores, regressions;  // those outputs that a training file shows to be such
 
   // Sets it up, with other shapes for the inputs that are named.
   std::unique_ptr<Net> make_net(const std::map<std::string, Shape>& shapes = {}) const;

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <exception>
-
-#include "data/image_samples.h"
+#include <functional>
 
 namespace cortado {
 namespace {
@@ -24,13 +23,22 @@ void for_each_in_parallel(size_t count, const std::function<void(size_t)>& work)
   }
 }
 
-Image read_with_channels(const std::string& path, int64_t channels) {
-  Image image = read_image(path, channels == 1 ? Colors::kGray : channels == 3 ? Colors::kBgr : Colors::kAsStored);
-  if (image.channels != channels) {
-    throw UserError(Location{path}, "the image has {} channels, but the net takes {}", image.channels, channels)
-        .hint("give such input as a .npy file");
+// Whatever goes wrong in `use` is reported with the file's name.
+template <typename Use>
+void with_decoder(const std::string& path, int64_t channels, bool turns_upright, const Use& use) {
+  try {
+    const std::string file = read_image_file(path);
+    const Colors colors = channels == 1 ? Colors::kGray : channels == 3 ? Colors::kBgr : Colors::kAsStored;
+    std::unique_ptr<ImageDecoder> decoder = open_image(file, turns_upright ? colors : Colors::kAsStored);
+    if (decoder->info().channels != channels) decoder = open_image(file, colors);
+    if (decoder->info().channels != channels) {
+      throw UserError("it has {} channels, but the net takes {}", decoder->info().channels, channels)
+          .hint("give such input as a .npy file");
+    }
+    use(*decoder);
+  } catch (const UserError& error) {
+    throw error.within(fmt::format("image '{}'", path));
   }
-  return image;
 }
 
 }  // namespace
@@ -42,52 +50,53 @@ ImageBatcher::ImageBatcher(Predictor& predictor, std::vector<std::string> paths)
   steps_ = input.preprocessing.value_or(Preprocessing{.full = extent_of(shape_)});
 }
 
-void ImageBatcher::decode_up_to(size_t count) {
-  const size_t had = waiting_.size(), more = std::min(count - had, paths_.size() - next_path_);
-  waiting_.resize(had + more);
-  for_each_in_parallel(more,
-                       [&](size_t i) { waiting_[had + i] = read_with_channels(paths_[next_path_ + i], shape_[1]); });
-  next_path_ += more;
+Extent ImageBatcher::input_extent(const std::string& path) {
+  if (steps_.resizes || steps_.crops || !steps_.mean_file.empty()) return extent_of(shape_);
+  Extent own;
+  with_decoder(path, shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) { own = decoder.info().extent; });
+  return predictor_.accepts({1, shape_[1], own.height, own.width}) ? own : extent_of(shape_);
 }
 
-std::pair<Extent, Extent> ImageBatcher::sizes_for(Extent image) {
-  const Extent usual = extent_of(shape_);
-  if (steps_.resizes) return {steps_.full, usual};
-  if (steps_.crops) return {image.height >= usual.height && image.width >= usual.width ? image : usual, usual};
-  const bool fits = steps_.mean_file.empty() && predictor_.accepts({1, shape_[1], image.height, image.width});
-  return fits ? std::pair(image, image) : std::pair(usual, usual);
+// These are the calls that the data layers make, so the bytes are theirs.
+Pixels<const uint8_t> ImageBatcher::decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers) const {
+  const Extent own = decoder.info().extent;
+  const bool holds_crop = steps_.crops && own.height >= input.height && own.width >= input.width;
+  ImageSourceOptions images;
+  images.resize = steps_.resizes ? steps_.full : holds_crop ? own : input;
+  images.scaled_jpeg_decode = steps_.scaled_jpeg_decode;
+  return decode_window(decoder, images, centre_window(input, images.resize), buffers);
 }
 
 ImageBatch ImageBatcher::next() {
-  decode_up_to(shape_[0]);
-  const Extent extent = sizes_for(waiting_[0].extent()).second;
-  const size_t first_path = next_path_ - waiting_.size();
+  const Extent extent = input_extent(paths_[next_path_]);
+  const Shape one{1, shape_[1], extent.height, extent.width};
+  // Images that are larger than the net's input go fewer at a time, so that a batch needs no more memory.
+  const int64_t most = std::clamp<int64_t>(shape_.count() / one.count(), 1, shape_[0]);
   ImageBatch batch;
-  std::vector<Extent> resized_to;
-  for (Image& image : waiting_) {
-    const auto [full, top] = sizes_for(image.extent());
-    if (top != extent) break;
-    batch.paths.push_back(paths_[first_path + resized_to.size()]);
-    batch.pictures.push_back(std::move(image));
-    resized_to.push_back(full);
-  }
-  const int64_t count = std::ssize(batch.paths);
-  waiting_.erase(waiting_.begin(), waiting_.begin() + count);
+  do {
+    batch.paths.push_back(paths_[next_path_++]);
+  } while (std::ssize(batch.paths) < most && !done() && input_extent(paths_[next_path_]) == extent);
 
-  const Shape exact{count, shape_[1], extent.height, extent.width};
+  const Shape exact = one.with(0, std::ssize(batch.paths));
   batch.tensor = HostTensor({predictor_.accepts(exact) ? exact : exact.with(0, shape_[0])});
-  for_each_in_parallel(count, [&](size_t i) {
-    Image &picture = batch.pictures[i], resized;
-    const bool resizes = picture.extent() != resized_to[i];
-    if (resizes) resize_bilinear(pixels_of(picture), canvas(resized, picture.channels, resized_to[i]));
-    const Pixels<const uint8_t> full = pixels_of(resizes ? resized : picture);
-    preprocess(steps_, full, sample_of<float>(batch.tensor, static_cast<int>(i)));
-    if (extent == resized_to[i]) return;
-    Image crop;
-    copy_pixels(full.part(centre_window(extent, full.extent())), canvas(crop, picture.channels, extent));
-    picture = std::move(crop);
+  for_each_in_parallel(batch.paths.size(), [&](size_t i) {
+    with_decoder(batch.paths[i], shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) {
+      DecodeBuffers buffers;
+      preprocess(steps_, decode(decoder, extent, buffers), sample_of<float>(batch.tensor, static_cast<int>(i)));
+    });
   });
   return batch;
+}
+
+Image ImageBatcher::picture(const std::string& path) const {
+  Image picture;
+  with_decoder(path, shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) {
+    if (!steps_.crops) return decoder.decode(picture);
+    DecodeBuffers buffers;
+    const Pixels<const uint8_t> crop = decode(decoder, extent_of(shape_), buffers);
+    copy_pixels(crop, canvas(picture, crop.channels, crop.extent()));
+  });
+  return picture;
 }
 
 HostTensor preprocess_array(const NetInput& input, const StoredBlob& array) {

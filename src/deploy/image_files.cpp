@@ -1,5 +1,7 @@
 #include "deploy/image_files.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <set>
@@ -7,6 +9,7 @@
 #include "base/input_file.h"
 #include "base/lower_case.h"
 #include "cortado/error.h"
+#include "formats/images/image.h"
 #include "formats/lists.h"
 #include "formats/text_file.h"
 
@@ -16,24 +19,82 @@ namespace {
 namespace fs = std::filesystem;
 
 bool has_image_ending(const fs::path& path) {
-  static const std::set<std::string> kEndings = {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"};
+  static const std::set<std::string> kEndings = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg",  ".pbm", ".pgm",
+                                                 ".png", ".pnm",  ".ppm", ".tif",  ".tiff", ".webp"};
   return kEndings.contains(lower_case(path.extension().string()));
 }
 
-std::vector<std::string> in_folder(const std::string& folder) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (has_image_ending(entry->path()) && is_plain_file(entry->path())) {
-      paths.push_back(entry->path());
-    }
+bool starts_like_image(const std::string& start) {
+  try {
+    open_image(start, Colors::kAsStored);
+    return true;
+  } catch (const UserError&) {
+    return false;
   }
-  if (error) throw UserError(Location{folder}, "cannot list the folder: {}", error.message());
-  if (paths.empty()) throw UserError(Location{folder}, "the folder holds no JPEG, PNG, BMP or PNM files");
-  std::sort(paths.begin(), paths.end());
-  return paths;
+}
+
+// Finds the images under a folder, through links too, and remembers what else might have been meant as one.
+class FolderSearch {
+ public:
+  std::vector<std::string> images, passed_over;
+
+  void search(const fs::path& folder, bool hidden) {
+    std::error_code error;
+    const fs::path real = fs::canonical(folder, error);
+    if (std::find(above_.begin(), above_.end(), real) != above_.end()) return;  // a link back up
+    above_.push_back(real);
+    for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+      const bool is_hidden = hidden || entry->path().filename().string().starts_with('.');
+      std::error_code dangling;
+      if (entry->is_directory(dangling)) {
+        search(entry->path(), is_hidden);
+      } else {
+        sort_file(entry->path(), is_hidden);
+      }
+    }
+    above_.pop_back();
+    if (error && !hidden) throw UserError(Location{folder}, "cannot list the folder: {}", error.message());
+  }
+
+ private:
+  void sort_file(const fs::path& path, bool hidden) {
+    constexpr int64_t kHeaderBytes = 1 << 20;
+    if (hidden) {
+      // macOS keeps a file's attributes in "._NAME".
+      if (has_image_ending(path) && !path.filename().string().starts_with("._")) passed_over.push_back(path);
+      return;
+    }
+    if (!is_plain_file(path)) return passed_over.push_back(path);
+    if (has_image_ending(path)) return images.push_back(path);
+    try {
+      const std::string start = read_file_start(path, kHeaderBytes);
+      if (starts_like_image(start)) return images.push_back(path);
+      if (start.empty() || looks_like_text(start.substr(0, kContentSampleBytes))) return;
+    } catch (const UserError&) {
+      // It cannot be read, and is named with the others.
+    }
+    passed_over.push_back(path);
+  }
+
+  std::vector<fs::path> above_;
+};
+
+std::vector<std::string> in_folder(const std::string& folder) {
+  constexpr size_t kNamesShown = 5;
+  FolderSearch found;
+  found.search(folder, /*hidden=*/false);
+  std::sort(found.images.begin(), found.images.end());
+  std::sort(found.passed_over.begin(), found.passed_over.end());
+  const size_t count = found.passed_over.size();
+  std::string names;
+  for (size_t i = 0; i < std::min(count, kNamesShown); ++i) {
+    names += fmt::format("{}'{}'", i > 0 ? ", " : "", found.passed_over[i]);
+  }
+  LOG_IF(WARNING, count > 0) << "Skipped " << count << (count == 1 ? " file" : " files") << " in '" << folder
+                             << "' as hidden, unreadable, or of no image format that Cortado reads: " << names
+                             << (count > kNamesShown ? " and more." : ".");
+  if (found.images.empty()) throw UserError(Location{folder}, "the folder holds no image that Cortado reads");
+  return found.images;
 }
 
 // A name may hold spaces, so the whole line is tried first, and then less and less of it.

@@ -32,7 +32,7 @@ class Pruner {
     for (LayerParameter& layer : *net.mutable_layer()) wire(layer);
   }
 
-  std::vector<std::string> prune(const std::vector<std::string>& wanted) {
+  InferenceOutputs prune(const std::vector<std::string>& wanted) {
     for (Step& step : steps_) {
       if (step.role == Role::kLoss && !is_auxiliary(step)) add_prediction_of(step);
     }
@@ -40,12 +40,17 @@ class Pruner {
     if (outputs_.empty()) add_inputs_of_composed_losses();
     if (outputs_.empty()) throw UserError(where(net_), "the net computes nothing that could be an output at inference");
 
-    std::vector<std::string> names;
-    for (const int blob : outputs_) names.push_back(blobs_[blob].name);
+    InferenceOutputs outputs;
+    for (const int blob : outputs_) {
+      const Wire& output = blobs_[blob];
+      outputs.names.push_back(output.name);
+      if (output.ranked) outputs.class_scores.insert(output.name);
+      if (output.fitted && !output.ranked) outputs.regressions.insert(output.name);
+    }
     std::set<int> needed = outputs_;
     for (const std::string& name : wanted) needed.insert(find_wanted(name));
     keep_producers_of(needed);
-    return names;
+    return outputs;
   }
 
  private:
@@ -59,6 +64,7 @@ class Pruner {
     std::string name;
     int producer = 0;
     bool read = false;
+    bool ranked = false, fitted = false;  // whether it is known to score classes, and whether a loss reads it
     // By convention a data layer's first top is the data, and the others are about it.
     bool from_data = false, from_labels = false;
   };
@@ -84,6 +90,8 @@ class Pruner {
       Wire& bottom = blobs_[found->second];
       step.bottoms.push_back(found->second);
       bottom.read = bottom.read || (layer.type() != "HDF5Output" && (step.role != Role::kAccuracy || i > 0));
+      bottom.ranked = bottom.ranked || (step.role == Role::kAccuracy && i == 0);
+      bottom.fitted = bottom.fitted || step.role == Role::kLoss;
       top.from_data = top.from_data || bottom.from_data;
       top.from_labels = top.from_labels || bottom.from_labels;
     }
@@ -138,6 +146,7 @@ class Pruner {
       return step.layer->type() == type && step.bottoms == std::vector{loss.bottoms[0]} && step.tops.size() == 1;
     };
     if (const auto found = std::find_if(steps_.begin(), steps_.end(), does_it); found != steps_.end()) {
+      blobs_[found->tops[0]].ranked = true;
       outputs_.insert(found->tops[0]);
       return;
     }
@@ -155,6 +164,7 @@ class Pruner {
     const int axis =
         written.type() == "InfogainLoss" ? written.infogain_loss_param().axis() : written.softmax_param().axis();
     if (axis != 1) layer.mutable_softmax_param()->set_axis(axis);
+    blobs_[top].ranked = true;
     outputs_.insert(top);
   }
 
@@ -176,7 +186,9 @@ class Pruner {
         const std::vector<int>& bottoms = steps_[blobs_[blob].producer].bottoms;
         blob = *std::find_if(bottoms.begin(), bottoms.end(), [&](int bottom) { return blobs_[bottom].from_data; });
       }
-      if (!is_given(blob)) outputs_.insert(blob);
+      if (is_given(blob)) continue;
+      blobs_[blob].fitted = true;
+      outputs_.insert(blob);
     }
   }
 
@@ -219,7 +231,7 @@ class Pruner {
 
 bool is_source_layer(const LayerParameter& layer) { return layer.bottom_size() == 0 && layer.type() != "Parameter"; }
 
-std::vector<std::string> keep_inference_layers(caffe::NetParameter& net, const std::vector<std::string>& wanted) {
+InferenceOutputs keep_inference_layers(caffe::NetParameter& net, const std::vector<std::string>& wanted) {
   return Pruner(net).prune(wanted);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "deploy/database_survey.h"
 #include "formats/prototxt/source_map.h"
 #include "layers/inputs.h"
 #include "proto/caffe.pb.h"
@@ -13,9 +14,6 @@ namespace cortado {
 namespace {
 
 using caffe::LayerParameter;
-
-// A database is taken to hold resized images if this many records at its start have one size.
-constexpr int kRecordsCompared = 32;
 
 bool is_set(Extent extent) { return extent.height > 0; }
 
@@ -68,6 +66,10 @@ class ImageSurvey {
       : layer_(layer), options_(options), is_first_(is_first), fields_(layer) {
     const caffe::TransformationParameter& transform = layer.transform_param();
     if (!options.preprocess) return;
+    // The images of a database were resized by a converter, which decodes them whole.
+    steps_.scaled_jpeg_decode = transform.scaled_jpeg_decode() && layer.type() != "Data";
+    steps_.turns_upright = layer.type() != "Input" || !layer.data_param().has_force_encoded_color() ||
+                           layer.data_param().force_encoded_color();
     steps_.scale = is_first && options.scale ? *options.scale : transform.scale();
     if (is_first && (!options.mean_file.empty() || !options.mean_values.empty())) {
       steps_.mean_file = options.mean_file;
@@ -134,11 +136,14 @@ class ImageSurvey {
     plain.mutable_transform_param()->clear_mean_file();
     plain.mutable_dense_image_data_param()->clear_crop_height();
     plain.mutable_dense_image_data_param()->clear_crop_width();
-    const std::unique_ptr<Net> net = open_alone(plain, 1);
-    const Shape first = net->blobs()[0].shape;
-    has_one_size_ = layer_.type() == "Data";
-    for (int i = 0; i < kRecordsCompared && has_one_size_; ++i) {
-      has_one_size_ = net->feeders()[0].source->next()[0].spec.shape == first;
+    const Shape first = open_alone(plain, 1)->blobs()[0].shape;
+    if (layer_.type() == "Data") {
+      const caffe::TransformationParameter& transform = layer_.transform_param();
+      const bool forces_colors =
+          transform.force_color() || transform.force_gray() || layer_.data_param().force_encoded_color();
+      const DatabaseSurvey found = survey_database(layer_.data_param().source(), forces_colors);
+      has_one_size_ = found.has_one_size;
+      steps_.turns_upright = !found.ignores_orientation;
     }
     return first.sub(1, 4);
   }
@@ -170,6 +175,8 @@ class ImageSurvey {
       steps_.full = options_.resize;
     } else if (is_set(fields_.resize) && keeps_resize) {
       steps_.full = fields_.resize;
+    } else if (layer_.type() == "Input" && layer_.image_data_param().has_new_height()) {
+      steps_.resizes = false;  // a new_height of 0, as in a data layer
     } else if (mean_tells_full_size()) {
       steps_.full = extent_of(mean_image_.shape);
     } else if (!shape_was_stated) {

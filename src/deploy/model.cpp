@@ -1,6 +1,7 @@
 #include "deploy/model.h"
 
-#include <glog/logging.h>
+#include <algorithm>
+#include <cmath>
 
 #include "deploy/bn_statistics.h"
 #include "ir/builder.h"
@@ -16,12 +17,12 @@ Trace declare_parameters(const Net& net, Builder& builder, const FeedSpecs& /*sp
   return {};
 }
 
-void warn_of_batch_statistics(const Net& net) {
-  for (const NetLayer& layer : net.layers()) {
-    if (!lacks_statistics(*layer.definition)) continue;
-    LOG(WARNING) << "BN layers such as '" << layer.name << "' normalise by each batch, so a result depends on the "
-                 << "other images in it. 'cortado compute_bn_statistics' folds the training set's statistics in.";
-    return;
+// A Threshold or an ArgMax would turn the NaN into an answer that looks sound.
+void refuse_nan(const StoredLayer& layer) {
+  for (const StoredBlob& blob : layer.blobs) {
+    if (std::none_of(blob.data.begin(), blob.data.end(), [](float value) { return std::isnan(value); })) continue;
+    throw UserError("the weights of layer '{}' hold NaN", layer.name)
+        .hint("the run that wrote them diverged; use an earlier snapshot");
   }
 }
 
@@ -37,6 +38,7 @@ Model load_model(DeployNet net, const std::vector<std::string>& weight_files) {
 
   Weights weights = collect_weights(runner.net(), job.engine());
   for (StoredLayer& layer : weights.layers) {
+    refuse_nan(layer);
     layer.definition = nullptr;
     for (StoredBlob& blob : layer.blobs) blob.shared = false;
   }

@@ -14,7 +14,7 @@ struct Model {
   Weights weights;
 };
 
-// Layers that the files lack get their fillers' values, always the same ones.
+// Layers that the files lack get their fillers' values, always the same ones. Refuses weights that hold NaN.
 Model load_model(DeployNet net, const std::vector<std::string>& weight_files);
 
 }  // namespace cortado

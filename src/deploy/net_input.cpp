@@ -19,6 +19,14 @@ std::string NetInput::channel_order() const {
   return shape[1] == 3 ? "BGR" : shape[1] == 1 ? "gray" : "";
 }
 
+std::string NetInput::describe_decoding() const {
+  if (channel_order().empty()) return "";
+  const Extent full = preprocessing->full;
+  return fmt::format("{}{} {}x{}", preprocessing->turns_upright ? "" : "ignore its EXIF orientation and ",
+                     preprocessing->crops && !preprocessing->resizes ? "crop its centre to" : "resize it to",
+                     full.height, full.width);
+}
+
 std::string NetInput::describe_steps() const {
   if (!preprocessing) return "";
   std::string text;

@@ -8,9 +8,11 @@
 
 namespace cortado {
 
-// What a data layer does to an image in the TEST phase, less anything random: resize, crop the centre, subtract the
-// mean, multiply by the scale.
+// What a data layer does to an image in the TEST phase, less anything random: decode, resize, crop the centre, subtract
+// the mean, multiply by the scale. `predict`, an ONNX graph and an exported deploy file are all made from this.
 struct Preprocessing {
+  bool turns_upright = true;  // as a file's EXIF orientation says
+  bool scaled_jpeg_decode = false;
   Extent full;          // the size before the crop
   bool resizes = true;  // if not, the data's images had sizes of their own, and `full` is one of them
   bool crops = false;
@@ -29,6 +31,8 @@ struct NetInput {
   Shape raw_shape() const;
   // "BGR" or "gray"; empty if it is not known to be such an image.
   std::string channel_order() const;
+  // What turns an image file into raw_shape(), such as "resize it to 256x256"; empty if the input is no image.
+  std::string describe_decoding() const;
   // "subtract 104, 117, 123; multiply by 0.017"; empty if nothing is done.
   std::string describe_steps() const;
 };

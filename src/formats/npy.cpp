@@ -92,6 +92,23 @@ StoredBlob parse(std::string_view bytes) {
   return array;
 }
 
+// Its length does not depend on the size of the first axis, so that it can be written anew when that has grown.
+std::string header_of(const Shape& shape) {
+  constexpr size_t kAlignment = 64, kBeforeText = kMagic.size() + 4, kMostDigits = 20;
+  std::string text = "{'descr': '<f4', 'fortran_order': False, 'shape': (";
+  for (const int64_t size : shape.dims()) text += fmt::format("{}, ", size);
+  text += ")}";
+  if (shape.rank() > 0) text.append(kMostDigits - std::to_string(shape[0]).size(), ' ');
+  text.append(kAlignment - 1 - (kBeforeText + text.size()) % kAlignment, ' ').push_back('\n');
+  const std::string version_and_length{1, 0, static_cast<char>(text.size() & 0xFF),
+                                       static_cast<char>(text.size() >> 8)};
+  return std::string(kMagic) + version_and_length + text;
+}
+
+std::string_view bytes_of(std::span<const float> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
 }  // namespace
 
 StoredBlob parse_npy(std::string_view bytes, const std::string& file) {
@@ -104,18 +121,25 @@ StoredBlob parse_npy(std::string_view bytes, const std::string& file) {
 
 StoredBlob read_npy(const std::string& path) { return parse_npy(read_file(path), path); }
 
-void write_npy(const std::string& path, const StoredBlob& array) {
-  constexpr size_t kAlignment = 64, kBeforeHeader = kMagic.size() + 4;
-  std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (";
-  for (const int64_t size : array.shape.dims()) header += fmt::format("{}, ", size);
-  header += ")}";
-  header.append(kAlignment - 1 - (kBeforeHeader + header.size()) % kAlignment, ' ').push_back('\n');
+NpyWriter::NpyWriter(const std::string& path, const Shape& row) : file_(path), row_(row) {
+  file_.write(header_of(shape()));
+}
 
+void NpyWriter::append(int64_t rows, std::span<const float> values) {
+  CORTADO_ASSERT(std::ssize(values) == rows * row_.count());
+  file_.write(bytes_of(values));
+  rows_ += rows;
+}
+
+void NpyWriter::commit() {
+  file_.rewrite_start(header_of(shape()));
+  file_.commit();
+}
+
+void write_npy(const std::string& path, const StoredBlob& array) {
   AtomicFile file(path);
-  file.write(kMagic);
-  file.write(std::string{1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)});
-  file.write(header);
-  file.write({reinterpret_cast<const char*>(array.data.data()), array.data.size() * sizeof(float)});
+  file.write(header_of(array.shape));
+  file.write(bytes_of(array.data));
   file.commit();
 }
 

@@ -41,9 +41,13 @@ def project(cortado):
     write_image_set(cortado, np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3)))
     cortado.ok("convert_imageset", "images/", "list.txt", "db")
     scores = layer("InnerProduct", "normal", "scores", "inner_product_param { num_output: 4 }")
-    net = data_layer("db", 2) + layer("BN", "data", "normal") + scores + layer("SoftmaxWithLoss", "scores label", "loss")
+    net = (
+        data_layer("db", 2) + layer("BN", "data", "normal") + scores + layer("SoftmaxWithLoss", "scores label", "loss")
+    )
     cortado.write("net.prototxt", net)
-    cortado.write("saving.prototxt", net + layer("HDF5Output", "data label", "", 'hdf5_output_param { file_name: "o" }'))
+    cortado.write(
+        "saving.prototxt", net + layer("HDF5Output", "data label", "", 'hdf5_output_param { file_name: "o" }')
+    )
     snapshot(cortado, "net.prototxt")
 
 

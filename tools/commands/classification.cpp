@@ -46,6 +46,7 @@ void run(const Arguments& arguments) {
     throw UserError(Location{arguments.positional(kLabels)}, "it has {} names, but the net has {} outputs",
                     labels.size(), scores.size());
   }
+  if (!is_meaningful(scores)) throw UserError("the output '{}' holds NaN or infinity", deploy.outputs[0]);
   fmt::print("---------- Prediction for {} ----------\n", arguments.positional(kImage));
   for (const int best : top_classes(scores, kClassesShown)) fmt::print("{:.4f} - \"{}\"\n", scores[best], labels[best]);
 }

@@ -4,6 +4,7 @@
 
 #include "base/atomic_file.h"
 #include "command.h"
+#include "deploy/bn_statistics.h"
 #include "deploy_flags.h"
 #include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
@@ -16,8 +17,11 @@ namespace {
 void write_prototxt(const Arguments& arguments, const DeployNet& net, const std::string& path) {
   if (arguments.is_on("expose_state")) throw UserError("--expose_state is for ONNX models only");
   // The file needs no weights, but those that are given must fit it.
-  net.make_net();
-  if (arguments.has("weights")) load_model(net, arguments.list("weights"));
+  if (arguments.has("weights")) {
+    load_model(net, arguments.list("weights"));
+  } else {
+    warn_of_batch_statistics(*net.make_net());
+  }
   write_file_atomically(path, to_deploy_prototxt(net));
   for (const NetInput& input : net.inputs) {
     const std::string steps = input.describe_steps();
@@ -45,6 +49,10 @@ void run(const Arguments& arguments) {
   options.mean_is_optional = !as_prototxt && !arguments.has("weights") && !arguments.has("mean_file");
   const DeployNet net = derive_deploy_net(read_net(arguments.text("model")), options);
   (as_prototxt ? write_prototxt : write_onnx)(arguments, net, path);
+  for (const NetInput& input : net.inputs) {
+    const std::string steps = input.describe_decoding();
+    if (!steps.empty()) fmt::print("To make an image file fit '{}', {}\n", input.name, steps);
+  }
   fmt::print("Wrote {}\n", path);
 }
 

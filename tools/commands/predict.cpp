@@ -1,6 +1,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "command.h"
@@ -42,32 +43,56 @@ void check_inputs(const DeployNet& net, size_t images, size_t arrays) {
   }
 }
 
-PredictionReport::Options report_options(const Arguments& arguments, const DeployNet& deploy,
+std::vector<std::string> read_labels(const std::string& path, const Answer& main) {
+  std::vector<std::string> labels = read_label_names(path);
+  const int64_t names = std::ssize(labels), classes = main.kind == Answer::Kind::kOther ? 0 : main.classes;
+  if (names < classes) throw UserError(Location{path}, "it has {} names, but the net has {} classes", names, classes);
+  LOG_IF(WARNING, names > std::max<int64_t>(classes, 2))
+      << "--labels has " << names << " names, but the net has " << classes << " classes. The first names class 0.";
+  return labels;
+}
+
+PredictionReport::Options report_options(const Arguments& arguments, const DeployNet& deploy, bool takes_images,
                                          std::vector<std::string> blobs) {
+  using Kind = Answer::Kind;
   const std::unique_ptr<Net> net = deploy.make_net();
-  PredictionReport::Options options{.answer = find_answer(deploy, *net),
+  PredictionReport::Options options{.answers = find_answers(deploy, *net),
                                     .blobs = std::move(blobs),
                                     .top_k = static_cast<int>(arguments.integer("top_k", 1)),
                                     .json = arguments.is_on("json"),
                                     .folder = arguments.required("output")};
-  if (options.answer.kind == Answer::Kind::kOther && options.blobs.empty()) options.blobs = deploy.outputs;
-  const bool only_prints =
-      options.answer.kind == Answer::Kind::kScores || options.answer.kind == Answer::Kind::kClassIds;
-  LOG_IF(WARNING, arguments.has("output") && only_prints && options.blobs.empty())
-      << "Nothing is written to --output, since classes are printed. Redirect --json to a file, or name a --blob.";
-  if (!arguments.has("labels")) return options;
-  options.labels = read_label_names(arguments.text("labels"));
-  const int64_t names = std::ssize(options.labels), classes = options.answer.classes;
-  if (names < classes)
-    throw UserError(Location{arguments.text("labels")}, "it has {} names, but the net has {} classes", names, classes);
-  LOG_IF(WARNING, names > std::max<int64_t>(classes, 2))
-      << "--labels has " << names << " names, but the net has " << classes << " classes. The first names class 0.";
+  options.main = main_answer(options.answers, *net);
+  const auto rows_of = [&](const Answer& answer) { return net->blobs()[net->find_blob(answer.blob)].shape[0]; };
+  const auto is_shown = [](const Answer& answer) { return answer.kind != Kind::kOther; };
+  const auto first_shown = std::find_if(options.answers.begin(), options.answers.end(), is_shown);
+  const Answer& main = options.answers[options.main];
+  if (first_shown != options.answers.end()) {
+    // An output without a row for each sample, such as one that starts with time, can only be saved.
+    const int64_t rows = takes_images ? deploy.inputs[0].shape[0] : rows_of(is_shown(main) ? main : *first_shown);
+    for (Answer& answer : options.answers) {
+      if (is_shown(answer) && rows_of(answer) != rows) answer.kind = Kind::kOther;
+    }
+  }
+  if (arguments.has("labels")) options.labels = read_labels(arguments.text("labels"), main);
+  options.ranks_values = arguments.has("top_k");
+
+  // What is not shown in full is saved, unless the user has chosen the blobs.
+  const auto is_abridged = [](const Answer& answer) {
+    return answer.kind == Kind::kOther || answer.kind == Kind::kSequence;
+  };
+  for (const Answer& answer : options.answers) {
+    if (!arguments.has("blob") && (is_abridged(answer) || is_abridged(main))) options.blobs.push_back(answer.blob);
+  }
+  const bool writes_maps = std::any_of(options.answers.begin(), options.answers.end(), std::mem_fn(&Answer::is_map));
+  LOG_IF(WARNING, arguments.has("output") && !writes_maps && options.blobs.empty())
+      << "Nothing is written to --output, since the results are printed. Redirect --json to a file, or name a --blob.";
   return options;
 }
 
 // The next batch is decoded while the device works on the last.
 void predict_images(Predictor& predictor, std::vector<std::string> paths, PredictionReport& report) {
   ImageBatcher batcher(predictor, std::move(paths));
+  const auto picture = [&](const std::string& path) { return batcher.picture(path); };
   for (ImageBatch batch = batcher.next(); !batch.paths.empty();) {
     const int64_t rows = batch.tensor.spec.shape[0];
     Batch inputs;
@@ -80,13 +105,13 @@ void predict_images(Predictor& predictor, std::vector<std::string> paths, Predic
     } catch (const UserError&) {
       failure = std::current_exception();
     }
-    report.add(batch.paths, batch.pictures, rows, predictor.finish(pass));
+    report.add(batch.paths, rows, predictor.finish(pass), picture);
     if (failure) std::rethrow_exception(failure);
     batch = std::move(next);
   }
 }
 
-void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths, const Answer& answer,
+void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths, const std::vector<Answer>& answers,
                     PredictionReport& report) {
   Batch inputs;
   for (const std::string& path : paths) {
@@ -97,12 +122,15 @@ void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths,
     }
   }
   PendingPass pass = predictor.start(std::move(inputs));
-  PredictionReport::Blobs blobs = predictor.finish(pass);
+  const PredictionReport::Blobs blobs = predictor.finish(pass);
   std::vector<std::string> names;
-  for (int64_t row = 0; answer.kind != Answer::Kind::kOther && row < blobs.at(answer.blob).shape[0]; ++row) {
-    names.push_back(fmt::format("{}[{}]", paths.empty() ? answer.blob : paths[0], row));
+  for (const Answer& answer : answers) {
+    if (answer.kind == Answer::Kind::kOther || !names.empty()) continue;
+    for (int64_t row = 0; row < blobs.at(answer.blob).shape[0]; ++row) {
+      names.push_back(fmt::format("{}[{}]", paths.empty() ? answer.blob : paths[0], row));
+    }
   }
-  report.add(names, {}, std::ssize(names), std::move(blobs));
+  report.add(names, std::ssize(names), blobs, nullptr);
 }
 
 void run(const Arguments& arguments) {
@@ -127,14 +155,14 @@ void run(const Arguments& arguments) {
   const DeployNet deploy = derive_deploy_net(read_net(arguments.required("model")), options);
   check_inputs(deploy, images.size(), arrays.size());
 
-  PredictionReport::Options reported = report_options(arguments, deploy, options.blobs);
+  PredictionReport::Options reported = report_options(arguments, deploy, !images.empty(), options.blobs);
   reported.inputs = arrays;
   std::vector<std::string> wanted = reported.blobs;
-  wanted.push_back(reported.answer.blob);
+  for (const Answer& answer : reported.answers) wanted.insert(wanted.end(), {answer.blob, answer.scores});
   Predictor predictor(load_model(deploy, weights), wanted, job);
   PredictionReport report(reported);
   if (images.empty()) {
-    predict_arrays(predictor, arrays, reported.answer, report);
+    predict_arrays(predictor, arrays, reported.answers, report);
   } else {
     predict_images(predictor, std::move(images), report);
   }
@@ -147,8 +175,8 @@ const RegisterCommand kPredict(
      .usage = "--model=FILE --weights=FILE [FLAGS] INPUT...",
      .details =
          "An INPUT is an image, a folder or a list of images; or give one .npy file for each input of the net.\n"
-         "From a training file, the images get the preprocessing of its TEST net. A classifier's top classes are\n"
-         "printed. For segmentation, label maps and overlays are written.",
+         "From a training file, the images get the preprocessing of its TEST net. A classifier's top classes and a\n"
+         "regression's values are printed. For segmentation, label maps and overlays are written.",
      .flags = with_job_flags(with_deploy_flags({{"model", "FILE", "A training file or a deploy file"},
                                                 {"weights", "A[,B]", "The trained weights"},
                                                 {"labels", "FILE", "The classes' names, one on each line"},

@@ -1,0 +1,51 @@
+#include "deploy/database_survey.h"
+
+#include "cortado/error.h"
+#include "formats/databases/database.h"
+#include "formats/databases/datum.h"
+#include "formats/images/image.h"
+
+namespace cortado {
+namespace {
+
+constexpr int64_t kRecordsRead = 1000;
+// A quarter turn shows in the header, but a half turn or a flip shows only in the pixels.
+constexpr int64_t kRecordsDecoded = 32;
+
+bool has_orientation(std::string_view file, const ImageInfo& stored, bool compare_pixels) {
+  if (stored.channels != 1 && stored.channels != 3) return false;
+  const Colors colors = stored.channels == 1 ? Colors::kGray : Colors::kBgr;
+  if (open_image(file, colors)->info().extent != stored.extent) return true;
+  const bool has_exif = file.find("Exif") != std::string_view::npos || file.find("eXIf") != std::string_view::npos;
+  return compare_pixels && has_exif &&
+         decode_image(file, colors).pixels != decode_image(file, Colors::kAsStored).pixels;
+}
+
+}  // namespace
+
+DatabaseSurvey survey_database(const std::string& path, bool forces_colors) {
+  const std::unique_ptr<Database> database = open_database(path);
+  DatabaseSurvey survey;
+  Extent first;
+  std::string buffer;
+  for (int64_t index = 0; index < kRecordsRead && database->has(index); ++index) {
+    try {
+      const DatumView datum = parse_datum(database->value(index, buffer));
+      Extent extent{datum.height, datum.width};
+      if (datum.encoded) {
+        const ImageInfo info = open_image(datum.data, forces_colors ? Colors::kBgr : Colors::kAsStored)->info();
+        extent = info.extent;
+        if (!forces_colors && !survey.ignores_orientation) {
+          survey.ignores_orientation = has_orientation(datum.data, info, index < kRecordsDecoded);
+        }
+      }
+      if (first.height == 0) first = extent;
+      survey.has_one_size = survey.has_one_size && extent == first;
+    } catch (const UserError&) {
+      continue;  // a damaged record tells nothing of the others, and inference does not need it
+    }
+  }
+  return survey;
+}
+
+}  // namespace cortado

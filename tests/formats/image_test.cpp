@@ -79,8 +79,9 @@ TEST(Image, AJpegShrinksNoFurtherThanIsEnough) {
 }
 
 TEST(Image, ACutFileIsRefusedEvenIfOnlyItsStartIsWanted) {
-  for (const char* name : {"color_420.jpg", "progressive.jpg", "color.png", "interlaced.png", "color.bmp", "runs_8.bmp",
-                           "color.ppm", "one_bit.pbm"}) {
+  for (const char* name :
+       {"color_420.jpg", "progressive.jpg", "color.png", "interlaced.png", "color.bmp", "runs_8.bmp", "color.ppm",
+        "one_bit.pbm", "color_raw.tif", "tiles.tif", "planes.tif", "lossy.webp", "lossless.webp"}) {
     const std::string file = sample(name);
     for (size_t size = 0; size < file.size() - 2; size += 7) {
       const std::string cut = file.substr(0, size);
@@ -95,6 +96,60 @@ TEST(Image, ACutFileIsRefusedEvenIfOnlyItsStartIsWanted) {
   }
 }
 
+TEST(Image, AJpegMayLackItsEndMarkerAndNothingElse) {
+  for (const char* name : {"color_420.jpg", "progressive.jpg", "restarts.jpg", "gray.jpg", "orientation_6.jpg"}) {
+    const std::string file = sample(name);
+    for (size_t lost = 1; lost < file.size(); ++lost) {
+      const auto decode = [&] { return decode_image(file.substr(0, file.size() - lost), Colors::kBgr).pixels; };
+      if (lost <= 2) {
+        EXPECT_EQ(decode(), decode_image(file, Colors::kBgr).pixels) << name;
+      } else {
+        ASSERT_TRUE(is_refused(decode, {})) << name << " without " << lost << " bytes";
+      }
+    }
+  }
+}
+
+TEST(Image, APngIsTurnedByAnExifChunkAfterItsPixelsToo) {
+  const std::string before = sample("orientation_6.png");
+  const size_t exif = before.find("eXIf") - 4, pixels = before.find("IDAT") - 4, end = before.find("IEND") - 4;
+  const std::string after = before.substr(0, exif) + before.substr(pixels, end - pixels) +
+                            before.substr(exif, pixels - exif) + before.substr(end);
+  EXPECT_TRUE(open_image(after, Colors::kGray)->info().extent == (Extent{37, 19}));
+  EXPECT_EQ(decode_image(after, Colors::kGray).pixels, decode_image(before, Colors::kGray).pixels);
+}
+
+TEST(Image, IsRecognisedByItsEndingAndByItsStart) {
+  for (const RecordedImage& recorded : recorded_images()) {
+    EXPECT_TRUE(has_image_ending(recorded.name)) << recorded.name;
+    EXPECT_TRUE(has_image_signature(sample(recorded.name).substr(0, kImageSignatureBytes))) << recorded.name;
+  }
+  EXPECT_TRUE(has_image_ending("SCAN.TIFF"));
+  EXPECT_FALSE(has_image_ending("png.txt"));
+  EXPECT_FALSE(has_image_signature("RIFF0000WAVE"));
+}
+
+TEST(LabelImage, OfAGrayFileHasItsPixels) {
+  for (const char* name : {"gray.png", "gray.bmp", "gray.pgm", "gray.tif", "gray.jpg", "gray_alpha.png",
+                           "orientation_6.png", "orientation_7.tif"}) {
+    const std::string file = sample(name);
+    const Image gray = decode_image(file, Colors::kGray);
+    LabelImage labels;
+    open_image(file, Colors::kGray)->decode_labels(labels);
+    EXPECT_TRUE(labels.extent() == gray.extent()) << name;
+    EXPECT_EQ(labels.pixels, std::vector<float>(gray.pixels.begin(), gray.pixels.end())) << name;
+  }
+}
+
+TEST(LabelImage, InColourIsRefusedAsSuch) {
+  for (const char* name : {"color.png", "color_16.png", "color_alpha.png", "color.bmp", "color.ppm", "color_420.jpg",
+                           "color_lzw.tif", "tiles.tif", "planes.tif", "lossless.webp"}) {
+    const std::string file = sample(name);
+    LabelImage labels;
+    EXPECT_TRUE(is_refused([&] { open_image(file, Colors::kGray)->decode_labels(labels); }, {"in colour"})) << name;
+  }
+}
+
 TEST(Image, ADamagedFileIsRefusedOrDecoded) {
   int refusals = 0;
   for (const RecordedImage& recorded : recorded_images()) {
@@ -103,6 +158,8 @@ TEST(Image, ADamagedFileIsRefusedOrDecoded) {
       std::string file = sample(recorded.name);
       file[Random(trial).below(0, std::min<size_t>(file.size(), 700))] = static_cast<char>(Random(trial).bits(1));
       refusals += is_refused([&] { decode_image(file, Colors::kAsStored); }, {}) ? 1 : 0;
+      LabelImage labels;
+      refusals += is_refused([&] { open_image(file, Colors::kGray)->decode_labels(labels); }, {}) ? 1 : 0;
     }
   }
   EXPECT_GT(refusals, 300);
@@ -121,6 +178,7 @@ TEST(Image, RefusalsNameTheFileAndTheCause) {
       {"another format", "GIF89a", "a GIF"},
       {"a failed download", "<!DOCTYPE html><html></html>", "web page"},
       {"too many pixels", huge_jpeg, "61440 high"},
+      {"a TIFF with no directory", "II*\0\xff\xff\0\0"s, "TIFF"},
       {"too long a side", "P5 70000 1 255\n", "70000 wide"},
       {"no pixels", "P5 0 1 255\n", "no pixels"},
       {"a JPEG whose size its bytes cannot fill", false_jpeg, "cut short"},

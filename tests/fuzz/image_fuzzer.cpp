@@ -15,6 +15,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       const cortado::Window found = decoder->decode_part(image, wanted, {});
       CORTADO_ASSERT(image.channels == decoder->info().channels && found.extent() == wanted.extent());
       CORTADO_ASSERT(found.top + found.height <= image.height && found.left + found.width <= image.width);
+      cortado::LabelImage labels;
+      cortado::open_image({reinterpret_cast<const char*>(data), size}, colors)->decode_labels(labels);
+      CORTADO_ASSERT(labels.channels == 1 && labels.extent() == extent);
     } catch (const cortado::UserError&) {
       continue;
     }

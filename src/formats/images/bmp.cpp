@@ -35,6 +35,7 @@ class BmpDecoder final : public ImageDecoder {
     info_.format = ImageFormat::kBmp;
     info_.extent = checked_extent(std::abs(height), width);
     info_.has_palette = bits_ <= 8;
+    if (info_.has_palette) info_.stored_bits = static_cast<int>(bits_);
     check_length();
     if (info_.has_palette) {
       read_palette(kFileHeaderBytes + header_bytes, os2 ? 0 : number(46, 4), os2 ? 3 : 4);
@@ -44,9 +45,7 @@ class BmpDecoder final : public ImageDecoder {
     } else if (bits_ == 16) {
       masks_ = {0x1f, 0x3e0, 0x7c00, 0};
     }
-    const bool gray = info_.has_palette && std::all_of(palette_.begin(), palette_.end(), [](uint32_t color) {
-                        return color == (color & 0xff) * 0x10101;
-                      });
+    const bool gray = info_.has_palette && std::all_of(palette_.begin(), palette_.end(), is_gray);
     info_.channels = channels_for(colors, gray ? 1 : bits_ == 32 && compression_ == kBitFields ? 4 : 3);
   }
 
@@ -63,6 +62,19 @@ class BmpDecoder final : public ImageDecoder {
   }
 
  private:
+  Palette decode_numbers(LabelImage& out) override {
+    if (!info_.has_palette) return ImageDecoder::decode_numbers(out);
+    // With a palette in which each index is its own gray level, the pixels are the indices.
+    Palette palette(palette_.begin(), palette_.end());
+    for (uint32_t i = 0; i < palette_.size(); ++i) palette_[i] = i * 0x10101;
+    info_.channels = 1;
+    Image indices;
+    decode(indices);
+    out.reshape(1, indices.extent());
+    std::copy(indices.pixels.begin(), indices.pixels.end(), out.pixels.begin());
+    return palette;
+  }
+
   uint32_t number(size_t at, size_t bytes) const {
     if (at + bytes > file_.size()) throw UserError("the BMP is cut short");
     uint32_t value = 0;

@@ -1,7 +1,11 @@
 #include "formats/images/image.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/input_file.h"
 #include "base/limits.h"
+#include "base/lower_case.h"
 #include "cortado/error.h"
 #include "formats/images/codecs.h"
 #include "formats/text_file.h"
@@ -15,9 +19,22 @@ constexpr int64_t kMaxImageFileBytes = limits::kMaxImagePixels * 4 + (1 << 20);
 std::string describe_non_image(std::string_view file) {
   if (file.empty()) return "empty";
   if (file.starts_with("GIF8")) return "a GIF";
-  if (file.starts_with(std::string_view("II*\0", 4)) || file.starts_with(std::string_view("MM\0*", 4))) return "a TIFF";
-  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP")) return "a WebP";
   return describe_content(file.substr(0, 512));
+}
+
+// Null if the file is of no known format.
+decltype(&open_png) opener_for(std::string_view file) {
+  if (file.starts_with("\xff\xd8")) return open_jpeg;
+  if (file.starts_with("\x89PNG")) return open_png;
+  if (file.starts_with("BM")) return open_bmp;
+  if (file.size() > 2 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6') return open_pnm;
+  if (file.starts_with("II") || file.starts_with("MM")) {
+    constexpr size_t kTiff = 42, kBigTiff = 43;
+    const size_t version = number_at(file, 2, 2, /*big_endian=*/file[0] == 'M');
+    if (version == kTiff || version == kBigTiff) return open_tiff;
+  }
+  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP")) return open_webp;
+  return nullptr;
 }
 
 }  // namespace
@@ -38,12 +55,18 @@ Extent checked_extent(int64_t height, int64_t width) {
   return {static_cast<int>(height), static_cast<int>(width)};
 }
 
+bool has_image_ending(std::string_view name) {
+  constexpr std::array kEndings = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp",  ".dib",
+                                   ".pnm", ".ppm",  ".pgm", ".pbm",  ".tif", ".tiff", ".webp"};
+  const std::string lower = lower_case(name);
+  return std::any_of(kEndings.begin(), kEndings.end(), [&](const char* ending) { return lower.ends_with(ending); });
+}
+
+bool has_image_signature(std::string_view start) { return opener_for(start) != nullptr; }
+
 std::unique_ptr<ImageDecoder> open_image(std::string_view file, Colors colors) {
-  if (file.starts_with("\xff\xd8")) return open_jpeg(file, colors);
-  if (file.starts_with("\x89PNG")) return open_png(file, colors);
-  if (file.starts_with("BM")) return open_bmp(file, colors);
-  if (file.size() > 2 && file[0] == 'P' && file[1] >= '1' && file[1] <= '6') return open_pnm(file, colors);
-  throw UserError("it is {}, not a JPEG, PNG, BMP, PPM or PGM image", describe_non_image(file));
+  if (const auto open = opener_for(file)) return open(file, colors);
+  throw UserError("it is {}, not a {} image", describe_non_image(file), kImageFormatNames);
 }
 
 Image decode_image(std::string_view file, Colors colors) {

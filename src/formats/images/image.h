@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-// JPEG, PNG, BMP and PNM files, with the pixels that OpenCV gives Caffe. Errors say what is wrong with the bytes; the
-// caller adds whose they are.
+// JPEG, PNG, BMP, PNM, TIFF and WebP files, with the pixels that OpenCV gives Caffe. Errors say what is wrong with the
+// bytes; the caller adds whose they are.
 namespace cortado {
 
 struct Extent {
@@ -33,17 +33,30 @@ struct Image {
   const uint8_t* row(int y) const { return pixels.data() + y * row_bytes(); }
 };
 
-// The channels to decode to. kGray and kBgr also turn a JPEG as its EXIF orientation says.
+// The class of each pixel, in one channel. Only while it is decoded may it have three, in the order of an Image.
+struct LabelImage {
+  int channels = 0, height = 0, width = 0;
+  std::vector<float> pixels;
+
+  void reshape(int new_channels, Extent extent);
+  Extent extent() const { return {height, width}; }
+};
+
+// Colours as 0xRRGGBB.
+using Palette = std::vector<uint32_t>;
+
+// The channels to decode to. kGray and kBgr also turn an image as its EXIF orientation says; a TIFF is always turned.
 enum class Colors { kAsStored, kGray, kBgr };
 
-enum class ImageFormat { kJpeg, kPng, kBmp, kPnm };
+enum class ImageFormat { kJpeg, kPng, kBmp, kPnm, kTiff, kWebp };
 
 struct ImageInfo {
   ImageFormat format = ImageFormat::kPng;
-  int channels = 0;  // as decoded
-  Extent extent;     // as decoded
-  int stored_bits = 8;
+  int channels = 0;     // as decoded
+  Extent extent;        // as decoded
+  int stored_bits = 8;  // of one channel, or of a palette's index
   bool has_palette = false;
+  bool is_lossy = false;
 };
 
 // One file whose header has been read. It decodes once, and the file's bytes must outlive it.
@@ -60,9 +73,25 @@ class ImageDecoder {
     return wanted;
   }
 
+  // Reads the file as a label image: stored numbers of any depth, unscaled, or the indices of a colour palette.
+  // Refuses an image in colour, unless its three channels are equal.
+  void decode_labels(LabelImage& out);
+
  protected:
+  // Gives the upright image's numbers as they are stored, in one channel or three. If they are indices, it returns
+  // their palette. By default they are the bytes of decode().
+  virtual Palette decode_numbers(LabelImage& out);
+
   ImageInfo info_;
 };
+
+// For messages: "it is a GIF, not a {} image".
+constexpr std::string_view kImageFormatNames = "JPEG, PNG, BMP, PNM, TIFF or WebP";
+// Whether a file's name ends as one of these formats' does, in any case.
+bool has_image_ending(std::string_view name);
+// Whether a file is of one of these formats, by its first kImageSignatureBytes bytes.
+constexpr int kImageSignatureBytes = 12;
+bool has_image_signature(std::string_view start);
 
 // Recognises the format by content.
 std::unique_ptr<ImageDecoder> open_image(std::string_view file, Colors colors);

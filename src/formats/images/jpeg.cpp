@@ -12,6 +12,7 @@
 
 #include "cortado/error.h"
 #include "formats/images/codecs.h"
+#include "formats/images/orientation.h"
 
 namespace cortado {
 namespace {
@@ -21,9 +22,13 @@ constexpr int kMaxScans = 500;
 // Chroma is interpolated from its neighbours, so the columns at the edge of a cropped decode are not exact.
 constexpr int kCropMargin = 4;
 
+struct ErrorManager : jpeg_error_mgr {
+  bool passed_end = false;  // the file has ended without its end marker, and libjpeg has supplied one
+};
+
 // The exception unwinds through libjpeg, which holds nothing that jpeg_destroy does not free.
 [[noreturn]] void throw_error(j_common_ptr codec) {
-  if (codec->err->msg_code == JWRN_JPEG_EOF) throw UserError("the JPEG is cut short");
+  if (static_cast<ErrorManager*>(codec->err)->passed_end) throw UserError("the JPEG is cut short");
   std::array<char, JMSG_LENGTH_MAX> text{};
   codec->err->format_message(codec, text.data());
   throw UserError("the JPEG is damaged or of an unsupported kind ({})", text.data());
@@ -32,6 +37,10 @@ constexpr int kCropMargin = 4;
 // After most warnings libjpeg makes pixels up. Those listed here are quirks of encoders, and lose nothing.
 void throw_on_lost_pixels(j_common_ptr codec, int level) {
   const int code = codec->err->msg_code;
+  if (code == JWRN_JPEG_EOF) {  // if pixels are missing too, another warning follows
+    static_cast<ErrorManager*>(codec->err)->passed_end = true;
+    return;
+  }
   const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
                         code == JWRN_NOT_SEQUENTIAL;
   if (level < 0 && !harmless) throw_error(codec);
@@ -55,49 +64,8 @@ struct Codec : State {
   Codec(const Codec&) = delete;
   Codec& operator=(const Codec&) = delete;
 
-  jpeg_error_mgr errors{};
+  ErrorManager errors{};
 };
-
-// 1 to 8, from the first directory of an APP1 segment; 1, which is upright, if it does not say.
-int exif_orientation(std::string_view segment) {
-  constexpr std::string_view kSignature("Exif\0\0", 6);
-  constexpr size_t kOrientationTag = 0x112, kEntryBytes = 12;
-  if (!segment.starts_with(kSignature)) return 1;
-  const std::string_view tiff = segment.substr(kSignature.size());
-  const bool big_endian = tiff.starts_with("MM");
-  const auto number = [&](size_t at, size_t bytes) {
-    size_t value = 0;
-    for (size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i) {
-      value = value << 8 | static_cast<uint8_t>(tiff[at + (big_endian ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  const size_t directory = number(4, 4);
-  for (size_t i = 0, count = number(directory, 2); i < count; ++i) {
-    const size_t entry = directory + 2 + i * kEntryBytes;
-    const size_t value = number(entry + 8, 2);
-    if (number(entry, 2) == kOrientationTag && value >= 1 && value <= 8) return static_cast<int>(value);
-  }
-  return 1;
-}
-
-bool swaps_axes(int orientation) { return orientation >= 5; }
-
-void turn_upright(const Image& stored, int orientation, Image& out) {
-  const bool swap = swaps_axes(orientation);
-  const bool flip_columns = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool flip_rows = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  out.reshape(stored.channels, swap ? Extent{stored.width, stored.height} : stored.extent());
-  uint8_t* to = out.pixels.data();
-  for (int y = 0; y < out.height; ++y) {
-    for (int x = 0; x < out.width; ++x) {
-      const int row = swap ? x : y, column = swap ? y : x;
-      const uint8_t* from = stored.row(flip_rows ? stored.height - 1 - row : row) +
-                            static_cast<ptrdiff_t>(flip_columns ? stored.width - 1 - column : column) * out.channels;
-      for (int c = 0; c < out.channels; ++c) *to++ = from[c];
-    }
-  }
-}
 
 class JpegDecoder final : public ImageDecoder {
  public:
@@ -108,7 +76,7 @@ class JpegDecoder final : public ImageDecoder {
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
     if (colors != Colors::kAsStored) jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&jpeg_, TRUE);
-    for (auto* marker = jpeg_.marker_list; marker != nullptr && orientation_ == 1; marker = marker->next) {
+    for (auto* marker = jpeg_.marker_list; marker != nullptr && orientation_ == kUpright; marker = marker->next) {
       orientation_ = exif_orientation({reinterpret_cast<const char*>(marker->data), marker->data_length});
     }
 
@@ -119,8 +87,8 @@ class JpegDecoder final : public ImageDecoder {
 
     info_.format = ImageFormat::kJpeg;
     info_.channels = channels_for(colors, jpeg_.num_components == 1 ? 1 : 3);
-    info_.extent = swaps_axes(orientation_) ? Extent{stored_.width, stored_.height} : stored_;
-    jpeg_.out_color_space = jpeg_.num_components == 4 ? JCS_CMYK : info_.channels == 1 ? JCS_GRAYSCALE : JCS_EXT_BGR;
+    info_.extent = upright_extent(stored_, orientation_);
+    info_.is_lossy = true;
   }
 
   void decode(Image& out) override { decode_part(out, {0, 0, info_.extent.height, info_.extent.width}, {}); }
@@ -128,20 +96,32 @@ class JpegDecoder final : public ImageDecoder {
   Window decode_part(Image& out, const Window& wanted, Extent enough) override {
     int shrink = enough.height > 0 ? 8 : 1;
     while (shrink > 1 && (wanted.height / shrink < enough.height || wanted.width / shrink < enough.width)) shrink /= 2;
+    jpeg_.out_color_space = jpeg_.num_components == 4 ? JCS_CMYK : info_.channels == 1 ? JCS_GRAYSCALE : JCS_EXT_BGR;
     jpeg_.scale_num = 1;
     jpeg_.scale_denom = shrink;
     jpeg_start_decompress(&jpeg_);
     const Window part{wanted.top / shrink, wanted.left / shrink, wanted.height / shrink, wanted.width / shrink};
 
     // Only reading to its end tells whether a file with an odd ending is cut, or just has bytes appended.
-    if (orientation_ == 1 && ends_properly_) return read_window(out, part);
-    Image stored;
-    read_rows(orientation_ == 1 ? out : stored, static_cast<int>(jpeg_.output_height));
-    if (orientation_ != 1) turn_upright(stored, orientation_, out);
+    if (orientation_ == kUpright && ends_properly_) return read_window(out, part);
+    read_rows(out, static_cast<int>(jpeg_.output_height));
+    if (jpeg_.errors.passed_end && !has_every_scan()) throw UserError("the JPEG is cut short");
+    turn_upright(out, orientation_);
     return part;
   }
 
  private:
+  // libjpeg notices a cut within a Huffman-coded scan, but not one between scans or within an arithmetic-coded scan.
+  bool has_every_scan() const {
+    for (int c = 0; c < jpeg_.num_components; ++c) {
+      if (jpeg_.comp_info[c].quant_table == nullptr) return false;  // it is set by the component's first scan
+      if (jpeg_.coef_bits == nullptr) continue;
+      const int* missing_bits = jpeg_.coef_bits[c];
+      if (std::any_of(missing_bits, missing_bits + DCTSIZE2, [](int bits) { return bits != 0; })) return false;
+    }
+    return jpeg_.arith_code == FALSE;
+  }
+
   Window read_window(Image& out, const Window& part) {
     JDIMENSION left = std::max(part.left - kCropMargin, 0);
     JDIMENSION width = std::min<JDIMENSION>(part.left + part.width + kCropMargin, jpeg_.output_width) - left;
@@ -172,7 +152,7 @@ class JpegDecoder final : public ImageDecoder {
   Codec<jpeg_decompress_struct> jpeg_;
   jpeg_progress_mgr progress_{};
   Extent stored_;
-  int orientation_ = 1;
+  int orientation_ = kUpright;
   bool ends_properly_;
 };
 

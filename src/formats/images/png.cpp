@@ -4,6 +4,7 @@
 
 #include "cortado/error.h"
 #include "formats/images/codecs.h"
+#include "formats/images/orientation.h"
 
 namespace cortado {
 namespace {
@@ -27,6 +28,17 @@ void take_bytes(png_structp png, png_bytep to, size_t count) {
 
 void append_bytes(png_structp png, png_bytep from, size_t count) {
   static_cast<std::string*>(png_get_io_ptr(png))->append(reinterpret_cast<const char*>(from), count);
+}
+
+// libpng would report an eXIf chunk that follows the pixels only after them, but it decides the image's size.
+std::string_view exif_chunk(std::string_view file) {
+  constexpr size_t kSignatureBytes = 8, kFrameBytes = 12;  // a length, a name and a checksum
+  for (size_t at = kSignatureBytes; at + kFrameBytes <= file.size() && file.substr(at + 4, 4) != "IEND";) {
+    const size_t length = number_at(file, at, 4, /*big_endian=*/true);
+    if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, length);
+    at += kFrameBytes + length;
+  }
+  return {};
 }
 
 struct PngReader {
@@ -66,11 +78,13 @@ class PngDecoder final : public ImageDecoder, private PngReader {
         (type & PNG_COLOR_MASK_ALPHA) != 0 || (stored_color_ && png_get_valid(png, header, PNG_INFO_tRNS) != 0);
     info_.format = ImageFormat::kPng;
     info_.channels = channels_for(colors, alpha ? 4 : stored_color_ ? 3 : 1);
-    info_.extent = checked_extent(png_get_image_height(png, header), png_get_image_width(png, header));
+    stored_ = checked_extent(png_get_image_height(png, header), png_get_image_width(png, header));
+    if (colors != Colors::kAsStored) orientation_ = exif_orientation(exif_chunk(file));
+    info_.extent = upright_extent(stored_, orientation_);
     info_.stored_bits = png_get_bit_depth(png, header);
     info_.has_palette = type == PNG_COLOR_TYPE_PALETTE;
     // A false size is found before memory is set aside for it.
-    if (png_get_rowbytes(png, header) * info_.extent.height / kBestDeflateRatio > file.size()) {
+    if (png_get_rowbytes(png, header) * stored_.height / kBestDeflateRatio > file.size()) {
       throw UserError("the PNG is cut short");
     }
   }
@@ -81,19 +95,48 @@ class PngDecoder final : public ImageDecoder, private PngReader {
     if (info_.channels != 4) png_set_strip_alpha(png);
     if (info_.channels == 1 && stored_color_) png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
     if (info_.channels != 1) stored_color_ ? png_set_bgr(png) : png_set_gray_to_rgb(png);
+    read_upright(out, info_.channels);
+  }
+
+ private:
+  Palette decode_numbers(LabelImage& out) override {
+    png_set_packing(png);
+    if (!info_.has_palette) png_set_strip_alpha(png);
+    png_set_bgr(png);
+    const int channels = stored_color_ && !info_.has_palette ? 3 : 1;
+    const bool wide = info_.stored_bits == 16;
+    Image bytes;
+    read_upright(bytes, wide ? 2 * channels : channels);
+    out.reshape(channels, bytes.extent());
+    const uint8_t* from = bytes.pixels.data();
+    for (size_t i = 0; i < out.pixels.size(); ++i) {
+      out.pixels[i] = static_cast<float>(wide ? from[2 * i] << 8 | from[2 * i + 1] : from[i]);
+    }
+
+    png_colorp colors = nullptr;
+    int count = 0;
+    if (info_.has_palette) png_get_PLTE(png, header, &colors, &count);
+    Palette palette(count);
+    for (int i = 0; i < count; ++i) palette[i] = colors[i].red << 16 | colors[i].green << 8 | colors[i].blue;
+    return palette;
+  }
+
+  void read_upright(Image& out, int pixel_bytes) {
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, header);
 
-    out.reshape(info_.channels, info_.extent);
+    out.reshape(pixel_bytes, stored_);
     CORTADO_ASSERT(png_get_rowbytes(png, header) == out.row_bytes());
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < out.height; ++y) png_read_row(png, out.row(y), nullptr);
     }
     png_read_end(png, nullptr);
+    turn_upright(out, orientation_);
   }
 
- private:
   std::string_view rest_;
+  Extent stored_;
+  int orientation_ = kUpright;
   bool stored_color_ = false;
 };
 

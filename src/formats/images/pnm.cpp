@@ -41,6 +41,17 @@ class PnmDecoder final : public ImageDecoder {
   }
 
  private:
+  Palette decode_numbers(LabelImage& out) override {
+    out.reshape(stored_channels_, info_.extent);
+    float* to = out.pixels.data();
+    for (int y = 0; y < out.height; ++y) {
+      for (int x = 0; x < out.width; ++x, to += out.channels) {
+        for (int c = out.channels; c-- > 0;) to[c] = static_cast<float>(bitmap_ ? bit(x) / 255 : number());
+      }
+    }
+    return {};
+  }
+
   int byte() {
     if (rest_.empty()) throw UserError("the PNM is cut short");
     const int value = static_cast<uint8_t>(rest_.front());
@@ -73,16 +84,16 @@ class PnmDecoder final : public ImageDecoder {
     return (packed_bits_ >> (7 - x % 8) & 1) == 0 ? 255 : 0;
   }
 
+  int number() {
+    if (!binary_) return std::min(decimal(), white_);
+    const int first = byte();
+    return info_.stored_bits == 16 ? first << 8 | byte() : first;
+  }
+
   // As in OpenCV, 16 bits lose their low byte, and only text of up to 8 bits is stretched to make white 255.
   int sample() {
-    const bool wide = info_.stored_bits == 16;
-    if (!binary_) {
-      const int value = std::min(decimal(), white_);
-      return wide ? value >> 8 : value * 255 / white_;
-    }
-    const int value = byte();
-    if (wide) byte();
-    return value;
+    const int value = number();
+    return info_.stored_bits == 16 ? value >> 8 : binary_ ? value : value * 255 / white_;
   }
 
   std::string_view rest_;

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Writes the sample images of this folder, and what OpenCV makes of each to expected.tsv. Needs Pillow and OpenCV."""
+"""Writes the sample images of this folder, and what OpenCV makes of each to expected.tsv.
+
+Needs Pillow, tifffile and OpenCV.
+"""
 
 import struct
 import zlib
@@ -7,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import tifffile
 from PIL import Image
 
 FOLDER = Path(__file__).parent
@@ -61,6 +65,27 @@ def write_with_pillow():
     Image.fromarray(pattern(2)).save(FOLDER / "gray_alpha.png")
 
 
+def write_tiff_webp_and_turned():
+    rgb, gray, rgba = (Image.fromarray(pattern(channels)) for channels in (3, 1, 4))
+    for compression in ("raw", "tiff_lzw", "packbits", "jpeg"):
+        rgb.save(FOLDER / f"color_{compression.removeprefix('tiff_')}.tif", compression=compression)
+    others = {"gray": gray, "color_alpha": rgba, "cmyk": rgb.convert("CMYK"), "palette": rgb.quantize(13)}
+    for name, image in others.items():
+        image.save(FOLDER / f"{name}.tif", compression="tiff_adobe_deflate")
+    gray.convert("1").save(FOLDER / "one_bit.tif", compression="group4")
+    tifffile.imwrite(FOLDER / "gray_16.tif", pattern(1).astype(np.uint16) * 251, byteorder=">")
+    tifffile.imwrite(FOLDER / "tiles.tif", pattern(3), tile=(16, 16), bigtiff=True, compression="zlib")
+    tifffile.imwrite(FOLDER / "planes.tif", pattern(3).transpose(2, 0, 1), photometric="rgb", rowsperstrip=4)
+    rgb.save(FOLDER / "lossy.webp")
+    rgb.save(FOLDER / "lossless.webp", lossless=True)
+    rgba.save(FOLDER / "color_alpha.webp")
+    for orientation in (2, 3, 6, 7):
+        exif = Image.Exif()
+        exif[0x112] = orientation
+        for ending in ("png", "tif", "webp"):
+            gray.save(FOLDER / f"orientation_{orientation}.{ending}", exif=exif)
+
+
 def write_by_hand():
     wide = (pattern(3).astype(np.uint16) * 251).astype(">u2")
     palette = pattern(4, 2, 256)[0].tobytes()
@@ -94,12 +119,14 @@ def row(name, how, pixels):
 
 def main():
     write_with_pillow()
+    write_tiff_webp_and_turned()
     write_by_hand()
     flags = {"bgr": cv2.IMREAD_COLOR, "gray": cv2.IMREAD_GRAYSCALE, "stored": cv2.IMREAD_UNCHANGED}
     rows = [f"# From OpenCV {cv2.__version__}: file, how it is read, channels, height, width, Adler-32 of the pixels\n"]
     for path in sorted(FOLDER.iterdir()):
         if path.suffix not in (".py", ".tsv"):
-            rows += [row(path.name, how, cv2.imread(str(path), flag)) for how, flag in flags.items()]
+            file = np.fromfile(path, np.uint8)
+            rows += [row(path.name, how, cv2.imdecode(file, flag)) for how, flag in flags.items()]
     color = cv2.imread(str(FOLDER / "color.png"))
     for how, method in (("bilinear", cv2.INTER_LINEAR), ("nearest", cv2.INTER_NEAREST)):
         rows += [row("color.png", how, cv2.resize(color, size[::-1], interpolation=method)) for size in RESIZES]

@@ -7,6 +7,7 @@
 #include "cortado/error.h"
 #include "cortado/ops.h"
 #include "cortado/shape.h"
+#include "cortado/traits.h"
 
 namespace cortado {
 
@@ -80,6 +81,9 @@ class Backward : public Pass {
   // Whether a loss depends on the top. If none does, top_grad gives zeros.
   virtual bool has_top_grad(int i) const = 0;
   virtual Value top_grad(int i) const = 0;
+  // Whether anything needs that gradient. A layer need not ask, since the others cost nothing when it runs.
+  virtual bool wants_bottom_grad(int /*i*/) const { return true; }
+  virtual bool wants_param_grad(int /*i*/) const { return true; }
   // Gradients are reshaped to fit, repeats are summed, and those that nobody needs are pruned.
   virtual void add_bottom_grad(int i, Value gradient) = 0;
   virtual void add_param_grad(int i, Value gradient) = 0;
@@ -92,9 +96,13 @@ class Layer {
   virtual ~Layer() = default;
   virtual void infer(Shapes& s) const = 0;
   virtual void forward(Forward& f) const = 0;
-  // Without it, no gradient passes through the layer.
-  virtual void backward(Backward& /*b*/) const {}
-  // A loss's first top has a weight of 1 unless the file says otherwise, and needs no name.
+  // By default it differentiates the calls that `forward` makes, which it calls once more for that. It throws a
+  // UserError if a gradient is needed through a call that has no derivative, such as `custom`. Override it to give
+  // another gradient or to keep less in memory. An empty one passes no gradient.
+  virtual void backward(Backward& b) const;
+  // What the layer says about itself. It may be asked before `infer`.
+  virtual LayerTraits traits() const;
+  // The short way to give a layer the role of a loss.
   virtual bool is_loss() const { return false; }
 };
 

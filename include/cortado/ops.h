@@ -100,6 +100,8 @@ Value relu_gradient(Value y, Value dy);
 // exact(x) is float32, and all its readers see the very same numbers. Use it before losses, indices and tests of
 // equality.
 Value exact(Value x);
+// x itself, but the default Layer::backward takes it for a constant.
+Value stop_gradient(Value x);
 
 // Reductions, in float32 and in a fixed order. The reduced axes stay, with size 1.
 

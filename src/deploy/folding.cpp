@@ -112,7 +112,8 @@ void fold_normalization(Model& model, const std::vector<std::string>& kept) {
     StoredLayer& own = model.weights.layers[index];
     const int bottom = layer.bottoms.empty() ? -1 : layer.bottoms[0];
     std::optional<ChannelAffine> affine;
-    if (absorber_of.contains(bottom) && readers[bottom] == 1) {
+    if (absorber_of.contains(bottom) && readers[bottom] == 1 &&
+        net->blobs()[bottom].shape == net->blobs()[layer.tops[0]].shape) {
       affine = as_channel_affine(layer, net->blobs()[bottom].shape, own.blobs);
     }
     if (affine) {

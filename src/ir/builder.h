@@ -11,6 +11,8 @@
 
 namespace cortado {
 
+class Tape;
+
 // Collects the calls of cortado/ops.h into a Program. It picks each value's layout and storage type as it goes:
 // convolutions and pooling are channels-last and narrow, and a pointwise result follows its largest operand.
 class Builder {
@@ -57,6 +59,9 @@ class Builder {
   // Whether to buy speed with memory that recomputing cannot win back. The Program remembers that it was offered.
   bool may_trade_memory_for_speed();
   Stage stage() const { return stage_; }
+  // What records the calls of cortado/ops.h at the moment, or null.
+  Tape* tape() const { return tape_; }
+  void set_tape(Tape* tape) { tape_ = tape; }
   Value wrap(View view);
   Buffer& buffer(BufferId id) { return program_.buffers[id]; }
   // The op that wrote the buffer of `value`, or null. The next op that is emitted invalidates it.
@@ -100,6 +105,7 @@ class Builder {
   Program program_;
   int layer_ = -1;
   Stage stage_ = Stage::kForward;
+  Tape* tape_ = nullptr;
   std::deque<View> views_;  // a deque, since Value::shape() hands out references
   std::unordered_map<BufferId, int> producers_;
   std::unordered_map<std::string, std::vector<Value>> emitted_;

@@ -77,4 +77,6 @@ Value exact(Value x) {
   return builder.copy(x, builder.view(x).order(default_order(x.shape().rank())), DType::kF32);
 }
 
+Value stop_gradient(Value x) { return x; }
+
 }  // namespace cortado

@@ -5,23 +5,11 @@
 #include <algorithm>
 
 #include "base/input_file.h"
+#include "job/blob_matching.h"
+#include "job/weight_warnings.h"
 
 namespace cortado {
 namespace {
-
-// "'a', 'b', 'c' and 4 more"
-std::string list_names(const std::vector<std::string>& names) {
-  constexpr size_t kMostShown = 5;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) text += (i > 0 ? ", '" : "'") + names[i] + "'";
-  if (names.size() > kMostShown) text += fmt::format(" and {} more", names.size() - kMostShown);
-  return text;
-}
-
-bool owns(const Net& net, int layer, size_t blob) {
-  const Parameter& param = net.params()[net.layers()[layer].params[blob].param];
-  return param.layer == layer && param.index == static_cast<int>(blob);
-}
 
 std::vector<std::string> layers_with_blobs(const Weights& weights) {
   std::vector<std::string> names;
@@ -41,24 +29,25 @@ std::vector<std::string> layers_without(const Net& net, const ParameterKeys& loa
   return names;
 }
 
-void check_fit(const StoredLayer& stored, FileFormat format, const std::string& file, const Net& net, int layer) {
-  const std::vector<NetLayer::Use>& uses = net.layers()[layer].params;
-  const char* advice = "to start this layer from its fillers, give it another name in the net";
-  bool enough = true;
-  for (size_t i = stored.blobs.size(); i < uses.size(); ++i) {
-    enough = enough && format == FileFormat::kHdf5 && !owns(net, layer, i);
-  }
-  if (!enough || stored.blobs.size() > uses.size()) {
-    throw UserError(Location{file}, "layer '{}' has {} blobs here, but {} in the net", stored.name, stored.blobs.size(),
-                    uses.size())
-        .hint(advice);
-  }
-  for (size_t i = 0; i < stored.blobs.size(); ++i) {
-    const StoredBlob& blob = stored.blobs[i];
-    if (blob.shared || blob.fits(uses[i].shape)) continue;
-    throw UserError(Location{file}, "blob {} of layer '{}' is {} here, but {} in the net", i, stored.name,
-                    blob.shape.to_string(), uses[i].shape.to_string())
-        .hint(advice);
+// A layer that only this net has may be tied to one that only the trained net had.
+void copy_from_absent_users(const Weights& weights, const std::string& file, const Net& net, Engine& engine,
+                            ParameterKeys& written) {
+  for (const Parameter& param : net.params()) {
+    for (const auto& user : param.absent_users) {
+      if (param.borrowed || written.contains(param.key)) break;
+      const auto has_blob = [&](const StoredLayer& layer) {
+        return layer.name == user.first && user.second < std::ssize(layer.blobs) && !layer.blobs[user.second].shared;
+      };
+      const auto stored = std::find_if(weights.layers.begin(), weights.layers.end(), has_blob);
+      if (stored == weights.layers.end()) continue;
+      const StoredBlob& blob = stored->blobs[user.second];
+      if (blob.shape.count() != param.shape.count()) {
+        throw UserError(Location{file}, "blob {} of layer '{}' is {} here, but layer '{}' shares it as {}", user.second,
+                        user.first, blob.shape.to_string(), net.layers()[param.layer].name, param.shape.to_string());
+      }
+      engine.write_state(param.key, blob.data);
+      written.insert(param.key);
+    }
   }
 }
 
@@ -94,26 +83,16 @@ void warn_of_unmatched_layers(const Net& net, const ParameterKeys& loaded) {
   }
 }
 
-void warn_of_zero_weights(const Net& net, const std::vector<int>& zero_params) {
-  std::vector<std::string> names;
-  for (const int index : zero_params) {
-    const Parameter& param = net.params()[index];
-    const NetLayer& layer = net.layers()[param.layer];
-    const bool zero_is_usual = layer.type == "Parameter" || layer.type == "Bias" || layer.type == "Scale";
-    if (param.index == 0 && param.shape.rank() >= 2 && param.lr_mult != 0 && !zero_is_usual)
-      names.push_back(layer.name);
-  }
-  if (names.empty()) return;
-  LOG(WARNING) << "The weights of " << list_names(names) << " start all zero. No gradient passes through such a layer, "
-               << "and a hidden one may never learn. Try weight_filler { type: \"msra\" }.";
-}
-
 void fill_the_rest(Job& job, const ParameterKeys& loaded) {
   const Net& main_net = job.runners().front()->net();
   if (!loaded.empty()) warn_of_unmatched_layers(main_net, loaded);
   for (const auto& runner : job.runners()) {
     const std::vector<int> all_zero = fill_weights(runner->net(), job.engine(), loaded);
     if (&runner->net() == &main_net && main_net.training()) warn_of_zero_weights(main_net, all_zero);
+  }
+  if (main_net.training()) warn_of_missing_statistics(main_net, job.engine());
+  for (const auto& runner : job.runners()) {
+    if (!runner->net().training()) warn_of_batch_statistics_in_test(runner->net());
   }
 }
 
@@ -127,14 +106,15 @@ ParameterKeys copy_weights(const Weights& weights, const std::string& file, cons
     if (layer < 0) continue;
     // A layer without blobs may share the name of one that has some.
     if (stored.blobs.empty() && std::find(offered.begin(), offered.end(), stored.name) != offered.end()) continue;
-    check_fit(stored, weights.format, file, net, layer);
-    for (size_t i = 0; i < stored.blobs.size(); ++i) {
+    const std::vector<const StoredBlob*> blobs = match_blobs(weights, stored, file, net, layer);
+    for (size_t i = 0; i < blobs.size(); ++i) {
       const Parameter& param = net.params()[net.layers()[layer].params[i].param];
-      if (stored.blobs[i].shared || param.borrowed) continue;
-      engine.write_state(param.key, stored.blobs[i].data);
+      if (blobs[i]->shared || param.borrowed) continue;
+      engine.write_state(param.key, blobs[i]->data);
       written.insert(param.key);
     }
   }
+  copy_from_absent_users(weights, file, net, engine, written);
   return written;
 }
 
@@ -174,7 +154,7 @@ Weights collect_weights(const Net& net, Engine& engine) {
     for (size_t i = 0; i < layer.params.size(); ++i) {
       stored.blobs.push_back({.shape = layer.params[i].shape,
                               .data = engine.read_state(net.params()[layer.params[i].param].key),
-                              .shared = !owns(net, index, i)});
+                              .shared = !owns_blob(net, index, i)});
     }
     weights.layers.push_back(std::move(stored));
   }

@@ -11,7 +11,19 @@ namespace {
 class Activation : public Layer {
  public:
   void infer(Shapes& s) const override { infer_same_shape(s); }
+  LayerTraits traits() const override { return {.keeps_rows_apart = true}; }
 };
+
+// An activation that may give infinity or NaN for a finite bottom, such as the zeros of a padded row.
+class UnboundedActivation : public Activation {
+ public:
+  LayerTraits traits() const override { return {}; }
+};
+
+LayerTraits rectifier_traits(float slope) {
+  return {.activation = slope == 0 ? LayerTraits::Activation::kRectifier : LayerTraits::Activation::kNone,
+          .keeps_rows_apart = true};
+}
 
 Value rectify(Value x, float slope) { return slope == 0 ? relu(x) : where(greater(x, 0), x, x * slope); }
 
@@ -28,6 +40,7 @@ class ReLU final : public Activation {
 
   void forward(Forward& f) const override { f.set_top(0, rectify(f.bottom(0), slope_)); }
   void backward(Backward& b) const override { b.add_bottom_grad(0, rectify_gradient(b, slope_)); }
+  LayerTraits traits() const override { return rectifier_traits(slope_); }
 
  private:
   float slope_;
@@ -42,6 +55,7 @@ class ReLU6 final : public Activation {
   void backward(Backward& b) const override {
     b.add_bottom_grad(0, where(less(b.top(0), kCap), rectify_gradient(b, slope_), 0));
   }
+  LayerTraits traits() const override { return rectifier_traits(slope_); }
 
  private:
   static constexpr float kCap = 6;
@@ -69,6 +83,7 @@ class PReLU final : public Layer {
     b.add_bottom_grad(0, where(greater(x, 0), dy, dy * slope));
     b.add_param_grad(0, sum_to(dy * minimum(x, 0), slope.shape()));
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = true}; }
 
  private:
   static Value slopes(const Pass& pass) { return along(pass.param(0), 1, pass.top_shape(0).rank()); }
@@ -98,6 +113,9 @@ class Sigmoid final : public Activation {
  public:
   void forward(Forward& f) const override { f.set_top(0, sigmoid(f.bottom(0))); }
   void backward(Backward& b) const override { b.add_bottom_grad(0, b.top_grad(0) * b.top(0) * (1 - b.top(0))); }
+  LayerTraits traits() const override {
+    return {.activation = LayerTraits::Activation::kSigmoid, .keeps_rows_apart = true};
+  }
 };
 CORTADO_REGISTER_LAYER(Sigmoid);
 
@@ -163,7 +181,8 @@ class Threshold final : public Activation {
  public:
   explicit Threshold(const LayerParameter& layer) : threshold_(layer.threshold_param().threshold()) {}
 
-  void forward(Forward& f) const override { f.set_top(0, greater(f.bottom(0), threshold_)); }
+  void forward(Forward& f) const override { f.set_top(0, keep_nan(f.bottom(0), greater(f.bottom(0), threshold_))); }
+  void backward(Backward& /*b*/) const override {}
 
  private:
   float threshold_;
@@ -171,7 +190,7 @@ class Threshold final : public Activation {
 CORTADO_REGISTER_LAYER(Threshold);
 
 // (shift + scale * x)^power.
-class Power final : public Activation {
+class Power final : public UnboundedActivation {
  public:
   explicit Power(const LayerParameter& layer)
       : power_(layer.power_param().power()), scale_(layer.power_param().scale()), shift_(layer.power_param().shift()) {}
@@ -202,7 +221,7 @@ double log_of_base(float base) {
 }
 
 // base^(shift + scale * x).
-class Exp final : public Activation {
+class Exp final : public UnboundedActivation {
  public:
   explicit Exp(const LayerParameter& layer)
       : scale_(layer.exp_param().scale() * log_of_base(layer.exp_param().base())),
@@ -217,7 +236,7 @@ class Exp final : public Activation {
 CORTADO_REGISTER_LAYER(Exp);
 
 // log_base(shift + scale * x).
-class Log final : public Activation {
+class Log final : public UnboundedActivation {
  public:
   explicit Log(const LayerParameter& layer)
       : scale_(layer.log_param().scale()),
@@ -247,6 +266,9 @@ class Dropout final : public Activation {
 
   void forward(Forward& f) const override { f.set_top(0, drop(f, f.bottom(0))); }
   void backward(Backward& b) const override { b.add_bottom_grad(0, drop(b, b.top_grad(0))); }
+  LayerTraits traits() const override {
+    return {.keeps_rows_apart = true, .keeps_channels_apart = true, .adds_noise = true};
+  }
 
  private:
   Value drop(const Pass& pass, Value x) const {

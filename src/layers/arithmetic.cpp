@@ -1,5 +1,8 @@
 // Sums and products of blobs.
 
+#include <algorithm>
+#include <optional>
+
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 
@@ -9,7 +12,7 @@ namespace {
 // Where the second operand of a Scale or a Bias, a blob or a second bottom, lines up with the first bottom.
 class Alignment {
  public:
-  Alignment(int axis, int num_axes) : axis_(axis), num_axes_(num_axes) {
+  Alignment(int axis, int num_axes, int bottoms) : axis_(axis), num_axes_(num_axes), has_blob_(bottoms == 1) {
     if (num_axes < -1) throw UserError("num_axes is {}, and must be at least 0, or -1 for all", num_axes);
   }
 
@@ -44,13 +47,22 @@ class Alignment {
     b.add_param_grad(0, gradient);
   }
 
+  // The arguments are the numbers of those blobs in a layer with one bottom.
+  LayerTraits traits(std::optional<int> scale, std::optional<int> shift) const {
+    LayerTraits traits{.keeps_rows_apart = has_blob_ ? axis_ > 0 : axis_ == 0, .may_start_at_zero = true};
+    if (has_blob_ && num_axes_ != 0) traits.channel_affine = {.axis = axis_, .scale = scale, .shift = shift};
+    return traits;
+  }
+
  private:
   int axis_, num_axes_;
+  bool has_blob_;
 };
 
 class Scale final : public Layer {
  public:
-  explicit Scale(const LayerParameter& layer) : p_(layer.scale_param()), alignment_(p_.axis(), p_.num_axes()) {}
+  explicit Scale(const LayerParameter& layer)
+      : p_(layer.scale_param()), alignment_(p_.axis(), p_.num_axes(), layer.bottom_size()) {}
 
   void infer(Shapes& s) const override {
     const Shape shape = alignment_.infer(s);
@@ -68,6 +80,7 @@ class Scale final : public Layer {
     if (p_.bias_term()) b.add_param_grad(bias_index(b), sum_to(dy, shape));
     b.add_bottom_grad(0, dy * scale);
   }
+  LayerTraits traits() const override { return alignment_.traits(0, p_.bias_term() ? std::optional(1) : std::nullopt); }
 
  private:
   static int bias_index(const Pass& pass) { return pass.num_bottoms() == 2 ? 0 : 1; }
@@ -78,7 +91,8 @@ CORTADO_REGISTER_LAYER(Scale);
 
 class Bias final : public Layer {
  public:
-  explicit Bias(const LayerParameter& layer) : p_(layer.bias_param()), alignment_(p_.axis(), p_.num_axes()) {}
+  explicit Bias(const LayerParameter& layer)
+      : p_(layer.bias_param()), alignment_(p_.axis(), p_.num_axes(), layer.bottom_size()) {}
 
   void infer(Shapes& s) const override {
     const Shape shape = alignment_.infer(s);
@@ -90,6 +104,7 @@ class Bias final : public Layer {
     Alignment::add_operand_grad(b, sum_to(b.top_grad(0), shape));
     b.add_bottom_grad(0, b.top_grad(0));
   }
+  LayerTraits traits() const override { return alignment_.traits(std::nullopt, 0); }
 
  private:
   caffe::BiasParameter p_;
@@ -129,6 +144,11 @@ class Eltwise final : public Layer {
     if (p_.operation() == caffe::EltwiseParameter::PROD) return product_gradients(b);
     if (p_.operation() == caffe::EltwiseParameter::MAX) return maximum_gradients(b);
     for (int i = 0; i < b.num_bottoms(); ++i) b.add_bottom_grad(i, weighted(i, b.top_grad(0)));
+  }
+  LayerTraits traits() const override {
+    return {.keeps_rows_apart = true,
+            .keeps_channels_apart = true,
+            .summary = caffe::EltwiseParameter::EltwiseOp_Name(p_.operation())};
   }
 
  private:

@@ -23,6 +23,7 @@ class FedLayer : public Layer {
  public:
   virtual void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const = 0;
   virtual void forward_from_feeds(Forward& f, const std::vector<Value>& feeds) const = 0;
+  void backward(Backward& /*b*/) const override {}
 
  private:
   void infer(Shapes& /*s*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have feeds"); }
@@ -62,6 +63,7 @@ class SinkLayer : public Layer {
   // Goes on after what an earlier run wrote in that many passes, each with bottoms of these shapes.
   virtual void resume(const std::vector<Shape>& /*shapes*/, int64_t /*passes*/) {}
   void forward(Forward& /*f*/) const final {}
+  LayerTraits traits() const final { return {.role = LayerTraits::Role::kSink}; }
 };
 
 using LayerFactory = std::function<std::unique_ptr<Layer>(const LayerParameter&)>;

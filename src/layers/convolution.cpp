@@ -176,6 +176,9 @@ class Convolving : public Layer {
       }
     }
   }
+  LayerTraits traits() const override {
+    return {.linear = LayerTraits::Linear{.axis = p_.axis(), .transposed = transposed()}};
+  }
 
  private:
   bool transposed() const { return form_ == Form::kTransposed; }

@@ -157,6 +157,8 @@ class RelGraphConv final : public GraphLayer {
     }
   }
 
+  bool tops_are_of_nodes() const override { return true; }
+
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
     s.expect_bottoms(1, 2);
     s.expect_tops(1, 1);

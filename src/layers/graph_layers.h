@@ -39,6 +39,10 @@ class GraphData final : public DataLayer {
 
 // A layer whose feeds are those of the GraphData layer that made its first bottom.
 class GraphLayer : public FedLayer {
+ public:
+  // Whether its tops have a row for each node, and not for each graph.
+  virtual bool tops_are_of_nodes() const = 0;
+
  protected:
   // Refuses a second bottom that has not one row for each node.
   static int64_t features_per_node(const Shapes& s) {

@@ -10,6 +10,8 @@ class GraphPooling final : public GraphLayer {
  public:
   explicit GraphPooling(const LayerParameter& layer) : method_(layer.graph_pooling_param().pool()) {}
 
+  bool tops_are_of_nodes() const override { return false; }
+
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
     s.expect_bottoms(2, 2);
     s.expect_tops(1, 1);

@@ -14,6 +14,8 @@ Value shifted(Value x, double offset) { return offset == 0 ? x : x + offset; }
 
 Value accumulate(Value total, Value term) { return total ? total + term : term; }
 
+Value keep_nan(Value x, Value y) { return where(equal(x, x), y, x); }
+
 Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after) {
   if (before == 0 && after == 0) return x;
   const Shape& shape = x.shape();
@@ -28,6 +30,11 @@ void infer_same_shape(Shapes& s) {
   s.expect_bottoms(1, 1);
   s.expect_tops(1, 1);
   s.set_top(0, s.bottom(0));
+}
+
+Shape with_four_axes(Shape shape) {
+  while (shape.rank() < 4) shape = shape.append(1);
+  return shape;
 }
 
 void expect_positive(std::string_view field, int64_t value) {

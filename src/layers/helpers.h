@@ -18,11 +18,16 @@ Value shifted(Value x, double offset);
 // A null `total` counts as zero.
 Value accumulate(Value total, Value term);
 
+// y, but NaN where x is. For a y that comes from comparisons of x, which would hide a NaN.
+Value keep_nan(Value x, Value y);
+
 // x with zeros before and after it along one axis.
 Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after);
 
 // Refuses a layer that has not exactly one bottom and one top, and gives the top the bottom's shape.
 void infer_same_shape(Shapes& s);
+// With 1s after it up to four axes: the top of a Caffe layer that asks its bottom for num, channels, height and width.
+Shape with_four_axes(Shape shape);
 void expect_positive(std::string_view field, int64_t value);
 // Both return the bottom's shape.
 const Shape& expect_axes(const Shapes& s, int bottom, int least);

@@ -32,6 +32,9 @@ class InnerProduct final : public Layer {
     b.add_param_grad(0, p_.transpose() ? matmul(transpose(x), dy) : matmul(transpose(dy), x));
     b.add_bottom_grad(0, matmul(dy, transpose(weights(b))));
   }
+  LayerTraits traits() const override {
+    return {.linear = LayerTraits::Linear{.axis = -1, .transposed = p_.transpose()}, .keeps_rows_apart = p_.axis() > 0};
+  }
 
  private:
   Value weights(const Pass& pass) const { return p_.transpose() ? pass.param(0) : transpose(pass.param(0)); }
@@ -66,6 +69,7 @@ class Embed final : public Layer {
     if (p_.bias_term()) b.add_param_grad(1, sum(dy, {0}));
     b.add_param_grad(0, scatter_add_rows(dy, indices(b), p_.input_dim()));
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = true, .has_sparse_gradients = true}; }
 
  private:
   static Value indices(const Pass& pass) { return reshape(exact(pass.bottom(0)), {pass.bottom(0).shape().count()}); }

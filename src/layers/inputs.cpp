@@ -101,6 +101,7 @@ class ParameterLayer final : public Layer {
   }
   void forward(Forward& f) const override { f.set_top(0, f.param(0)); }
   void backward(Backward& b) const override { b.add_param_grad(0, b.top_grad(0)); }
+  LayerTraits traits() const override { return {.role = LayerTraits::Role::kWeights, .may_start_at_zero = true}; }
 
  private:
   Shape shape_;

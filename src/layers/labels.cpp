@@ -22,10 +22,14 @@ Labels::Labels(const Pass& pass, const Shape& scores, int axis, std::optional<in
   if (ignored) counted_ = not_equal(values_, *ignored);
 }
 
+Value Labels::in_range() const {
+  const Value is_class = greater_equal(values_, 0) * less(values_, static_cast<double>(scores_[axis_]));
+  return counted_ ? where(counted_, is_class, 1) : is_class;
+}
+
 void Labels::require_in_range(Forward& f) const {
   const int64_t count = scores_[axis_];
-  const Value in_range = greater_equal(values_, 0) * less(values_, static_cast<double>(count));
-  f.require(counted_ ? where(counted_, in_range, 1) : in_range, values_,
+  f.require(in_range(), values_,
             fmt::format("label {{}} is out of range: there are {} classes, numbered 0 to {}", count, count - 1));
 }
 

@@ -16,6 +16,8 @@ class Labels {
 
   Labels(const Pass& pass, const Shape& scores, int axis, std::optional<int> ignored = std::nullopt);
 
+  // 1 where the label is a class or is ignored, else 0.
+  Value in_range() const;
   // Stops the run at a label that is neither a class nor ignored.
   void require_in_range(Forward& f) const;
 
@@ -34,6 +36,19 @@ class Labels {
   Shape scores_;
   int axis_;
   Value values_, counted_;
+};
+
+// A score for which a label that is no class is a miss, as in Caffe. It warns of such a label, unless a loss reads the
+// same labels: that loss either stops the run or ignores the label, which is then a void label and no mistake.
+class LabelScore : public Layer {
+ public:
+  void leave_range_check_to_a_loss() { checks_range_ = false; }
+
+ protected:
+  bool checks_range() const { return checks_range_; }
+
+ private:
+  bool checks_range_ = true;
 };
 
 // The ignore_label of a LossParameter or an AccuracyParameter.

@@ -39,6 +39,9 @@ class Softmax final : public Layer {
   }
   void forward(Forward& f) const override { f.set_top(0, Exponentials(f.bottom(0), axis_).probabilities()); }
   void backward(Backward& b) const override { b.add_bottom_grad(0, softmax_gradient(b.top(0), b.top_grad(0), axis_)); }
+  LayerTraits traits() const override {
+    return {.activation = LayerTraits::Activation::kSoftmax, .class_axis = axis_, .keeps_rows_apart = axis_ > 0};
+  }
 
  private:
   int axis_;
@@ -70,14 +73,19 @@ class Loss : public Layer {
 
   static double per_sample(const Pass& pass) { return 1 / static_cast<double>(pass.bottom(0).shape()[0]); }
 
-  // x over the divisor that the file asks for. `counted` is null or marks which of `all` labels are not ignored.
-  Value normalized(Value x, Value counted, int64_t all, int64_t batch,
-                   Options::NormalizationMode fallback = Options::VALID) const {
-    Options::NormalizationMode mode = fallback;
-    if (loss_.has_normalize()) mode = loss_.normalize() ? Options::VALID : Options::BATCH_SIZE;
-    if (loss_.has_normalization()) mode = loss_.normalization();
+  Options::NormalizationMode normalization(Options::NormalizationMode fallback = Options::VALID) const {
+    if (loss_.has_normalization()) return loss_.normalization();
+    if (loss_.has_normalize()) return loss_.normalize() ? Options::VALID : Options::BATCH_SIZE;
+    return fallback;
+  }
+  // What a sum over `all` labels is divided by, if none is ignored.
+  static double divisor(Options::NormalizationMode mode, int64_t all, int64_t batch) {
+    return static_cast<double>(mode == Options::NONE ? 1 : mode == Options::BATCH_SIZE ? batch : all);
+  }
+  // x over that divisor. `counted` is null or marks the labels that are not ignored.
+  static Value normalized(Value x, Options::NormalizationMode mode, Value counted, int64_t all, int64_t batch) {
     if (mode == Options::VALID && counted) return x / maximum(sum(counted), 1);
-    return scaled(x, 1 / static_cast<double>(mode == Options::NONE ? 1 : mode == Options::BATCH_SIZE ? batch : all));
+    return scaled(x, 1 / divisor(mode, all, batch));
   }
 
  private:
@@ -104,6 +112,12 @@ class SoftmaxLoss : public Loss {
     }
     if (b.num_tops() > 1 && b.has_top_grad(1)) b.add_bottom_grad(0, softmax_gradient(p, b.top_grad(1), axis_));
   }
+  LayerTraits traits() const override {
+    return {.role = LayerTraits::Role::kLoss,
+            .activation = LayerTraits::Activation::kSoftmax,
+            .class_axis = axis_,
+            .labels = LayerTraits::Labels{ignored_label(options())}};
+  }
 
  protected:
   // One for each label.
@@ -123,7 +137,8 @@ class SoftmaxLoss : public Loss {
   Labels labels_of(const Pass& pass) const { return {pass, pass.bottom(0).shape(), axis_, ignored_label(options())}; }
   Value averaged(const Pass& pass, const Labels& labels, Value x) const {
     const Shape& scores = pass.bottom(0).shape();
-    return normalized(x, labels.counted(), scores.count() / scores[axis_], scores.count(0, class_axis(scores)));
+    return normalized(x, normalization(), labels.counted(), scores.count() / scores[axis_],
+                      scores.count(0, class_axis(scores)));
   }
   int axis_;
 };
@@ -131,7 +146,9 @@ class SoftmaxLoss : public Loss {
 class SoftmaxWithLoss final : public SoftmaxLoss {
  public:
   explicit SoftmaxWithLoss(const LayerParameter& layer)
-      : SoftmaxLoss(layer, layer.softmax_param().axis()), smoothing_(options().label_smoothing()) {
+      : SoftmaxLoss(layer, layer.softmax_param().axis()),
+        smoothing_(options().label_smoothing()),
+        gives_probabilities_(layer.top_size() > 1) {
     if (!(smoothing_ >= 0 && smoothing_ <= 1)) {
       throw UserError("label_smoothing is {}, and must lie between 0 and 1", options().label_smoothing());
     }
@@ -144,6 +161,18 @@ class SoftmaxWithLoss final : public SoftmaxLoss {
       throw UserError("class_weighting has {} values, but there are {} classes", options().class_weighting_size(),
                       classes);
     }
+  }
+  LayerTraits traits() const override {
+    LayerTraits traits = SoftmaxLoss::traits();
+    const Options::NormalizationMode mode = normalization();
+    traits.labels->ignored_rows_change_nothing =
+        (mode == Options::VALID || mode == Options::NONE) && !gives_probabilities_ && traits.class_axis > 0;
+    if (options().class_weighting_size() > 0) return traits;
+    traits.loss_at_chance = [mode, axis = traits.class_axis](const Shape& scores) {
+      const int64_t labels = scores.count() / scores[axis], batch = scores.count(0, scores.canonical_axis(axis));
+      return std::log(scores[axis]) * static_cast<double>(labels) / divisor(mode, labels, batch);
+    };
+    return traits;
   }
 
  private:
@@ -163,6 +192,7 @@ class SoftmaxWithLoss final : public SoftmaxLoss {
     return x * labels.pick(table(x, weights, labels.classes().shape()));
   }
   double smoothing_;
+  bool gives_probabilities_;
 };
 CORTADO_REGISTER_LAYER(SoftmaxWithLoss);
 
@@ -315,6 +345,14 @@ class SigmoidCrossEntropyLoss final : public PairLoss {
   void backward(Backward& b) const override {
     b.add_bottom_grad(0, zero_ignored(b, (sigmoid(exact(b.bottom(0))) - second(b)) * averaged(b, b.top_grad(0))));
   }
+  LayerTraits traits() const override {
+    const auto loss_at_chance = [mode = normalization(Options::BATCH_SIZE)](const Shape& scores) {
+      return std::log(2) * static_cast<double>(scores.count()) / divisor(mode, scores.count(), scores[0]);
+    };
+    return {.role = LayerTraits::Role::kLoss,
+            .activation = LayerTraits::Activation::kSigmoid,
+            .loss_at_chance = loss_at_chance};
+  }
 
  private:
   Value counted(const Pass& pass) const {
@@ -323,7 +361,7 @@ class SigmoidCrossEntropyLoss final : public PairLoss {
   Value zero_ignored(const Pass& pass, Value x) const { return counted(pass) ? where(counted(pass), x, 0) : x; }
   Value averaged(const Pass& pass, Value x) const {
     const Shape& shape = pass.bottom(0).shape();
-    return normalized(x, counted(pass), shape.count(), shape[0], Options::BATCH_SIZE);
+    return normalized(x, normalization(Options::BATCH_SIZE), counted(pass), shape.count(), shape[0]);
   }
 };
 CORTADO_REGISTER_LAYER(SigmoidCrossEntropyLoss);
@@ -347,7 +385,7 @@ class ContrastiveLoss final : public PairLoss {
         "the label {} is neither 1, for a similar pair, nor 0. It counts as similar unless its whole part is 0.");
     const Value gap = shortfall(f);
     const Value losses = where(similar(f), squared_distance(f), p_.legacy_version() ? gap : gap * gap);
-    f.set_top(0, sum(losses) * (per_sample(f) / 2));
+    f.set_top(0, sum(keep_nan(similar(f), losses)) * (per_sample(f) / 2));
   }
   void backward(Backward& b) const override {
     // Caffe adds this to the distance, which keeps the gradient of an identical pair finite.
@@ -358,6 +396,7 @@ class ContrastiveLoss final : public PairLoss {
     b.add_bottom_grad(0, gradient);
     b.add_bottom_grad(1, -gradient);
   }
+  LayerTraits traits() const override { return {.role = LayerTraits::Role::kLoss, .predictions = 2}; }
 
  private:
   static Value similar(const Pass& pass) {

@@ -71,7 +71,12 @@ class PluginLayer final : public Layer {
   void backward(Backward& b) const override {
     in_plugin([&] { layer_->backward(b); });
   }
-  bool is_loss() const override { return layer_->is_loss(); }
+  LayerTraits traits() const override {
+    LayerTraits traits = in_plugin([&] { return layer_->traits(); });
+    if (layer_->is_loss()) traits.role = LayerTraits::Role::kLoss;
+    return traits;
+  }
+  bool is_loss() const override { return traits().role == LayerTraits::Role::kLoss; }
 
  private:
   std::unique_ptr<Layer> layer_;

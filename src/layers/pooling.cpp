@@ -82,14 +82,14 @@ class Pooler {
     if (method_ == caffe::PoolingParameter::MAX) return max_pool(x, window_).values;
     if (method_ == caffe::PoolingParameter::AVE) return average(x);
     if (pass.training()) return gather_planes(x, max_pool_mask(lots(pass, draw), window_));
-    return where(greater(average(x), 0), average(x * x) / average(x), 0);
+    return where(less_equal(average(x), 0), 0, average(x * x) / average(x));
   }
 
   // An element has the largest log(u) / x of its window with a probability in proportion to x.
   Value lots(const Pass& pass, int draw) const {
     constexpr float kNever = std::numeric_limits<float>::lowest() / 2;
     const Value x = exact(pass.bottom(0));
-    return where(greater(x, 0), maximum(log(pass.uniform(input_, draw)) / x, kNever / 2), kNever);
+    return where(less_equal(x, 0), kNever, maximum(log(pass.uniform(input_, draw)) / x, kNever / 2));
   }
 
   bool is_global() const {
@@ -144,6 +144,7 @@ class Pooling final : public Layer {
   void backward(Backward& b) const override {
     b.add_bottom_grad(0, pooler(b.bottom(0).shape()).backward(b, b.top_grad(0)));
   }
+  LayerTraits traits() const override { return {.keeps_channels_apart = true, .summary = summary()}; }
 
  private:
   static void check_pair(const char* both, const char* prefix, bool has_both, bool has_h, bool has_w) {
@@ -167,6 +168,12 @@ class Pooling final : public Layer {
     if (span.pad > 0 && p_.pool() == caffe::PoolingParameter::STOCHASTIC) {
       throw UserError("STOCHASTIC pooling takes no pad");
     }
+  }
+  std::string summary() const {
+    const std::string& method = caffe::PoolingParameter::PoolMethod_Name(p_.pool());
+    if (p_.global_pooling()) return method + ", global";
+    return fmt::format("{} {}x{}, stride {}{}", method, down_.kernel, across_.kernel, down_.stride,
+                       across_.stride == down_.stride ? "" : fmt::format("x{}", across_.stride));
   }
   Pooler pooler(const Shape& input) const {
     if (p_.global_pooling()) return {p_.pool(), input, {input[2]}, {input[3]}, true};

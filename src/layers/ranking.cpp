@@ -1,4 +1,5 @@
-// Layers that order scores. Of two equal scores, the one with the higher index comes first.
+// Layers that order scores. Of two equal scores, the one with the higher index comes first. A NaN among the
+// scores has no place in the order, and makes the result NaN.
 
 #include <algorithm>
 #include <limits>
@@ -15,7 +16,7 @@ void check_top_k(int64_t top_k, int64_t choices) {
   if (top_k > choices) throw UserError("top_k is {}, but there are only {} to choose from", top_k, choices);
 }
 
-class Accuracy final : public Layer {
+class Accuracy final : public LabelScore {
  public:
   explicit Accuracy(const LayerParameter& layer) : p_(layer.accuracy_param()) {}
 
@@ -33,13 +34,19 @@ class Accuracy final : public Layer {
     const Shape& shape = x.shape();
     const int axis = shape.canonical_axis(p_.axis());
     const Labels labels(f, shape, axis, ignored_label(p_));
-    labels.require_in_range(f);
+    f.require(is_finite(labels.values()), labels.values(), "a label is {}");
+    if (checks_range()) {
+      f.warn_unless(labels.in_range(), labels.values(),
+                    fmt::format("label {{}} counts as a miss, since the {} classes are numbered 0 to {}. If it marks "
+                                "samples without a class, give it as ignore_label.",
+                                shape[axis], shape[axis] - 1));
+    }
 
-    // Counting the scores that do not beat the label's makes a NaN a miss.
     const Value own = labels.pick(x);
     const Value no_better = where(less_equal(labels.classes(), labels.values()), less_equal(x, own), less(x, own));
-    const Value hit =
-        labels.zero_ignored(greater(sum(no_better, {axis}), static_cast<double>(shape[axis] - p_.top_k())));
+    const Value rank = sum(keep_nan(x, no_better), {axis});
+    const Value is_among_best = greater(rank, static_cast<double>(shape[axis] - p_.top_k()));
+    const Value hit = labels.zero_ignored(keep_nan(rank, is_among_best * labels.in_range()));
     const Value counted =
         labels.counted() ? maximum(sum(labels.counted()), 1) : f.constant(static_cast<float>(hit.shape().count()));
     f.set_top(0, sum(hit) / counted);
@@ -47,6 +54,12 @@ class Accuracy final : public Layer {
     const Value members = labels.zero_ignored(labels.one_hot());
     const Shape& per_class = labels.classes().shape();
     f.set_top(1, sum_to(members * hit, per_class) / maximum(sum_to(members, per_class), 1));
+  }
+  void backward(Backward& /*b*/) const override {}
+  LayerTraits traits() const override {
+    return {.role = LayerTraits::Role::kScore,
+            .class_axis = p_.axis(),
+            .labels = LayerTraits::Labels{.ignored = ignored_label(p_), .ignored_rows_change_nothing = p_.axis() > 0}};
   }
 
  private:
@@ -84,9 +97,18 @@ class ArgMax final : public Layer {
       values.push_back(max(where(later, x, -std::numeric_limits<double>::infinity()), {axis}));
       indices.push_back(max(where(later * equal(x, values.back()), index, 0), {axis}));
     }
+    for (size_t i = 0; i < values.size(); ++i) {
+      indices[i] = keep_nan(values[0], indices[i]);
+      if (i > 0) values[i] = keep_nan(values[0], values[i]);
+    }
 
     if (!p_.out_max_val()) return f.set_top(0, concat(indices, axis));
     f.set_top(0, p_.has_axis() ? concat(values, axis) : concat({concat(indices, axis), concat(values, axis)}, 1));
+  }
+  void backward(Backward& /*b*/) const override {}
+  LayerTraits traits() const override {
+    return {.ranking = LayerTraits::Ranking{.axis = p_.has_axis() ? std::optional(p_.axis()) : std::nullopt,
+                                            .has_values = p_.out_max_val()}};
   }
 
  private:

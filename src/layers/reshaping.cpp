@@ -67,6 +67,7 @@ class Flatten final : public Reshaping {
     if (end < begin) throw UserError("end_axis {} comes before axis {}", p_.end_axis(), p_.axis());
     s.set_top(0, x.sub(0, begin).append(x.count(begin, end)).append(x.sub(end, x.rank())));
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = p_.axis() > 0}; }
 
  private:
   caffe::FlattenParameter p_;
@@ -89,6 +90,7 @@ class Split final : public Layer {
       if (b.has_top_grad(i)) b.add_bottom_grad(0, b.top_grad(i));
     }
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = true}; }
 };
 CORTADO_REGISTER_LAYER(Split);
 
@@ -100,6 +102,7 @@ class Silence final : public Layer {
     s.expect_tops(0, 0);
   }
   void forward(Forward& /*f*/) const override {}
+  LayerTraits traits() const override { return {.role = LayerTraits::Role::kDiscard}; }
 };
 CORTADO_REGISTER_LAYER(Silence);
 
@@ -145,6 +148,7 @@ class Concat final : public Layer {
       begin = end;
     }
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = axis_ > 0}; }
 
  private:
   int axis_ = 1;
@@ -194,6 +198,7 @@ class Slice final : public Layer {
     for (int i = 0; i < b.num_tops(); ++i) pieces[i] = b.top_grad(i);
     b.add_bottom_grad(0, concat(pieces, b.top_shape(0).canonical_axis(axis_)));
   }
+  LayerTraits traits() const override { return {.keeps_rows_apart = axis_ > 0}; }
 
  private:
   int axis_ = 1;
@@ -330,6 +335,7 @@ class ShuffleChannel final : public Layer {
     infer_same_shape(s);
     const int64_t channels = expect_axes(s, 0, 2)[1];
     if (channels % groups_ != 0) throw UserError("{} groups do not divide {} channels", groups_, channels);
+    s.set_top(0, with_four_axes(s.bottom(0)));
   }
   void forward(Forward& f) const override { f.set_top(0, interleave(f.bottom(0), groups_)); }
   void backward(Backward& b) const override {

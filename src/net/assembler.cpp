@@ -1,21 +1,41 @@
 // From a NetParameter to a Net: pick the layers, wire them, then set them up in order.
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "base/limits.h"
 #include "base/suggest.h"
 #include "formats/prototxt/source_map.h"
-#include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
+#include "layers/labels.h"
+#include "layers/sources.h"
 #include "net/graph_wiring.h"
 #include "net/layer_shapes.h"
 #include "net/net.h"
 #include "net/overrides.h"
+#include "net/parameter_table.h"
 #include "net/rules.h"
 #include "net/setup_log.h"
 
 namespace cortado {
+namespace {
+
+bool is_loss(const NetLayer& layer) { return layer.layer->traits().role == LayerTraits::Role::kLoss; }
+
+void leave_label_checks_to_losses(const std::vector<NetLayer>& layers) {
+  std::set<int> checked;
+  for (const NetLayer& layer : layers) {
+    if (layer.bottoms.size() > 1 && is_loss(layer) && layer.layer->traits().labels) checked.insert(layer.bottoms[1]);
+  }
+  for (const NetLayer& layer : layers) {
+    auto* score = dynamic_cast<LabelScore*>(layer.layer.get());
+    if (score == nullptr || layer.bottoms.size() < 2) continue;
+    if (checked.contains(layer.bottoms[1])) score->leave_range_check_to_a_loss();
+  }
+}
+
+}  // namespace
 
 class NetAssembler {
  public:
@@ -27,22 +47,20 @@ class NetAssembler {
     make_layers();
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
     connect_graphs(net_.layers_, net_.blobs_, options_);
+    leave_label_checks_to_losses(net_.layers_);
+    ParameterTable parameters(net_.params_, net_.layers_, options_);
     SetupLog log(net_);
     for (int layer = 0; layer < layer_count(); ++layer) {
       log.begin_layer(layer);
-      in_layer(net_.layers_[layer], [&] { set_up(layer); });
+      in_layer(net_.layers_[layer], [&] { set_up(layer, parameters); });
       log.end_layer(layer);
     }
+    parameters.note_absent_users(definition_);
     net_.outputs_ = log.finish();
     net_.memory_required_for_data_ = log.memory_required_for_data();
   }
 
  private:
-  // Which multipliers some user of a Parameter has spelt out.
-  struct Stated {
-    bool lr_mult = false, decay_mult = false;
-  };
-
   int layer_count() const { return static_cast<int>(net_.layers_.size()); }
 
   caffe::NetState state() const {
@@ -108,7 +126,7 @@ class NetAssembler {
     layer.propagate_down.resize(layer.bottoms.size(), true);
 
     for (int i = 0; i < definition.top_size(); ++i) add_named_top(index, i);
-    if (layer.tops.empty() && layer.layer->is_loss()) add_top(index, "");
+    if (layer.tops.empty() && is_loss(layer)) add_top(index, "");
     weigh_tops(layer);
   }
 
@@ -152,7 +170,7 @@ class NetAssembler {
   void weigh_tops(const NetLayer& layer) {
     const LayerParameter& definition = *layer.definition;
     if (definition.loss_weight_size() == 0) {
-      if (layer.layer->is_loss()) net_.blobs_[layer.tops[0]].loss_weight = 1;
+      if (is_loss(layer)) net_.blobs_[layer.tops[0]].loss_weight = 1;
       return;
     }
     if (definition.loss_weight_size() != static_cast<int>(layer.tops.size())) {
@@ -177,7 +195,7 @@ class NetAssembler {
     return data_salts_[turn];
   }
 
-  void set_up(int index) {
+  void set_up(int index, ParameterTable& parameters) {
     NetLayer& layer = net_.layers_[index];
     std::vector<Shape> bottoms(layer.bottoms.size());
     for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = net_.blobs_[layer.bottoms[i]].shape;
@@ -202,13 +220,15 @@ class NetAssembler {
       net_.blobs_[layer.tops[i]].shape = shapes.top(i);
       tops.push_back({shapes.top(i)});
     }
-    if (options_.feed_inputs && layer.definition->type() == "Input") add_feeder(index, Feeder::Kind::kHost, tops);
+    if (options_.feed_inputs && source_kind(*layer.definition) == SourceKind::kInput)
+      add_feeder(index, Feeder::Kind::kHost, tops);
 
     for (const Shape& shape : shapes.carries()) {
       net_.carries_.push_back({fmt::format("{}/{}/carry{}", options_.name, layer.name, layer.carries.size()), shape});
       layer.carries.push_back(static_cast<int>(net_.carries_.size()) - 1);
     }
-    add_params(index, shapes.params());
+    if (!shapes.params().empty()) claim_name(index);
+    parameters.add(index, shapes.params());
   }
 
   void add_feeder(int index, Feeder::Kind kind, std::vector<TensorSpec> specs) {
@@ -221,118 +241,19 @@ class NetAssembler {
     net_.feeders_.push_back(std::move(feeder));
   }
 
-  void add_params(int index, const std::vector<LayerShapes::Param>& declared) {
-    NetLayer& layer = net_.layers_[index];
-    const LayerParameter& definition = *layer.definition;
-    const int count = static_cast<int>(declared.size());
-    if (definition.param_size() > count) {
-      throw UserError(where(definition, "param", count), "it has {} param blocks, but only {} weight blobs",
-                      definition.param_size(), count)
-          .hint(count > 0 ? "a layer without a bias needs no param block for one" : "");
-    }
-    check_written_blobs(definition, declared);
-    if (count == 0) return;
-
-    // Weights are stored and loaded by layer name.
-    int& holder = net_.layer_by_name_[layer.name];
+  // Weights are stored and loaded by layer name.
+  void claim_name(int index) {
+    int& holder = net_.layer_by_name_[net_.layers_[index].name];
     if (holder != index && !net_.layers_[holder].params.empty()) {
       throw UserError("an earlier layer with weights has the same name")
           .hint("rename one; to share weights, give their param blocks one name");
     }
     holder = index;
-
-    const NetLayer* lender = lender_of(layer, declared);
-    for (int i = 0; i < count; ++i) {
-      const caffe::ParamSpec& spec =
-          i < definition.param_size() ? definition.param(i) : caffe::ParamSpec::default_instance();
-      Parameter param{.key = fmt::format("{}/{}/{}", options_.name, layer.name, i),
-                      .shape = declared[i].shape,
-                      .layer = index,
-                      .index = i,
-                      .statistic = declared[i].statistic,
-                      .filler = declared[i].filler};
-      const auto shared = spec.name().empty() ? param_by_name_.end() : param_by_name_.find(spec.name());
-      if (shared != param_by_name_.end()) check_sharing(net_.params_[shared->second], param.shape, spec);
-      if (lender != nullptr) {
-        const Parameter& lent = options_.weights_from->params()[lender->params[i].param];
-        param.key = lent.key;
-        param.shape = lent.shape;
-        param.borrowed = true;
-      } else if (shared != param_by_name_.end()) {
-        param.key = net_.params_[shared->second].key;
-      }
-
-      const auto [entry, is_new] = param_by_key_.emplace(param.key, static_cast<int>(net_.params_.size()));
-      if (is_new) net_.params_.push_back(std::move(param));
-      if (!spec.name().empty()) param_by_name_.emplace(spec.name(), entry->second);
-      layer.params.push_back({entry->second, declared[i].shape});
-      adopt_multipliers(entry->second, spec);
-    }
-  }
-
-  static void check_written_blobs(const LayerParameter& definition, const std::vector<LayerShapes::Param>& declared) {
-    if (definition.blobs_size() == 0) return;
-    if (definition.blobs_size() != static_cast<int>(declared.size())) {
-      throw UserError("the file writes out {} blobs, but the layer has {}", definition.blobs_size(), declared.size());
-    }
-    for (int i = 0; i < definition.blobs_size(); ++i) {
-      const StoredBlob written = from_proto(definition.blobs(i));
-      if (written.fits(declared[i].shape)) continue;
-      throw UserError(where(definition, "blobs", i), "blob {} is written as {}, but must be {}", i,
-                      written.shape.to_string(), declared[i].shape.to_string());
-    }
-  }
-
-  // The layer of NetOptions::weights_from whose blobs this one uses, or null.
-  const NetLayer* lender_of(const NetLayer& layer, const std::vector<LayerShapes::Param>& declared) const {
-    const int found = options_.weights_from != nullptr ? options_.weights_from->find_layer(layer.name) : -1;
-    if (found < 0) return nullptr;
-    const NetLayer& lender = options_.weights_from->layers()[found];
-    if (lender.params.size() != declared.size()) {
-      throw UserError("it has {} weight blobs here, but {} in the train net", declared.size(), lender.params.size());
-    }
-    for (size_t i = 0; i < declared.size(); ++i) {
-      if (lender.params[i].shape == declared[i].shape) continue;
-      throw UserError("weight blob {} is {} here, but {} in the train net", i, declared[i].shape.to_string(),
-                      lender.params[i].shape.to_string())
-          .hint("the two nets must give the layer inputs of the same size");
-    }
-    return &lender;
-  }
-
-  void check_sharing(const Parameter& owner, const Shape& shape, const caffe::ParamSpec& spec) const {
-    const Shape& owned = net_.layers_[owner.layer].params[owner.index].shape;
-    const bool same_count = owned.count() == shape.count();
-    if (spec.share_mode() == caffe::ParamSpec::PERMISSIVE ? same_count : owned == shape) return;
-    throw UserError("it shares '{}' as {}, but layer '{}' has it as {}", spec.name(), shape.to_string(),
-                    net_.layers_[owner.layer].name, owned.to_string())
-        .hint(same_count ? "share_mode: PERMISSIVE allows different shapes with one count" : "");
-  }
-
-  void adopt_multipliers(int index, const caffe::ParamSpec& spec) {
-    Parameter& param = net_.params_[index];
-    stated_.resize(net_.params_.size());
-    const auto adopt = [&](const char* field, float value, bool& stated, float& multiplier) {
-      if (stated && multiplier != value && !param.borrowed) {
-        throw UserError("it gives '{}' a {} of {}, but an earlier layer gives it {}", spec.name(), field, value,
-                        multiplier);
-      }
-      stated = true;
-      multiplier = value;
-    };
-    if (param.statistic) {
-      param.lr_mult = param.decay_mult = 0;
-      return;
-    }
-    if (spec.has_lr_mult()) adopt("lr_mult", spec.lr_mult(), stated_[index].lr_mult, param.lr_mult);
-    if (spec.has_decay_mult()) adopt("decay_mult", spec.decay_mult(), stated_[index].decay_mult, param.decay_mult);
   }
 
   Net& net_;
   const NetOptions& options_;
   const caffe::NetParameter& definition_;
-  std::unordered_map<std::string, int> param_by_name_, param_by_key_;
-  std::vector<Stated> stated_;
   std::unordered_map<std::string, size_t> readers_of_source_;
   std::vector<uint64_t> data_salts_;
 };

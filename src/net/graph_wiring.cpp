@@ -13,6 +13,7 @@ namespace cortado {
 namespace {
 
 GraphData* as_graph_data(const NetLayer& layer) { return dynamic_cast<GraphData*>(layer.layer.get()); }
+const GraphLayer* as_graph_layer(const NetLayer& layer) { return dynamic_cast<const GraphLayer*>(layer.layer.get()); }
 
 int find_graph(const NetLayer& layer, const std::vector<NetLayer>& layers, const std::vector<Blob>& blobs) {
   constexpr const char* kRule = "its first bottom must be a graph: the first top of a GraphData layer";
@@ -24,7 +25,7 @@ int find_graph(const NetLayer& layer, const std::vector<NetLayer>& layers, const
         .hint(layers[producer].type != layers[producer].definition->type() ? "--shape cannot stand in for a graph"
                                                                            : "");
   }
-  if (layer.type == "RelGraphConv" && layer.bottoms.size() == 1 && data->is_batched()) {
+  if (as_graph_layer(layer)->tops_are_of_nodes() && layer.bottoms.size() == 1 && data->is_batched()) {
     throw UserError(
         "without features it has weights for each node, but a batch of graphs has other nodes at every step")
         .hint("add the GraphData layer's last top, the features, as a second bottom");
@@ -32,34 +33,9 @@ int find_graph(const NetLayer& layer, const std::vector<NetLayer>& layers, const
   return producer;
 }
 
-// Whether each row of the tops follows from the same row of the bottoms, and is finite if that is. Then an idle row
-// gets no gradient, and adds nothing to that of a parameter. BatchNorm leaves idle rows out by itself.
-bool keeps_rows_apart(const NetLayer& layer) {
-  static const std::set<std::string> kAlways = {"AbsVal",  "BNLL",  "BatchNorm", "Clip", "Dropout",  "ELU",
-                                                "Eltwise", "Embed", "PReLU",     "ReLU", "ReLU6",    "Sigmoid",
-                                                "Silence", "Split", "Swish",     "TanH", "Threshold"};
-  const LayerParameter& p = *layer.definition;
-  if (layer.type == "InnerProduct") return p.inner_product_param().axis() > 0;
-  if (layer.type == "Softmax") return p.softmax_param().axis() > 0;
-  if (layer.type == "Flatten") return p.flatten_param().axis() > 0;
-  if (layer.type == "Concat") return p.concat_param().axis() > 0 && p.concat_param().concat_dim() > 0;
-  if (layer.type == "Slice") return p.slice_param().axis() > 0 && p.slice_param().slice_dim() > 0;
-  if (layer.type == "Scale")
-    return layer.bottoms.size() == 1 ? p.scale_param().axis() > 0 : p.scale_param().axis() == 0;
-  if (layer.type == "Bias") return layer.bottoms.size() == 1 ? p.bias_param().axis() > 0 : p.bias_param().axis() == 0;
-  return kAlways.contains(layer.type);
-}
-
 // Whether rows with the label -1 change nothing.
-bool ignores_unlabelled_rows(const NetLayer& layer) {
-  const LayerParameter& p = *layer.definition;
-  if (layer.type == "Accuracy") return p.accuracy_param().ignore_label() == -1 && p.accuracy_param().axis() > 0;
-  const caffe::LossParameter& loss = p.loss_param();
-  const bool counts_labels = loss.has_normalization() ? loss.normalization() == caffe::LossParameter::VALID ||
-                                                            loss.normalization() == caffe::LossParameter::NONE
-                                                      : !loss.has_normalize() || loss.normalize();
-  return layer.type == "SoftmaxWithLoss" && loss.ignore_label() == -1 && counts_labels && layer.tops.size() == 1 &&
-         p.softmax_param().axis() > 0;
+bool ignores_unlabelled_rows(const LayerTraits& traits) {
+  return traits.labels && traits.labels->ignored == -1 && traits.labels->ignored_rows_change_nothing;
 }
 
 // Follows the blobs that have a row for each node of one GraphData layer.
@@ -81,10 +57,14 @@ class NodeRows {
       const auto count =
           std::count_if(layer.bottoms.begin(), layer.bottoms.end(), [&](int blob) { return of_nodes_.contains(blob); });
       if (count == 0) continue;
-      if (count < std::ssize(layer.bottoms) && layer.type != "Silence") return &layer;
-      if (layer.type == "RelGraphConv" || keeps_rows_apart(layer)) {
+      const LayerTraits traits = layer.layer->traits();
+      const bool discards = traits.role == LayerTraits::Role::kDiscard;
+      if (count < std::ssize(layer.bottoms) && !discards) return &layer;
+      // A row that is kept apart gets no gradient if it is idle, and so adds nothing to that of a parameter.
+      const GraphLayer* on_graph = as_graph_layer(layer);
+      if (on_graph != nullptr ? on_graph->tops_are_of_nodes() : traits.keeps_rows_apart) {
         of_nodes_.insert(layer.tops.begin(), layer.tops.end());
-      } else if (layer.type != "GraphPooling" && !(reads_node_labels(layer) && ignores_unlabelled_rows(layer))) {
+      } else if (on_graph == nullptr && !discards && !(reads_node_labels(layer) && ignores_unlabelled_rows(traits))) {
         return &layer;
       }
       read.insert(layer.bottoms.begin(), layer.bottoms.end());
@@ -126,7 +106,7 @@ void check_names_against_train_net(const NetLayer& layer, const Net& train) {
 
 void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blobs, const NetOptions& options) {
   for (NetLayer& layer : layers) {
-    if (dynamic_cast<const GraphLayer*>(layer.layer.get()) == nullptr) continue;
+    if (as_graph_layer(layer) == nullptr) continue;
     in_layer(layer, [&] { layer.graph_from = find_graph(layer, layers, blobs); });
   }
   for (int index = 0; index < std::ssize(layers); ++index) {

@@ -68,6 +68,9 @@ struct Parameter {
   bool statistic = false;  // changed by its layer's forward pass, never by a solver; both multipliers are 0
   bool borrowed = false;   // belongs to NetOptions::weights_from, which fills it
   Filler filler;
+  // The layers that the rules left out and that share it by name, each with the blob's number there. A caffemodel may
+  // hold it under one of their names only.
+  std::vector<std::pair<std::string, int>> absent_users;
 };
 
 // State of one net that passes from one forward pass to the next, such as an LSTM's. It starts at zero.

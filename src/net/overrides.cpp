@@ -4,14 +4,11 @@
 
 #include "base/suggest.h"
 #include "layers/inputs.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
 namespace {
-
-bool is_data_layer(const caffe::LayerParameter& layer) {
-  return layer.bottom_size() == 0 && layer.type() != "Parameter";
-}
 
 // Each kind of source has a batch_size in its own options. One that is unset and has no default stays so.
 void set_batch_size_fields(caffe::LayerParameter& layer, int64_t batch_size) {
@@ -38,17 +35,12 @@ void set_batch_axes(std::vector<Shape>& shapes, int64_t batch_size) {
   }
 }
 
-void write_shapes(const std::vector<Shape>& shapes, google::protobuf::RepeatedPtrField<caffe::BlobShape>& list) {
-  list.Clear();
-  for (const Shape& shape : shapes) list.Add()->mutable_dim()->Add(shape.dims().begin(), shape.dims().end());
-}
-
 }  // namespace
 
 void check_shape_names(const caffe::NetParameter& net, const NetOptions& options) {
   std::vector<std::string> tops;
   for (const caffe::LayerParameter& layer : net.layer()) {
-    if (is_data_layer(layer)) tops.insert(tops.end(), layer.top().begin(), layer.top().end());
+    if (source_kind(layer) != SourceKind::kNone) tops.insert(tops.end(), layer.top().begin(), layer.top().end());
   }
   for (const auto& entry : options.shapes) {
     if (std::find(tops.begin(), tops.end(), entry.first) != tops.end()) continue;
@@ -58,14 +50,15 @@ void check_shape_names(const caffe::NetParameter& net, const NetOptions& options
 }
 
 void apply_overrides(caffe::LayerParameter& layer, const NetOptions& options) {
-  if (!is_data_layer(layer)) return;
+  const SourceKind kind = source_kind(layer);
+  if (kind == SourceKind::kNone) return;
   if (options.batch_size > 0) set_batch_size_fields(layer, options.batch_size);
 
   std::vector<Shape> shapes = declared_shapes(layer);
   const bool declared = !shapes.empty();
   const bool named = std::any_of(layer.top().begin(), layer.top().end(),
                                  [&](const std::string& top) { return options.shapes.contains(top); });
-  if (!named && (!declared || (layer.type() == "MemoryData" && !options.feed_inputs))) return;
+  if (!named && (!declared || (kind == SourceKind::kMemory && !options.feed_inputs))) return;
 
   shapes.resize(layer.top_size());
   for (int i = 0; i < layer.top_size(); ++i) {
@@ -77,16 +70,7 @@ void apply_overrides(caffe::LayerParameter& layer, const NetOptions& options) {
     }
   }
   if (options.batch_size > 0) set_batch_axes(shapes, options.batch_size);
-
-  if (layer.type() == "DummyData") {
-    caffe::DummyDataParameter resized;
-    *resized.mutable_data_filler() = layer.dummy_data_param().data_filler();
-    write_shapes(shapes, *resized.mutable_shape());
-    *layer.mutable_dummy_data_param() = resized;
-  } else {
-    layer.set_type("Input");
-    write_shapes(shapes, *layer.mutable_input_param()->mutable_shape());
-  }
+  stand_in_for_source(layer, shapes);
 }
 
 }  // namespace cortado

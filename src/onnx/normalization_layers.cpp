@@ -21,7 +21,8 @@ struct Moments {
 void batch_norm(const LayerExport& e, float eps, size_t scale) {
   if (const std::optional<ChannelAffine> affine = as_channel_affine(e.layer(), e.bottom_shape(), e.blobs())) {
     const Tensor scaled = e.bottom() * e.per_channel({affine->scale.begin(), affine->scale.end()});
-    return e.set_top(scaled + e.per_channel({affine->shift.begin(), affine->shift.end()}));
+    return e.set_top(
+        e.reshape(scaled + e.per_channel({affine->shift.begin(), affine->shift.end()}), e.bottom_dims(), e.top_dims()));
   }
   Ints axes = range(0, e.bottom_shape().rank());
   std::erase(axes, 1);
@@ -31,7 +32,7 @@ void batch_norm(const LayerExport& e, float eps, size_t scale) {
     y = y * e.per_channel(e.blobs()[scale].data);
     y = y + e.per_channel(e.blobs()[scale + 1].data);
   }
-  e.set_top(y);
+  e.set_top(e.reshape(y, e.bottom_dims(), e.top_dims()));
   for (int i = 1; i < e.num_tops(); ++i)
     e.set_top(e.reshape(i == 1 ? batch.mean : batch.variance, {}, e.top_dims(i)), i);
 }
@@ -46,7 +47,8 @@ void fork_bn(const LayerExport& e) { batch_norm(e, e.blobs().size() > 2 ? e.opti
 // ONNX's own operator has a fixed eps.
 void mvn(const LayerExport& e) {
   const caffe::MVNParameter& p = e.options().mvn_param();
-  const Moments sample(e.bottom(), range(p.across_channels() ? 1 : 2, e.bottom_shape().rank()));
+  const Tensor x = e.reshape(e.bottom(), e.bottom_dims(), e.top_dims());
+  const Moments sample(x, range(p.across_channels() ? 1 : 2, e.top_shape().rank()));
   e.set_top(p.normalize_variance() ? sample.centred / (op("Sqrt", {sample.variance}) + p.eps()) : sample.centred);
 }
 

@@ -43,7 +43,7 @@ class Pooler {
     if (method == Options::AVE) return with_empty_windows(average(x));
     if (e_.layer().training) throw UserError("STOCHASTIC pooling is exported only as it runs in the TEST phase");
     const Tensor mean = average(x), zero = e_.graph().number(0);
-    return with_empty_windows(op("Where", {op("Greater", {mean, zero}), average(x * x) / mean, zero}));
+    return with_empty_windows(op("Where", {op("Greater", {mean, zero}), average(x * x) / mean, mean * zero}));
   }
 
   // The lowest position in its window that holds the maximum.

@@ -69,7 +69,7 @@ void shuffle_channel(const LayerExport& e) {
   const Dims& x = e.bottom_dims();
   const int64_t groups = e.options().shuffle_channel_param().group(), each = x[1].size() / groups;
   const Tensor grouped = e.reshape(e.bottom(), x, {x[0], groups, each, product(x, 2)});
-  e.set_top(e.reshape(transpose(grouped, {0, 2, 1, 3}), {x[0], each, groups, product(x, 2)}, x));
+  e.set_top(e.reshape(transpose(grouped, {0, 2, 1, 3}), {x[0], each, groups, product(x, 2)}, e.top_dims()));
 }
 
 void batch_reindex(const LayerExport& e) { e.set_top(gather(e.bottom(0), 0, cast(e.bottom(1), Type::kInt64))); }

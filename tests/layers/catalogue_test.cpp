@@ -89,7 +89,9 @@ const Case kCases[] = {
     {"BN", "bn_param { slope_filler { value: 1 } }", "3x2x2x3", "3x2x2x3", "+++--"},
     {"BN", "bn_param { frozen: true }", "3x2x2x3", "3x2x2x3", "+----"},
     {"MVN", "", "2x2x3x3", "2x2x3x3", "+"},
-    {"MVN", "mvn_param { across_channels: true normalize_variance: false }", "2x5", "2x5", "+"},
+    {"MVN", "mvn_param { across_channels: true normalize_variance: false }", "2x5", "2x5x1x1", "+"},
+    {"MVN", "", "2x2x5", "2x2x5x1", "+"},
+    {"BN", "bn_param { scale_filler { value: 1 } }", "6x3", "6x3x1x1", "+++"},
     {"LRN", "lrn_param { local_size: 3 k: 2 }", "2x5x2x2", "2x5x2x2", "+"},
     {"LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", "1x2x4x3", "1x2x4x3", "+"},
 
@@ -118,6 +120,7 @@ const Case kCases[] = {
     {"Tile", "tile_param { tiles: 3 }", "2x1x3", "2x3x3", "+"},
     {"Permute", "permute_param { order: [0, 2, 3] }", "2x3x4x2", "2x4x2x3", "+"},
     {"ShuffleChannel", "shuffle_channel_param { group: 2 }", "2x6x2x1", "2x6x2x1", "+"},
+    {"ShuffleChannel", "shuffle_channel_param { group: 2 }", "2x6", "2x6x1x1", "+"},
     {"BatchReindex", "", "3x2x2 5:0..3", "5x2x2", "+-"},
     {"Filter", "", "3x2 3x2x2 3x1", "3x2 3x2x2", "++-"},
 

@@ -55,7 +55,8 @@ TEST(Layers, GiveTheirFormulasValues) {
       {"starts frozen at variance 1", "BN", "bn_param { frozen: true eps: 0 slope_filler { value: 2 } bias_filler { value: 1 } }", "2x1x1x1", {{1, 3}}, {3, 7}},
       {"spreads the target", "SoftmaxWithLoss", "loss_param { label_smoothing: 0.2 }", "1x2 1", {{0, std::log(3.F)}, {1}}, {-0.9F * std::log(0.75F) - 0.1F * std::log(0.25F)}},
       {"gives a tie to the higher index", "Accuracy", "", "4x2 4", {{1, 1, 1, 1, 1, 1, 1, 1}, {1, 1, 1, 0}}, {0.75}},
-      {"scores NaN as a miss", "Accuracy", "", "1x2 1", {{NAN, NAN}, {1}}, {0}},
+      {"misses a label that is no class", "Accuracy", "", "4x2 4", {{0, 1, 0, 1, 1, 0, 1, 0}, {1, 2, -1, 255}}, {0.25}},
+      {"misses it even among all classes", "Accuracy", "accuracy_param { top_k: 2 }", "2x2 2", {{0, 1, 0, 1}, {0, 2}}, {0.5}},
       {"is 0 with nothing to count", "Accuracy", "accuracy_param { ignore_label: 7 }", "1x2 1", {{1, 2}, {7}}, {0}},
       {"lists equal scores once each", "ArgMax", "argmax_param { top_k: 4 }", "1x4", {{2, 5, 2, 5}}, {3, 1, 2, 0}},
   };
@@ -64,6 +65,40 @@ TEST(Layers, GiveTheirFormulasValues) {
     for (const auto& c : cases) {
       SCOPED_TRACE(device.name + ": " + c.type + " " + c.why);
       expect_near(run(device, layer_text(c.type, c.options, c.bottoms, 1, /*fed=*/true), c.inputs).top, c.top);
+    }
+  }
+}
+
+TEST(Layers, PassNaNOn) {
+  // clang-format off
+  const struct {
+    const char *type, *options, *bottoms;
+    std::vector<Values> others;  // the bottoms after the first
+  } cases[] = {
+      {"ReLU", "", "4"}, {"ReLU", "relu_param { negative_slope: 0.1 }", "4"}, {"ReLU6", "", "4"}, {"PReLU", "", "1x4"},
+      {"ELU", "", "4"}, {"Sigmoid", "", "4"}, {"TanH", "", "4"}, {"AbsVal", "", "4"}, {"BNLL", "", "4"}, {"Swish", "", "4"},
+      {"Clip", "clip_param { min: 0 max: 1 }", "4"}, {"Threshold", "", "4"}, {"Exp", "", "4"}, {"Log", "", "4"},
+      {"Power", "power_param { power: 0.5 }", "4"}, {"Softmax", "", "1x4"}, {"MVN", "", "1x1x2x2"}, {"BatchNorm", "", "4"},
+      {"Reduction", "reduction_param { operation: ASUM }", "4"},
+      {"Eltwise", "eltwise_param { operation: MAX }", "4 4", {{9, 9, 9, 9}}},
+      {"Pooling", "pooling_param { kernel_size: 2 }", "1x1x2x2"},
+      {"Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "1x1x2x2"},
+      {"Pooling", "phase: TEST pooling_param { pool: STOCHASTIC kernel_size: 2 }", "1x1x2x2"},
+      {"ArgMax", "", "1x4"}, {"ArgMax", "argmax_param { axis: 1 top_k: 2 }", "1x4"},
+      {"Accuracy", "", "1x4 1", {{3}}}, {"Accuracy", "accuracy_param { top_k: 3 }", "1x4 1", {{3}}},
+      {"SoftmaxWithLoss", "", "1x4 1", {{3}}}, {"HingeLoss", "", "1x4 1", {{3}}},
+      {"InfogainLoss", "", "2x2 2 2x2", {{0, 1}, {1, 0, 0, 1}}}, {"MultinomialLogisticLoss", "", "1x4 1", {{1}}},
+      {"SigmoidCrossEntropyLoss", "", "1x4 1x4", {{0, 1, 0, 1}}}, {"EuclideanLoss", "", "1x4 1x4", {{0, 1, 0, 1}}},
+      {"ContrastiveLoss", "", "1x4 1x4 1", {{0, 1, 0, 1}, {0}}},
+  };
+  // clang-format on
+  for (const TestDevice& device : test_devices()) {
+    for (const auto& c : cases) {
+      std::vector<Values> inputs = c.others;
+      inputs.insert(inputs.begin(), {1, NAN, 2, 3});
+      const Values top = run(device, layer_text(c.type, c.options, c.bottoms, 1, /*fed=*/true), inputs).top;
+      EXPECT_TRUE(std::any_of(top.begin(), top.end(), [](float y) { return std::isnan(y); }))
+          << device.name << ": " << c.type << " " << c.options;
     }
   }
 }
@@ -162,7 +197,7 @@ TEST(Layers, NameALabelOrIndexOutOfRange) {
       {"SoftmaxWithLoss", "", "2x2 2", {{0, 0, 0, 0}, {1, 2}}, "label 2 is out of range: there are 2 classes"},
       {"SoftmaxWithLoss", "loss_param { ignore_label: 255 }", "2x2 2", {{0, 0, 0, 0}, {255, -1}}, "label -1 "},
       {"SoftmaxWithLoss", "", "1x2 1", {{0, 0}, {NAN}}, "label NaN"},
-      {"Accuracy", "", "1x2 1", {{0, 0}, {11}}, "label 11 "},
+      {"Accuracy", "", "1x2 1", {{0, 0}, {NAN}}, "label is NaN"},
       {"HingeLoss", "", "1x2 1", {{0, 0}, {2}}, "label 2 "},
       {"MultinomialLogisticLoss", "", "1x2 1", {{1, 1}, {2}}, "label 2 "},
       {"InfogainLoss", "", "1x2 1 2x2", {{0, 0}, {5}, {1, 0, 0, 1}}, "label 5 "},

@@ -270,6 +270,31 @@ bool upgrade_inputs(caffe::NetParameter& net) {
   return true;
 }
 
+// NVCaffe 0.15's BatchNorm has the blobs scale, bias, mean, variance and a spare, where later versions put the scale
+// and the bias last. Its param blocks are known by the first two learning while the later ones do not.
+bool has_scale_blocks_first(const caffe::LayerParameter& layer) {
+  const caffe::BatchNormParameter& p = layer.batch_norm_param();
+  const int count = layer.param_size();
+  const auto learns = [&](int i) { return i < count && layer.param(i).lr_mult() != 0; };
+  if (count > 5 || (count < 4 && !p.scale_bias() && !p.has_scale_filler() && !p.has_bias_filler())) return false;
+  if (count == 4) return learns(0) || learns(1) || !learns(3);
+  return (learns(0) || learns(1)) && !learns(3) && !learns(4) && !(count == 3 && learns(2));
+}
+
+bool reorder_batch_norm_blocks(caffe::NetParameter& net) {
+  bool changed = false;
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+    if (layer.type() != "BatchNorm" || !has_scale_blocks_first(layer)) continue;
+    while (layer.param_size() < 5) layer.add_param();
+    auto& blocks = *layer.mutable_param();
+    std::rotate(blocks.pointer_begin(), blocks.pointer_begin() + 2, blocks.pointer_end());
+    for (int i = 0; i < 3; ++i) blocks[i].set_lr_mult(0);
+    layer.mutable_batch_norm_param()->set_scale_bias(true);
+    changed = true;
+  }
+  return changed;
+}
+
 // Old files froze the three statistics by hand, and not always all of them.
 bool freeze_batch_norm_statistics(caffe::NetParameter& net) {
   bool changed = false;
@@ -332,7 +357,8 @@ std::string modern_layer_type(const std::string& v0_type) {
 bool upgrade_net(caffe::NetParameter& net) {
   const bool layers = upgrade_layers(net);
   const bool inputs = upgrade_inputs(net);
-  return freeze_batch_norm_statistics(net) || layers || inputs;
+  const bool blocks = reorder_batch_norm_blocks(net);
+  return freeze_batch_norm_statistics(net) || blocks || layers || inputs;
 }
 
 bool upgrade_solver(caffe::SolverParameter& solver) {

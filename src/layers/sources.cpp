@@ -1,0 +1,51 @@
+#include "layers/sources.h"
+
+#include <map>
+#include <string>
+
+#include "layers/builtin.h"
+
+namespace cortado {
+namespace {
+
+void write_shapes(const std::vector<Shape>& shapes, google::protobuf::RepeatedPtrField<caffe::BlobShape>& list) {
+  list.Clear();
+  for (const Shape& shape : shapes) list.Add()->mutable_dim()->Add(shape.dims().begin(), shape.dims().end());
+}
+
+}  // namespace
+
+LayerTraits traits_of(const LayerParameter& layer) {
+  try {
+    return make_layer(layer)->traits();
+  } catch (const UserError&) {  // which the Net reports, if the layer stays
+    return {.role = layer.type().ends_with("Loss") ? LayerTraits::Role::kLoss : LayerTraits::Role::kCompute};
+  }
+}
+
+SourceKind source_kind(const LayerParameter& layer) {
+  static const std::map<std::string, SourceKind> kKinds = {{"Input", SourceKind::kInput},
+                                                           {"MemoryData", SourceKind::kMemory},
+                                                           {"DummyData", SourceKind::kSynthetic},
+                                                           {"GraphData", SourceKind::kGraphs},
+                                                           {"Data", SourceKind::kDatabase},
+                                                           {"ImageData", SourceKind::kImageList},
+                                                           {"DenseImageData", SourceKind::kImagePairs}};
+  if (layer.bottom_size() > 0) return SourceKind::kNone;
+  if (const auto found = kKinds.find(layer.type()); found != kKinds.end()) return found->second;
+  return traits_of(layer).role == LayerTraits::Role::kWeights ? SourceKind::kNone : SourceKind::kOther;
+}
+
+void stand_in_for_source(LayerParameter& layer, const std::vector<Shape>& shapes) {
+  if (source_kind(layer) == SourceKind::kSynthetic) {
+    caffe::DummyDataParameter resized;
+    *resized.mutable_data_filler() = layer.dummy_data_param().data_filler();
+    write_shapes(shapes, *resized.mutable_shape());
+    *layer.mutable_dummy_data_param() = resized;
+  } else {
+    layer.set_type("Input");
+    write_shapes(shapes, *layer.mutable_input_param()->mutable_shape());
+  }
+}
+
+}  // namespace cortado

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "formats/prototxt/source_map.h"
+#include "data/prefetcher.h"
 #include "job/memory_fit.h"
 #include "proto/caffe.pb.h"
 #include "ranks/ranks.h"
@@ -71,7 +71,25 @@ JobPlan Job::plan_within(int64_t budget_bytes) {
   if (budget_bytes == 0 || plan.total_bytes() <= budget_bytes || !traded_memory_for_speed) return plan;
 
   auto [lean_programs, lean_bytes] = trace(true);
-  return lean_bytes < bytes ? plan_job(std::move(lean_programs), budget_bytes) : std::move(plan);
+  if (lean_bytes < bytes) {
+    JobPlan lean = plan_job(std::move(lean_programs), budget_bytes);
+    if (lean.total_bytes() < plan.total_bytes()) return lean;
+  }
+  // The runners remember the wrong trace now, but a plan that misses its budget is never run.
+  return plan;
+}
+
+int64_t Job::read_ahead_bytes() const {
+  // Being read, being fed, and kept for a replay. Sources of small batches hold more, but within what is held back.
+  constexpr int64_t kBatchesHeld = kLeastBatchesAhead + 1 + kPassesInFlight;
+  int64_t batch_bytes = 0;
+  for (const auto& runner : runners_) {
+    for (const Feeder& feeder : runner->net().feeders()) {
+      if (feeder.kind != Feeder::Kind::kSource) continue;
+      for (const TensorSpec& spec : feeder.source->largest_specs()) batch_bytes += spec.bytes();
+    }
+  }
+  return kBatchesHeld * batch_bytes;
 }
 
 void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
@@ -85,10 +103,17 @@ void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
   }
   DeviceInfo fullest = device;  // a snapshot records one budget for all ranks
   if (ranks() != nullptr) fullest.free_bytes = ranks()->least_of(device.free_bytes);
-  FittedPlan fitted = fit_to_memory(*this, fullest);
+  FittedPlan fitted = fit_to_memory({.gpu = target_.gpu,
+                                     .budget_bytes = options_.memory_budget,
+                                     .read_ahead_bytes = read_ahead_bytes(),
+                                     .host_reserve_bytes = host_reserve_,
+                                     .plan_within = [this](int64_t budget) { return plan_within(budget); }},
+                                    fullest);
   memory_budget_ = fitted.budget_bytes;
   const int programs = static_cast<int>(fitted.plan.plans.size());
-  if (options_.log) log_planned_memory(*this, fitted.plan);
+  int64_t caffe_bytes = 0;
+  for (const auto& runner : runners_) caffe_bytes += runner->net().memory_required_for_data();
+  if (options_.log) log_planned_memory(fitted.plan, caffe_bytes);
 
   if (!choices.empty()) backend_->adopt_choices(choices);
   engine_ = std::make_unique<Engine>(*backend_, std::move(fitted.plan), memory_budget_);

@@ -41,10 +41,13 @@ class Job {
   // The plan under the options' budget, whether it meets it or not. Its Programs are named "NET/PASS".
   JobPlan plan() { return plan_within(options_.memory_budget); }
   JobPlan plan_within(int64_t budget_bytes);
+  // Its total is the least budget that the job meets.
+  JobPlan smallest_plan() { return plan_within(1); }
+  // What the sources hold on the host, beside the plan.
+  int64_t read_ahead_bytes() const;
 
   // Host memory that the job's owner will take later, and that a plan for the CPU must leave free.
   void set_host_reserve(int64_t bytes) { host_reserve_ = bytes; }
-  int64_t host_reserve() const { return host_reserve_; }
 
   // Opens the device, unless a backend is given, fits the plan to it and allocates. `choices` are a Backend's from an
   // earlier run. All weights are zero afterwards.

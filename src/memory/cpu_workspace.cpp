@@ -29,14 +29,11 @@ bool may_gather_windows(const ConvolutionOp& convolution, const Shape& weights) 
   return !whole_vectors && (geometry.groups > 1 || convolution.kind == ConvolutionOp::Kind::kDataGradient);
 }
 
-}  // namespace
+// With fewer channels or tiles, the transforms cost what the products save.
+constexpr int64_t kLeastChannels = 32, kLeastTiles = 48;
 
-std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) {
-  // With fewer channels or tiles, the transforms cost what the products save.
-  constexpr int64_t kLeastChannels = 32, kLeastTiles = 48;
-  // A batch should stay in the last-level cache, and still make products of a good size.
-  constexpr int64_t kBatchBytes = 4 * kMiB, kLeastBatch = 128;
-
+// The tiles that Winograd's method would take, or 0 if it does not suit the convolution at any batch size.
+int64_t winograd_tiles(const Program& program, const Op& op) {
   const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
   const ConvolutionGeometry& geometry = convolution.geometry;
   const auto [x, weights, y] = convolution_operands(op);
@@ -44,24 +41,37 @@ std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) 
   if (!program.target.optimize || w.rank() != 4 || w[2] != w[3] || (w[2] != 3 && w[2] != 5) ||
       !all_ones(geometry.stride) || !all_ones(geometry.dilation) ||
       std::min(w[0] / geometry.groups, w[1]) < kLeastChannels) {
-    return std::nullopt;
+    return 0;
   }
   const Shape& tiled = (convolution.kind == ConvolutionOp::Kind::kDataGradient ? x : y).shape;
   const int64_t step = WinogradPlan::kSide + 1 - w[2];
   const int64_t tiles = tiled[0] * divide_up(tiled[2], step) * divide_up(tiled[3], step);
   const bool saves = tiles * WinogradPlan::kPoints * 4 <= y.shape.count() / w[0] * w[2] * w[3] * 3;
-  if (tiles < kLeastTiles || !saves) return std::nullopt;
-
-  const int64_t most = std::max(kLeastBatch, kBatchBytes / (int64_t{4} * WinogradPlan::kPoints * (x.shape[1] + w[0])));
-  const int64_t batch = divide_up(tiles, divide_up(tiles, most));
-  // An odd number of cache lines, so that the 36 matrices do not compete for the same sets.
-  const auto pitch = [](int64_t floats) { return (divide_up(floats, 16) | 1) * 16; };
-  return WinogradPlan{batch, pitch(w[0] * w[1]), pitch(batch * x.shape[1]), pitch(batch * w[0])};
+  return saves ? tiles : 0;
 }
 
-int64_t cpu_convolution_bytes(const Program& program, const Op& op) {
-  if (const std::optional<WinogradPlan> winograd = plan_winograd(program, op)) return winograd->bytes();
+WinogradPlan winograd_with_batch(const Op& op, int64_t batch) {
+  const auto [x, weights, y] = convolution_operands(op);
+  const Shape& w = weights.shape;
+  // An odd number of cache lines, so that the 36 matrices do not compete for the same sets.
+  const auto pitch = [](int64_t floats) { return (divide_up(floats, 16) | 1) * 16; };
+  return {batch, pitch(w[0] * w[1]), pitch(batch * x.shape[1]), pitch(batch * w[0])};
+}
 
+WinogradPlan fastest_winograd(const Op& op, int64_t tiles) {
+  // A batch should stay in the last-level cache, and still make products of a good size.
+  constexpr int64_t kBatchBytes = 4 * kMiB, kLeastBatch = 128;
+  const auto [x, weights, y] = convolution_operands(op);
+  const int64_t tile_bytes = int64_t{4} * WinogradPlan::kPoints * (x.shape[1] + weights.shape[0]);
+  const int64_t most = std::max(kLeastBatch, kBatchBytes / tile_bytes);
+  return winograd_with_batch(op, divide_up(tiles, divide_up(tiles, most)));
+}
+
+WinogradPlan smallest_winograd(const Op& op, int64_t tiles) {
+  return winograd_with_batch(op, std::min(tiles, kLeastTiles));
+}
+
+int64_t onednn_bytes(const Op& op) {
   const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
   const ConvolutionGeometry& geometry = convolution.geometry;
   const auto [x, weights, y] = convolution_operands(op);
@@ -79,6 +89,28 @@ int64_t cpu_convolution_bytes(const Program& program, const Op& op) {
   const int64_t image = x.shape.count(2, rank) * depth + y_places * (taps == 1 ? padded(depth) : taps * depth);
   const int64_t gathered = gathers ? std::min<int64_t>(x.shape[0], 2) * image : 0;
   return kMiB + 4 * (copies * blocked * taps + gathered);
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) {
+  const int64_t tiles = winograd_tiles(program, op);
+  if (tiles == 0) return std::nullopt;
+  const int64_t room = op.workspace == kNoBuffer ? INT64_MAX : program.buffers[op.workspace].count;
+  const WinogradPlan fastest = fastest_winograd(op, tiles);
+  if (tiles >= kLeastTiles && fastest.bytes() <= room) return fastest;
+  if (onednn_bytes(op) <= room) return std::nullopt;
+  return smallest_winograd(op, tiles);
+}
+
+int64_t cpu_convolution_bytes(const Program& program, const Op& op) {
+  const int64_t tiles = winograd_tiles(program, op);
+  return tiles >= kLeastTiles ? fastest_winograd(op, tiles).bytes() : onednn_bytes(op);
+}
+
+int64_t least_cpu_convolution_bytes(const Program& program, const Op& op) {
+  const int64_t tiles = winograd_tiles(program, op);
+  return tiles > 0 ? std::min(smallest_winograd(op, tiles).bytes(), onednn_bytes(op)) : onednn_bytes(op);
 }
 
 }  // namespace cortado

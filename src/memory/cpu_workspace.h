@@ -17,9 +17,11 @@ struct WinogradPlan {
 
   int64_t bytes() const { return int64_t{4} * kPoints * (weights_pitch + x_pitch + y_pitch); }
 };
-// Nothing where the method does not apply, or would not pay.
+// Nothing where the method does not apply or would not pay. It keeps within the op's workspace, if that is set.
 std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op);
 
 int64_t cpu_convolution_bytes(const Program& program, const Op& op);
+// With whichever method needs less. Unlike the usual size, this never falls as the batch grows.
+int64_t least_cpu_convolution_bytes(const Program& program, const Op& op);
 
 }  // namespace cortado

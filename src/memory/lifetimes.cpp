@@ -111,4 +111,9 @@ std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t 
   return live;
 }
 
+int64_t peak_bytes(const Plan& plan) {
+  const std::vector<int64_t> live = live_bytes(plan.placements, plan.program.ops.size());
+  return live.empty() ? 0 : *std::max_element(live.begin(), live.end());
+}
+
 }  // namespace cortado

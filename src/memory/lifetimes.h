@@ -15,5 +15,7 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
 
 // By op.
 std::vector<int64_t> live_bytes(const std::vector<Placement>& lifetimes, size_t op_count);
+// The most that is alive at once, by the plan's lifetimes. No arena can be smaller.
+int64_t peak_bytes(const Plan& plan);
 
 }  // namespace cortado

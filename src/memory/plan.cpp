@@ -1,55 +1,84 @@
 #include "memory/plan.h"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 
 #include "cortado/error.h"
 #include "memory/lifetimes.h"
 #include "memory/placement.h"
 #include "memory/recompute.h"
+#include "memory/smallest_plan.h"
 #include "memory/workspace.h"
 #include "rewrites/rewrites.h"
 
 namespace cortado {
 namespace {
 
-Plan place(Program program, bool room_for_overlap, int64_t limit) {
+Plan with_lifetimes(Program program, bool room_for_overlap) {
   Plan plan{std::move(program)};
   plan.placements = find_lifetimes(plan.program);
   if (room_for_overlap) leave_room_for_overlap(plan.program, plan.placements);
-  place_buffers(plan, limit);
   return plan;
 }
 
-// The first plan that is within the limit, or else the smallest, which may be the one given.
-Plan fit(Program program, Plan best, int64_t arena_limit) {
+// The plan without a budget, before its buffers are placed.
+Plan fastest_plan(Program program) {
+  const Target target = program.target;
+  if (target.optimize) recompute_cheap_values(program);
+  join_repeats(program);
+  return with_lifetimes(std::move(program), target.optimize && target.gpu);
+}
+
+// Recomputes no more than the limit calls for. Joined repeats and room for overlap cost memory, so it has neither.
+// Near the smallest plan it may find nothing.
+std::optional<Plan> fit(Program program, int64_t arena_limit) {
   constexpr int kAttempts = 6;
+  recompute_cheap_values(program);
   int64_t live_limit = arena_limit;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int64_t peak = recompute_to_fit(program, live_limit);
-    Plan plan = place(program, false, arena_limit);
+    if (peak > arena_limit) break;
+    Plan plan = with_lifetimes(program, false);
+    place_buffers(plan, arena_limit);
     const int64_t excess = plan.arena_bytes - arena_limit;
-    if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
-    if (excess <= 0 || peak > live_limit) break;
+    if (excess <= 0) return plan;
+    if (peak > live_limit) break;
     // The values fit, but the gaps between them do not.
     live_limit = peak - std::max(excess / 2, arena_limit / 100);
   }
-  return best;
+  return std::nullopt;
+}
+
+// Whether a Program fits is decided by the fastest and the smallest plan alone, neither of which knows the limit.
+// fit() follows the limit, and would succeed or fail by chance near the smallest plan, so it only saves time.
+Plan plan_within(Program program, int64_t arena_limit) {
+  Plan fastest = fastest_plan(program);
+  const int64_t peak = peak_bytes(fastest);
+  // Placing takes long for a deep net, so it is left out where the peak alone rules the plan out.
+  if (peak <= arena_limit) {
+    place_buffers(fastest, 0);
+    if (fastest.arena_bytes <= arena_limit) return fastest;
+  }
+  Plan smallest = smallest_plan(program, arena_limit);
+  if (smallest.arena_bytes <= arena_limit) return fit(std::move(program), arena_limit).value_or(std::move(smallest));
+  if (peak > smallest.arena_bytes) return smallest;
+  if (peak > arena_limit) place_buffers(fastest, 0);
+  return fastest.arena_bytes <= smallest.arena_bytes ? std::move(fastest) : std::move(smallest);
 }
 
 // Everything but the scratch, which depends on the size of the job's arena.
 Plan plan_without_scratch(Program program, int64_t arena_limit) {
-  const Target target = program.target;
   const int64_t staging_bytes = staging_bytes_of(program);
   compile(program);
   add_workspaces(program);
-  if (target.optimize) recompute_cheap_values(program);
-  // Joined repeats and room for overlap cost some memory, so a plan that must shrink starts without them.
-  const bool is_limited = target.optimize && arena_limit > 0;
-  Program unjoined = is_limited ? program : Program{};
-  join_repeats(program);
-  Plan plan = place(std::move(program), target.optimize && target.gpu, 0);
-  if (is_limited && plan.arena_bytes > arena_limit) plan = fit(std::move(unjoined), std::move(plan), arena_limit);
+  Plan plan;
+  if (program.target.optimize && arena_limit > 0) {
+    plan = plan_within(std::move(program), arena_limit);
+  } else {
+    plan = fastest_plan(std::move(program));
+    place_buffers(plan, 0);
+  }
   plan.staging_bytes = staging_bytes;
   verify(plan.program);
   return plan;

@@ -49,7 +49,7 @@ struct JobPlan {
 };
 
 // Applies the rewrites and places the buffers. With a budget (0 is none), it recomputes values until the total fits; if
-// it cannot, it returns the smallest plan that it found, so compare total_bytes() with the budget.
+// it cannot, it returns the smallest plan, whose total is the least budget that would do.
 JobPlan plan_job(std::vector<Program> programs, int64_t budget_bytes = 0);
 // One Program, with a limit on its arena.
 Plan plan_program(Program program, int64_t arena_limit = 0);

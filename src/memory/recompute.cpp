@@ -1,6 +1,7 @@
 #include "memory/recompute.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <set>
@@ -16,13 +17,6 @@ namespace {
 
 // The most ops that are repeated to get one value back.
 constexpr size_t kLongestChain = 48;
-
-// Only ratios matter, and those are much the same on any recent card.
-double seconds_of(const Program& program, const Op& op) {
-  const OpCost cost = cost_of(program, op);
-  const double flops_per_second = is_narrow(program.target.activation_type()) ? 4e14 : 2e14;
-  return 3e-6 + static_cast<double>(cost.bytes) / 3.5e12 + static_cast<double>(cost.flops) / flops_per_second;
-}
 
 // A way to be rid of one buffer at the peak.
 struct Eviction {
@@ -62,8 +56,12 @@ class Writers {
 // One look at a Program's peak, and the evictions that are made on the strength of it.
 class Round {
  public:
-  explicit Round(Program& program)
-      : program_(program), lifetimes_(find_lifetimes(program)), next_uses_(program.buffers.size()), writers_(program) {
+  Round(Program& program, const CostModel& model)
+      : program_(program),
+        model_(model),
+        lifetimes_(model.lifetimes(program)),
+        next_uses_(program.buffers.size()),
+        writers_(program) {
     const std::vector<int64_t> live = live_bytes(lifetimes_, program.ops.size());
     peak_op_ = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
     peak_bytes_ = live[peak_op_];
@@ -88,7 +86,7 @@ class Round {
           writers_[id].back() >= peak_op_ || lifetimes_[id].last <= peak_op_) {
         continue;
       }
-      if (next_uses_[id] == peak_op_) continue;
+      if (next_uses_[id] == peak_op_ || lifetimes_[id].bytes < kAlignment) continue;
       idle.push_back(id);
       largest = std::max(largest, lifetimes_[id].bytes);
     }
@@ -182,7 +180,7 @@ class Round {
     for (const int at : writers_[id]) {
       const Op& op = program_.ops[at];
       if (at >= eviction.needed_at || op.stage == Stage::kUpdate) return false;
-      if (eviction.ops.insert(at).second && charged) eviction.seconds += seconds_of(program_, op);
+      if (eviction.ops.insert(at).second && charged) eviction.seconds += model_.seconds(program_, op);
       if (eviction.ops.size() > kLongestChain) return false;
       for (const View& view : op.inputs) {
         if (!view.is_index() && !provide(view.buffer, at, eviction)) return false;
@@ -223,7 +221,7 @@ class Round {
   bool is_worth_keeping(BufferId id, const Eviction& eviction) const {
     const Op& writer = program_.ops[writers_[id][0]];
     return lifetimes_[id].bytes <= lifetimes_[eviction.buffer].bytes / 4 &&
-           cost_of(program_, writer).bytes > 4 * lifetimes_[id].bytes;
+           model_.bytes_moved(program_, writer) > 4 * lifetimes_[id].bytes;
   }
 
   BufferId add_copy(BufferId id) {
@@ -258,6 +256,7 @@ class Round {
   }
 
   Program& program_;
+  const CostModel& model_;
   std::vector<Placement> lifetimes_;
   std::vector<int> next_uses_;  // by buffer: the first op that reads it, from the peak on
   Writers writers_;
@@ -301,8 +300,9 @@ bool lower_peak(Round& round, int64_t limit) {
 }  // namespace
 
 void recompute_cheap_values(Program& program) {
+  const CostModel model;
   for (int rounds = 0; rounds < 4 && !program.ops.empty(); ++rounds) {
-    Round round(program);
+    Round round(program, model);
     std::vector<Eviction> candidates = round.candidates();
     // A kernel is not worth it for a value that is small beside both the peak and the other values.
     int64_t largest = 0;
@@ -315,28 +315,34 @@ void recompute_cheap_values(Program& program) {
   }
 }
 
-int64_t recompute_to_fit(Program& program, int64_t limit) {
+int64_t recompute_to_fit(Program& program, int64_t limit, const CostModel& model) {
   if (program.ops.empty()) return 0;
   // A round takes time in proportion to the ops.
-  const int most_rounds = static_cast<int>(std::clamp<size_t>(400'000 / program.ops.size(), 24, 1000));
-  const int patience = std::min(most_rounds / 4, 30);  // rounds without a new lowest peak
+  // Without a limit to stop at, all are used, so there are fewer, and their number does not follow each op.
+  const size_t ops = program.ops.size();
+  const auto most_rounds = static_cast<int>(limit > 0 ? std::clamp<size_t>(400'000 / ops, 24, 1000)
+                                                      : std::clamp<size_t>(100'000 / std::bit_floor(ops), 12, 1000));
+  // Rounds without a new lowest peak. Near the lowest of all, the peak goes up and down for a long time.
+  const int patience = std::min(most_rounds / 4, limit == 0 ? 100 : 30);
 
   const Program start = program;
   int64_t lowest = INT64_MAX;
   int best_round = 0;
-  for (int rounds = 0; rounds <= most_rounds && rounds <= best_round + patience; ++rounds) {
-    Round round(program);
+  for (int rounds = 0; rounds <= best_round + patience; ++rounds) {
+    Round round(program, model);
     if (round.peak_bytes() <= limit) return round.peak_bytes();
     if (round.peak_bytes() < lowest) {
       lowest = round.peak_bytes();
       best_round = rounds;
     }
-    if (!lower_peak(round, limit)) break;
+    const bool is_last = rounds == most_rounds || !lower_peak(round, limit);
+    if (is_last && best_round == rounds) return lowest;
+    if (is_last) break;
   }
   // Going the same way again is quicker than keeping a copy of every improvement.
   program = start;
   for (int rounds = 0; rounds < best_round; ++rounds) {
-    Round round(program);
+    Round round(program, model);
     lower_peak(round, limit);
   }
   return lowest;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/program.h"
+#include "memory/cost_model.h"
 
 // Trades time for memory: a value that lies unused across the peak is dropped, and computed again before its next use.
 // Repeats run the same kernels on the same inputs. They write no state, so running statistics move once, and random
@@ -12,7 +13,7 @@ namespace cortado {
 void recompute_cheap_values(Program& program);
 
 // Whatever costs the least time per byte, until at most `limit` bytes are alive at once. Returns the peak that was
-// reached, which is the lowest found if the limit cannot be met.
-int64_t recompute_to_fit(Program& program, int64_t limit);
+// reached, which is the lowest found if the limit cannot be met. Both are in the model's bytes.
+int64_t recompute_to_fit(Program& program, int64_t limit, const CostModel& model = {});
 
 }  // namespace cortado

@@ -10,8 +10,6 @@ namespace cortado {
 namespace {
 
 constexpr int64_t kMiB = int64_t{1} << 20;
-// Enough for cuDNN's best engine on nearly every convolution.
-constexpr int64_t kUsualConvolutionBytes = 16 * kMiB;
 
 int64_t reduced_count(const MapOp& map) {
   int64_t count = 1;
@@ -86,7 +84,8 @@ void add_workspaces(Program& program) {
 
 int64_t least_workspace_bytes(const Program& program, const Op& op) {
   const int64_t bytes = op.workspace == kNoBuffer ? 0 : program.buffers[op.workspace].count;
-  return program.target.gpu && op.as<ConvolutionOp>() != nullptr ? std::min(bytes, kUsualConvolutionBytes) : bytes;
+  if (op.as<ConvolutionOp>() == nullptr) return bytes;
+  return std::min(bytes, program.target.gpu ? kUsualConvolutionBytes : least_cpu_convolution_bytes(program, op));
 }
 
 }  // namespace cortado

@@ -4,6 +4,9 @@
 
 namespace cortado {
 
+// Enough for cuDNN's best engine on nearly every convolution.
+constexpr int64_t kUsualConvolutionBytes = int64_t{16} << 20;
+
 // Gives each op that needs scratch memory a workspace buffer. Its size follows from the shapes alone, so that a plan
 // holds on every card: the backend then picks the fastest algorithm that fits.
 void add_workspaces(Program& program);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 
 import pytest
 from tiny_project import TRAIN, edit, write_project
@@ -111,7 +112,7 @@ def test_the_largest_batch_fits_and_the_next_does_not(wide, budget, fits):
     assert ledger(wide, *words, f"--batch_size={batch + 1}")["total_bytes"] > verdict["bytes"]
 
 
-def test_a_very_deep_net_gets_its_batch_by_proportion(cortado):
+def test_a_very_deep_net_gets_its_batch_from_a_coarse_search(cortado):
     data = 'layer { name: "in" type: "Input" top: "x0" input_param { shape { dim: 64 dim: 64 } } }'
     layer = 'layer { name: "f%d" type: "InnerProduct" bottom: "x%d" top: "x%d" inner_product_param { num_output: 64 } }'
     cortado.write("deep.prototxt", data + "".join(layer % (i, i, i + 1) for i in range(1000)))
@@ -135,7 +136,43 @@ def test_the_advice_of_a_refusal_works(wide):
     assert batch * iter_size == 12
     edit(wide, "solver.prototxt", "max_iter", f"iter_size: {iter_size} max_iter")
     wide.ok(*TRAIN, budget, f"--batch_size={batch}")
-    wide.refused("time", "--model=net.prototxt", budget, saying="would fit")
+    message = wide.refused("time", "--model=net.prototxt", budget).stderr
+    wide.ok("time", "--model=net.prototxt", "--iterations=1", budget, re.search(r"--batch_size=\d+", message)[0])
+
+
+def test_the_least_budget_trains_and_a_byte_less_does_not(wide):
+    least = ledger(wide, *MEMORY, *wide.flags, "--memory_budget=1")["total_bytes"]
+    wide.ok(*TRAIN, f"--memory_budget={least}")
+    message = wide.refused(*TRAIN, f"--memory_budget={least - 1}").stderr
+    wide.ok(*TRAIN, re.search(r"(--memory_budget=\w+) would fit", message)[1])
+
+
+def test_a_batch_that_fits_only_without_iter_size_is_advised_as_such(wide):
+    edit(wide, "net.prototxt", "num_output: 2", "num_output: 20")
+    least = ledger(wide, *MEMORY, *wide.flags, "--memory_budget=1", "--batch_size=1")["total_bytes"]
+    wide.refused(*TRAIN, f"--memory_budget={least}", saying="--batch_size=1 would fit")
+
+
+def test_refusing_a_deep_net_is_quick_and_the_advice_holds(cortado):
+    data = 'layer { name: "in" type: "DummyData" top: "x0" dummy_data_param { shape { dim: 256 dim: 64 } } }'
+    block = """
+        layer {{ name: "f{0}" type: "InnerProduct" bottom: "x{0}" top: "f{0}"
+          inner_product_param {{ num_output: 64 }} }}
+        layer {{ name: "t{0}" type: "TanH" bottom: "f{0}" top: "f{0}" }}
+        layer {{ name: "s{0}" type: "Eltwise" bottom: "x{0}" bottom: "f{0}" top: "x{1}" }}"""
+    loss = 'layer { name: "loss" type: "Reduction" bottom: "x700" top: "loss" loss_weight: 1 }'
+    write_project(cortado, max_iter=1)
+    cortado.write("net.prototxt", data + "".join(block.format(i, i + 1) for i in range(700)) + loss)
+    least = ledger(cortado, *MEMORY, *cortado.flags, "--memory_budget=1")["total_bytes"]
+
+    def cpu_seconds(run, *words, **options):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        run(*words, **options)
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+
+    refusal = cpu_seconds(cortado.refused, *TRAIN, f"--memory_budget={least - 1}", saying="--batch_size=128 would fit")
+    assert refusal < 5 * cpu_seconds(cortado.ok, *MEMORY)
+    assert ledger(cortado, *MEMORY, *cortado.flags, "--memory_budget=1", "--batch_size=128")["total_bytes"] < least
 
 
 def test_the_advice_for_a_small_host_leaves_room_for_the_batches(cortado):

@@ -1,4 +1,4 @@
-"""The size of the benchmark nets' plans for a GPU, in tf32. docs/memory.md has the figures."""
+"""The size of the benchmark nets' plans for a GPU. docs/memory.md has the figures."""
 
 import json
 import statistics
@@ -6,7 +6,20 @@ import statistics
 import pytest
 
 MIB = 2**20
-# The lowest peak of live tensors that PyTorch 2.11 reached, in MiB.
+# The whole job in MiB, in tf32 and in bf16.
+TOTALS = {
+    "lenet": (23, 17),
+    "cifar_cnn": (54, 48),
+    "alexnet": (1573, 1091),
+    "vgg16": (3959, 2775),
+    "googlenet": (2409, 1352),
+    "resnet50": (8753, 4533),
+    "mobilenet_v2": (3553, 1822),
+    "densenet121": (1999, 1062),
+    "segnet_384x512": (1362, 623),
+    "segnet_769x1025": (687, 352),
+}
+# The lowest peak of live tensors that PyTorch 2.11 reached in tf32, in MiB.
 PYTORCH = {
     "alexnet": 3341,
     "vgg16": 5052,
@@ -29,30 +42,32 @@ def ledger(cortado, repository):
     return plan
 
 
-def test_the_large_nets_need_a_fraction_of_pytorchs_memory(ledger):
-    shares = {net: ledger(net)["total_bytes"] / MIB / peer for net, peer in PYTORCH.items()}
-    assert statistics.geometric_mean(shares.values()) <= 0.65
-    assert max(shares.values()) <= 0.95, shares
-    assert shares["densenet121"] <= 0.35
-
-
-@pytest.mark.parametrize("net", [*PYTORCH, "lenet", "cifar_cnn"])
-def test_the_arena_is_tight(ledger, net):
+@pytest.mark.parametrize("net", TOTALS)
+def test_a_plan_is_no_larger_than_documented_and_its_arena_is_tight(ledger, net):
     report = ledger(net)
-    assert report["arena_bytes"] <= 1.05 * report["peak_live_bytes"]
+    assert round(report["total_bytes"] / MIB) <= TOTALS[net][0]
+    assert report["arena_bytes"] <= 1.016 * report["peak_live_bytes"]
+    assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= TOTALS[net][1]
+
+
+def test_the_large_nets_need_a_fraction_of_pytorchs_memory():
+    shares = {net: TOTALS[net][0] / peer for net, peer in PYTORCH.items()}
+    assert statistics.geometric_mean(shares.values()) < 0.571
+    assert max(shares.values()) <= 0.83, shares
 
 
 @pytest.mark.parametrize(
-    ("net", "mib"),
-    [("segnet_769x1025", 450), *((net, int(0.4 * PYTORCH[net])) for net in ["resnet50", "mobilenet_v2", "googlenet"])],
+    ("net", "mib", "batch"),
+    [("segnet_769x1025", 450, 1), ("resnet50", 4236, 230), ("mobilenet_v2", 2683, 265), ("googlenet", 1614, 208)],
 )
-def test_a_budget_is_met(ledger, net, mib):
-    assert ledger(net, f"--memory_budget={mib}MiB")["total_bytes"] <= mib * MIB
+def test_a_budget_is_met_with_room_for_the_documented_batch(ledger, net, mib, batch):
+    report = ledger(net, f"--memory_budget={mib}MiB")
+    assert report["total_bytes"] <= mib * MIB
+    assert report["budget"]["largest_batch"] >= batch
 
 
 def test_the_segnet_that_took_caffe_gigabytes(ledger):
     report = ledger("segnet_769x1025")
-    assert report["total_bytes"] <= 700 * MIB
     assert report["nets"][0]["memory_required_for_data"] == 1175184180
     assert sum(report["caffe_estimate"].values()) == pytest.approx(9.5e9, rel=0.1)
 
@@ -60,4 +75,4 @@ def test_the_segnet_that_took_caffe_gigabytes(ledger):
 @pytest.mark.parametrize(("few", "many"), [(64, 128), (256, 1024)])
 def test_a_further_cifar_sample_costs_little(ledger, few, many):
     totals = [ledger("cifar_cnn", f"--batch_size={batch}")["total_bytes"] for batch in (few, many)]
-    assert (totals[1] - totals[0]) / (many - few) <= 256 * 1024
+    assert (totals[1] - totals[0]) / (many - few) <= 202 * 1024

@@ -1,84 +1,61 @@
 #include "report/memory/memory_advice.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "base/byte_size.h"
 #include "job/memory_fit.h"
 #include "memory/ledger.h"
+#include "memory/placement.h"
 #include "proto/caffe.pb.h"
+#include "report/memory/batch_search.h"
 #include "report/text.h"
 
 namespace cortado {
 namespace {
 
-// The plan's total, and what else counts against the limit.
-int64_t bytes_against(const MemoryLimit& limit, const Job& job, const JobPlan& plan) {
-  return plan.total_bytes() + limit.bytes_beside_plan(job);
-}
-
-// Nothing if the net cannot be built that way, as when a Reshape fixes the batch size or a blob gets too large.
-std::optional<int64_t> total_with(const JobDescription& description, const JobDescription::Changes& changes,
-                                  const MemoryLimit& limit) {
+// What counts against the limit when the job is as small as it gets. Nothing if the net cannot be built that way, as
+// when a Reshape fixes the batch size or a blob gets too large.
+std::optional<int64_t> least_bytes_with(const JobDescription& description, const JobDescription::Changes& changes,
+                                        const MemoryLimit& limit) {
   try {
     const std::shared_ptr<Job> job = description.set_up(changes);
     if (changes.batch_size > 0 && batch_size_of(job->runners()[0]->net()) != changes.batch_size) return std::nullopt;
-    return bytes_against(limit, *job, job->plan_within(limit.for_plan_of(*job)));
+    return job->smallest_plan().total_bytes() + limit.bytes_beside_plan(job->read_ahead_bytes());
   } catch (const UserError&) {
     return std::nullopt;
   }
 }
 
-// Closes in on the largest batch that fits. A plan can take a good part of a second, so guesses follow the totals:
-// a plan that does not fit is as small as it gets, and beside the state that grows in proportion to the batch.
-class BatchSearch {
- public:
-  // Past `likely_cap`, a blob would be too large.
-  BatchSearch(int64_t limit_bytes, int64_t fixed_bytes, int64_t likely_cap)
-      : limit_bytes_(limit_bytes), fixed_bytes_(fixed_bytes), likely_cap_(likely_cap) {}
+// The state that no batch size or precision makes smaller.
+int64_t fixed_bytes_of(const JobPlan& plan) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : plan.state) bytes += buffer.role != StateRole::kOther ? buffer.bytes() : 0;
+  return bytes;
+}
 
-  // Returns the next batch to try, or 0 when it is done.
-  int64_t record(int64_t batch, std::optional<int64_t> total_bytes) {
-    const bool fits = total_bytes && *total_bytes <= limit_bytes_;
-    (fits ? fitting_ : too_large_) = batch;
-    const int64_t middle = (fitting_ + too_large_) / 2;
-    if (middle == fitting_) return 0;
-    if (!total_bytes) return middle;
-
-    const double room = static_cast<double>(limit_bytes_ - fixed_bytes_) /
-                        static_cast<double>(std::max<int64_t>(*total_bytes - fixed_bytes_, 1));
-    const auto scaled = static_cast<int64_t>(std::clamp(static_cast<double>(batch) * room, 1.0, 1e9));
-    // A plan that fits does not say how much more could be recomputed, so the first guess aims too high.
-    if (too_large_ == kUnknown) {
-      return batch == likely_cap_ ? batch + 1 : std::min(4 * scaled, batch < likely_cap_ ? likely_cap_ : kUnknown - 1);
-    }
-    stride_ = fits == fitted_last_ ? 2 * stride_ : 1;
-    fitted_last_ = fits;
-    const int64_t guess = fits ? batch + stride_ : std::min(scaled, batch - stride_);
-    return guess > fitting_ && guess < too_large_ ? guess : middle;
-  }
-  int64_t largest_fitting() const { return fitting_; }
-
- private:
-  static constexpr int64_t kUnknown = Shape::kMaxCount;
-
-  int64_t limit_bytes_, fixed_bytes_, likely_cap_;
-  int64_t fitting_ = 0, too_large_ = kUnknown, stride_ = 1;
-  bool fitted_last_ = true;
-};
-
-int64_t search_batches(const JobDescription& description, const Job& job, int iter_size, const JobPlan& plan,
-                       const MemoryLimit& limit) {
+// A search among the batch sizes of a job, which starts from what `plan` says of its own.
+BatchSearch search_from(const JobDescription& description, const Job& job, const JobPlan& plan,
+                        const MemoryLimit& limit, int iter_size) {
   const Net& net = job.runners()[0]->net();
-  const int64_t own_batch = batch_size_of(net);
-  if (own_batch == 0) return 0;
   int64_t largest_blob = 1;
   for (const Blob& blob : net.blobs()) largest_blob = std::max(largest_blob, blob.shape.count());
-  BatchSearch search(limit.bytes, plan.state_bytes, Shape::kMaxCount * own_batch / largest_blob);
-  for (int64_t batch = search.record(own_batch, bytes_against(limit, job, plan)); batch > 0;) {
-    batch = search.record(batch, total_with(description, {.batch_size = batch, .iter_size = iter_size}, limit));
+  const int64_t batch = batch_size_of(net);
+  BatchSearch search{.limit_bytes = limit.bytes,
+                     .fixed_bytes = fixed_bytes_of(plan),
+                     .known = {batch, plan.total_bytes() + limit.bytes_beside_plan(job.read_ahead_bytes())},
+                     .likely_cap = Shape::kMaxCount * batch / largest_blob};
+  search.bytes_at = [&description, limit, iter_size](int64_t size) {
+    return least_bytes_with(description, {.batch_size = size, .iter_size = iter_size}, limit);
+  };
+  if (is_deep(plan)) {
+    search.round_down = [](int64_t size) {
+      const int64_t unit = std::max<int64_t>(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) / 4, 1);
+      return size / unit * unit;
+    };
   }
-  return search.largest_fitting();
+  return search;
 }
 
 std::string largest_items(const JobPlan& job) {
@@ -96,29 +73,72 @@ std::string largest_items(const JobPlan& job) {
   return text;
 }
 
+// Empty if the free memory is too small as well.
+std::string budget_advice(const DoesNotFit& refusal) {
+  if (!refusal.fits_free_memory()) return {};
+  constexpr int64_t kKiB = 1024, kMiB = kKiB * kKiB;
+  const int64_t bytes = refusal.plan().total_bytes(), unit = bytes < 100 * kMiB ? kKiB : kMiB;
+  return fmt::format("--memory_budget={}{} would fit", (bytes + unit - 1) / unit, unit == kKiB ? "KiB" : "MiB");
+}
+
+// For a deep net, where a second plan would double the wait. The batch is halved until the refused plan, scaled to
+// it, fits with room to spare.
+std::string scaled_batch_advice(const Job& job, const DoesNotFit& refusal) {
+  const JobPlan& refused = refusal.plan();
+  const int64_t own_batch = batch_size_of(job.runners()[0]->net());
+  const int64_t rest =
+      refused.state_bytes + refused.staging_bytes + refusal.limit().bytes_beside_plan(job.read_ahead_bytes());
+  const std::string main_net = job.runners()[0]->net().options().name + "/";
+  for (int64_t batch = own_batch / 2; batch > 0 && rest < refusal.limit().bytes; batch /= 2) {
+    const double share = static_cast<double>(batch) / static_cast<double>(own_batch);
+    int64_t arena = 0;
+    for (const Plan& plan : refused.plans) {
+      arena = std::max(arena, plan.program.name.starts_with(main_net) ? arena_at_share(plan, share) : plan.arena_bytes);
+    }
+    if (rest + arena + arena / 8 <= refusal.limit().bytes) return fmt::format("--batch_size={} would fit", batch);
+  }
+  return "'cortado memory' with --memory_budget searches for a batch that fits";
+}
+
 std::string batch_advice(const JobDescription& description, const Job& job, const DoesNotFit& refusal) {
+  const bool may_fit = fixed_bytes_of(refusal.plan()) <= refusal.limit().bytes;
+  if (may_fit && is_deep(refusal.plan())) return scaled_batch_advice(job, refusal);
   const int64_t batch = batch_size_of(job.runners()[0]->net());
   const caffe::SolverParameter* solver = description.solver();
-  // The plan is the same for every iter_size from 2 on.
-  const int64_t largest = search_batches(description, job, solver != nullptr ? 2 : 0, refusal.plan(), refusal.limit());
-  if (largest == 0) {
-    const bool is_test_net = solver != nullptr && !largest_plan(refusal.plan().plans).program.name.starts_with("train");
-    return is_test_net ? "a test net needs the most: lower its batch_size in the net's file, and raise test_iter"
-                       : "no smaller batch would fit: the net or its input has to be smaller, or the memory larger";
+  if (solver != nullptr) {
+    // The plan is the same for every iter_size from 2 on.
+    BatchSearch search = search_from(description, job, refusal.plan(), refusal.limit(), /*iter_size=*/2);
+    search.round_down = [batch](int64_t size) {
+      for (size = std::min(size, batch); batch % size != 0;) --size;
+      return size;
+    };
+    if (const int64_t divisor = search.largest_fitting(); divisor > 0) {
+      return fmt::format(
+          "--batch_size={} would fit, and with iter_size: {} in the solver an update still covers {} samples", divisor,
+          solver->iter_size() * batch / divisor, solver->iter_size() * batch);
+    }
   }
-  if (solver == nullptr) return fmt::format("--batch_size={} would fit", largest);
-  int64_t divisor = largest;
-  while (batch % divisor != 0) --divisor;
-  return fmt::format(
-      "--batch_size={} would fit, and with iter_size: {} in the solver an update still covers {} samples", divisor,
-      solver->iter_size() * batch / divisor, solver->iter_size() * batch);
+  // Without iter_size, the gradients need not be kept.
+  if (solver == nullptr || solver->iter_size() == 1) {
+    const int64_t largest = search_from(description, job, refusal.plan(), refusal.limit(), 0).largest_fitting();
+    if (largest > 0) {
+      return fmt::format("--batch_size={} would fit{}", largest,
+                         solver != nullptr ? ", but not with an iter_size, so an update covers fewer samples" : "");
+    }
+  }
+  const bool is_test_net =
+      solver != nullptr && may_fit && !largest_plan(refusal.plan().plans).program.name.starts_with("train");
+  return is_test_net ? "a test net needs the most: lower its batch_size in the net's file, and raise test_iter"
+                     : "no smaller batch would fit: the net or its input has to be smaller, or the memory larger";
 }
 
 // Empty if none fits. Narrow types are slow on the CPU.
-std::string precision_advice(const JobDescription& description, const Target& target, const MemoryLimit& limit) {
+std::string precision_advice(const JobDescription& description, const Target& target, const DoesNotFit& refusal) {
+  const MemoryLimit& limit = refusal.limit();
+  if (fixed_bytes_of(refusal.plan()) > limit.bytes || is_deep(refusal.plan())) return {};
   for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
     if (!target.gpu || precision <= target.precision) continue;
-    const std::optional<int64_t> total = total_with(description, {.precision = precision}, limit);
+    const std::optional<int64_t> total = least_bytes_with(description, {.precision = precision}, limit);
     if (total && *total <= limit.bytes) return fmt::format("--precision={} would fit", name_of(precision));
   }
   return {};
@@ -127,9 +147,9 @@ std::string precision_advice(const JobDescription& description, const Target& ta
 UserError with_advice(const DoesNotFit& refusal, const JobDescription& description) {
   const std::shared_ptr<Job> job = description.set_up();
   std::string hints = largest_items(refusal.plan());
-  for (const std::string& hint :
-       {batch_advice(description, *job, refusal), precision_advice(description, job->target(), refusal.limit()),
-        std::string("'cortado memory' shows where all the bytes go")}) {
+  for (const std::string& hint : {budget_advice(refusal), batch_advice(description, *job, refusal),
+                                  precision_advice(description, job->target(), refusal),
+                                  std::string("'cortado memory' shows where all the bytes go")}) {
     if (!hint.empty()) hints += "\n  hint: " + hint;
   }
   return refusal.hint(hints);
@@ -137,8 +157,13 @@ UserError with_advice(const DoesNotFit& refusal, const JobDescription& descripti
 
 }  // namespace
 
-int64_t largest_batch(const JobDescription& description, const Job& job, const JobPlan& plan, int64_t limit_bytes) {
-  return search_batches(description, job, 0, plan, {limit_bytes});
+bool is_deep(const JobPlan& plan) {
+  constexpr int64_t kMostOps = 4000;
+  return std::ranges::count(plan.plans[0].program.ops, false, &Op::recomputed) > kMostOps;
+}
+
+int64_t largest_batch(const JobDescription& description, const Job& job, const JobPlan& plan) {
+  return search_from(description, job, plan, {job.options().memory_budget}, 0).largest_fitting();
 }
 
 void start_or_advise(const JobDescription& description, const std::function<void()>& start) {

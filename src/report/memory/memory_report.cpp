@@ -36,16 +36,8 @@ std::vector<LayerMemory> sum_by_layer(const NetMemory& memory) {
 }
 
 BudgetVerdict judge_budget(const JobDescription& description, const Job& job, const JobPlan& plan) {
-  // Beyond this, one plan takes seconds, and a search for the batch would take minutes.
-  constexpr size_t kMostStepsToSearch = 4000;
-  const int64_t budget = job.options().memory_budget, total = plan.total_bytes();
-  if (plan.plans[0].program.ops.size() <= kMostStepsToSearch) {
-    return {budget, total <= budget, largest_batch(description, job, plan, budget)};
-  }
-  const double room = static_cast<double>(std::max<int64_t>(budget - plan.state_bytes, 0)) /
-                      static_cast<double>(std::max<int64_t>(total - plan.state_bytes, 1));
-  const auto batch = static_cast<double>(batch_size_of(job.runners()[0]->net()));
-  return {budget, total <= budget, static_cast<int64_t>(batch * room), /*is_estimate=*/true};
+  const int64_t budget = job.options().memory_budget;
+  return {budget, plan.total_bytes() <= budget, largest_batch(description, job, plan), is_deep(plan)};
 }
 
 }  // namespace
@@ -104,16 +96,15 @@ std::string MemoryReport::budget_sentence() const {
   for (const Op& op : ops) repeats += op.recomputed ? 1 : 0;
   const std::string budget = format_bytes(budget_->bytes);
   const std::string means =
-      repeats > 0 ? fmt::format(" when {} of its {} steps recompute values", repeats, ops.size()) : "";
+      repeats > 0 ? fmt::format(" when {} of its {} ops recompute values", repeats, ops.size()) : "";
   const std::string text = budget_->fits ? fmt::format("It fits in the budget of {}{}.", budget, means)
                                          : fmt::format("It does not fit in the budget of {}{}{}.", budget,
                                                        repeats > 0 ? ", even" : "", means);
-  if (budget_->is_estimate) {
-    return text +
-           fmt::format("\nIn proportion, a batch of {} would fit. The net is too deep to search for the largest.",
-                       budget_->largest_batch);
-  }
   if (budget_->largest_batch == 0) return budget_->fits ? text : text + "\nNo smaller batch would fit.";
+  if (budget_->is_estimate) {
+    return text + fmt::format("\nA batch of {} fits. The net is deep, so the sizes just above that were not tried.",
+                              budget_->largest_batch);
+  }
   return text + fmt::format("\nThe largest batch that fits is {}.", budget_->largest_batch);
 }
 

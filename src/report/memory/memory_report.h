@@ -36,7 +36,7 @@ struct BudgetVerdict {
   int64_t bytes = 0;
   bool fits = false;
   int64_t largest_batch = 0;  // 0 if none fits
-  bool is_estimate = false;   // the batch was scaled from this plan, and not searched for
+  bool is_estimate = false;   // the batch fits, but one of up to a quarter more may too
 };
 
 // All that `cortado memory` says of a job.

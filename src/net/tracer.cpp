@@ -36,6 +36,19 @@ struct Walk {
   std::vector<bool> blob_wants_gradient, param_wants_gradient;
 };
 
+// Caffe goes by each layer's own param block. So a layer that is tied to a frozen blob, and states no lr_mult itself,
+// still adds to that blob's gradient. No weight moves by it, but it counts in the norm for clipping.
+bool is_tied_without_lr_mult(const NetLayer& layer, int blob) {
+  const auto& specs = layer.definition->param();
+  return blob < specs.size() && !specs[blob].name().empty() && !specs[blob].has_lr_mult();
+}
+
+bool asks_for_gradient(const Walk& walk, const NetLayer& layer, int blob) {
+  const int param = layer.params.at(blob).param;
+  return walk.param_wants_gradient[param] ||
+         (!walk.net.params()[param].statistic && is_tied_without_lr_mult(layer, blob));
+}
+
 template <typename Interface>
 class LayerPass : public Interface, public PaddedPass {
  public:
@@ -135,7 +148,9 @@ class BackwardPass final : public LayerPass<Backward> {
   }
   void add_param_grad(int i, Value gradient) override {
     const int index = layer_.params.at(i).param;
-    if (!walk_.param_wants_gradient[index]) return;
+    // Whenever Caffe runs a recurrent layer backward, it computes the gradients of frozen blobs too.
+    const bool is_recurrent = dynamic_cast<const CarryingLayer*>(layer_.layer.get()) != nullptr;
+    if (!asks_for_gradient(walk_, layer_, i) && !is_recurrent) return;
     Value& total = walk_.trace.param_gradients[index];
     total = accumulate(total, fitted(gradient, walk_.net.params()[index].shape, "the gradient of blob", i));
     walk_.builder.mark_gradient(total);
@@ -309,7 +324,7 @@ class Tracer {
     walk_.blob_wants_gradient.resize(net_.blobs().size());
     for (const NetLayer& layer : net_.layers()) {
       bool wanted = all;
-      for (const NetLayer::Use& use : layer.params) wanted = wanted || walk_.param_wants_gradient[use.param];
+      for (int i = 0; i < std::ssize(layer.params); ++i) wanted = wanted || asks_for_gradient(walk_, layer, i);
       for (size_t i = 0; i < layer.bottoms.size(); ++i) {
         wanted = wanted || (layer.propagate_down[i] && walk_.blob_wants_gradient[layer.bottoms[i]]);
       }

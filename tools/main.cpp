@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <glog/logging.h>
 #include <unistd.h>
 
@@ -5,6 +6,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 #include <system_error>
 
@@ -13,6 +15,7 @@
 #include "command_line.h"
 #include "cortado/error.h"
 #include "cortado/plugin.h"
+#include "data/prefetcher.h"
 
 namespace cortado {
 namespace {
@@ -117,23 +120,39 @@ std::string describe_unexpected(const std::exception& error) {
          "\n  hint: this is a bug in Cortado; please report it with the files that cause it";
 }
 
+// The next file that is opened would get a closed stream's number, and with it the log. Results must not be lost in
+// silence, so writing to a closed stdout still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
+int run_and_report(int argc, char** argv) {
+  const std::string program = called_as(argv[0]);
+  try {
+    run(program, argc, argv);
+    if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category());
+    return 0;
+  } catch (const UserError& error) {
+    return fail(program, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(program, "error: out of host memory\n  hint: 'cortado memory' shows what a job needs");
+  } catch (const std::exception& error) {
+    return fail(program, describe_unexpected(error));
+  }
+}
+
 }  // namespace
 }  // namespace cortado
 
 int main(int argc, char** argv) {
+  cortado::occupy_closed_streams();
   // A write beyond the limit on file sizes, or to a closed pipe, should fail like any other, and not end the process.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  const std::string program = cortado::called_as(argv[0]);
-  try {
-    cortado::run(program, argc, argv);
-    if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category());
-    return 0;
-  } catch (const cortado::UserError& error) {
-    return cortado::fail(program, error.what());
-  } catch (const std::bad_alloc&) {
-    return cortado::fail(program, "error: out of host memory\n  hint: 'cortado memory' shows what a job needs");
-  } catch (const std::exception& error) {
-    return cortado::fail(program, cortado::describe_unexpected(error));
-  }
+  const int status = cortado::run_and_report(argc, argv);
+  if (!cortado::has_stuck_readers()) return status;
+  google::FlushLogFiles(google::GLOG_INFO);
+  std::_Exit(status);
 }

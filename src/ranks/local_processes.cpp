@@ -27,10 +27,22 @@ struct ErrorRecord {
 };
 static_assert(sizeof(ErrorRecord) <= PIPE_BUF);
 
-std::atomic<pid_t> first_rank{0};
+// For the signal handler. A process that has ended is 0.
+std::array<std::atomic<pid_t>, 256> signalled_ranks{};
+std::atomic<bool> was_asked_to_stop{false};
 
+// The first rank tells the others, unless one of them is stuck in a read. So a second request to stop goes to all.
 void forward_signal(int number) {
-  if (const pid_t process = first_rank; process > 0) kill(process, number);
+  const bool to_all = number != SIGHUP && was_asked_to_stop.exchange(true);
+  for (size_t rank = 0; rank < (to_all ? signalled_ranks.size() : 1); ++rank) {
+    if (const pid_t process = signalled_ranks[rank]; process > 0) kill(process, number);
+  }
+}
+
+void forward_signals_to(const std::vector<pid_t>& processes) {
+  for (size_t rank = 0; rank < signalled_ranks.size(); ++rank) {
+    signalled_ranks[rank] = rank < processes.size() ? processes[rank] : 0;
+  }
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& strings) {
@@ -51,7 +63,8 @@ class Supervisor {
   }
 
   ~Supervisor() {
-    first_rank = 0;
+    forward_signals_to({});
+    was_asked_to_stop = false;
     std::erase(processes_, 0);
     for (const pid_t process : processes_) kill(process, SIGKILL);
     for (const pid_t process : processes_) waitpid(process, nullptr, 0);
@@ -77,7 +90,7 @@ class Supervisor {
       _exit(127);
     }
     processes_.push_back(process);
-    first_rank = processes_[0];
+    forward_signals_to(processes_);
   }
 
   void wait_for_all() {
@@ -88,7 +101,7 @@ class Supervisor {
       const auto ended = std::find(processes_.begin(), processes_.end(), process);
       if (ended == processes_.end()) continue;
       *ended = 0;
-      first_rank = processes_[0];
+      forward_signals_to(processes_);
       --running;
       if (status != 0) throw explain(ended - processes_.begin(), status);
     }

@@ -10,8 +10,9 @@
 // only watches over them.
 namespace cortado {
 
-// Runs `count` processes and waits for them. SIGINT, SIGHUP and SIGTERM go on to the first. As soon as one fails, it
-// kills the others and throws that one's error. They also end if this process does.
+// Runs `count` processes and waits for them. SIGINT, SIGHUP and SIGTERM go on to the first, and a second SIGINT or
+// SIGTERM to all. As soon as one fails, it kills the others and throws that one's error. They also end if this process
+// does.
 void run_local_ranks(int count, const std::string& program, const std::vector<std::string>& arguments,
                      const std::string& ticket);
 

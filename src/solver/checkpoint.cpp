@@ -9,16 +9,13 @@
 #include "job/weights.h"
 #include "proto/caffe.pb.h"
 #include "solver/health/divergence.h"
+#include "solver/history.h"
 #include "solver/loss_scale.h"
 #include "solver/training_step.h"
 #include "solver/update_rule.h"
 
 namespace cortado {
 namespace {
-
-bool all_finite(const std::vector<float>& values) {
-  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
-}
 
 std::vector<float> read_or_zeros(Engine& engine, const std::string& key, const Shape& shape) {
   return engine.has_state(key) ? engine.read_state(key) : std::vector<float>(shape.count());
@@ -167,47 +164,6 @@ void restore_run(const caffe::RunState& run, Job& job, Progress& progress) {
   }
 }
 
-void restore_history(const Snapshot& snapshot, TrainingJob& training) {
-  const Net& net = training.train().runner->net();
-  Engine& engine = training.job().engine();
-  const std::vector<StoredBlob>& history = snapshot.state.history;
-  const UpdateRule rule(training.solver());
-  if (const auto& run = snapshot.state.run; run && run->has_solver_type() && !rule.can_go_on_from(run->solver_type())) {
-    throw UserError(Location{snapshot.state_path}, "this state has the history of {}, which {} cannot go on from",
-                    run->solver_type(), training.solver().type())
-        .hint("for another solver type, --weights starts from the model alone");
-  }
-  // Caffe's states do not name their type.
-  const size_t params = net.params().size(), slots = rule.history_slots();
-  const char* advice = "it is cut short, or of another net or solver type; --weights starts from the model alone";
-  if (history.size() != slots * params) {
-    throw UserError(Location{snapshot.state_path}, "this state has {} history blobs, but {} needs {} for this net",
-                    history.size(), training.solver().type(), slots * params)
-        .hint(advice);
-  }
-  for (size_t i = 0; i < history.size(); ++i) {
-    const Parameter& param = net.params()[i % params];
-    if (!history[i].fits(param.shape)) {
-      throw UserError(Location{snapshot.state_path}, "history blob {} is {}, but layer '{}' needs {}", i,
-                      history[i].shape.to_string(), net.layers()[param.layer].name, param.shape.to_string())
-          .hint(advice);
-    }
-    const std::vector<float>& values = history[i].data;
-    if (!all_finite(values) && !rule.holds_squares(static_cast<int>(i / params))) {
-      throw UserError(Location{snapshot.state_path}, "history blob {} is not finite", i)
-          .hint("that run had diverged; resume from an earlier snapshot");
-    }
-    if (rule.holds_squares(static_cast<int>(i / params)) &&
-        std::any_of(values.begin(), values.end(), [](float value) { return value < 0; })) {
-      throw UserError(Location{snapshot.state_path}, "history blob {} has negative values, which {} never writes", i,
-                      training.solver().type())
-          .hint("it is of another solver type; --weights starts from the model alone");
-    }
-    const std::string key = history_key(param, static_cast<int>(i / params));
-    if (engine.has_state(key)) engine.write_state(key, history[i].data);
-  }
-}
-
 }  // namespace
 
 Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
@@ -218,14 +174,8 @@ Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
   StoredSolverState& state = snapshot.state;
   state.iter = progress.iteration;
   state.current_step = progress.schedule.state().current_step;
-  for (int slot = 0; slot < UpdateRule(solver).history_slots(); ++slot) {
-    for (const Parameter& param : net.params()) {
-      state.history.push_back(
-          {.shape = param.shape, .data = read_or_zeros(engine, history_key(param, slot), param.shape)});
-    }
-  }
   state.run = capture_run(training.job(), progress);
-  state.run->set_solver_type(solver.type());
+  capture_history(training, state);
   if (solver.snapshot_format() == caffe::SolverParameter::HDF5)
     snapshot.weights.format = state.format = FileFormat::kHdf5;
   return snapshot;
@@ -262,6 +212,7 @@ void restore_snapshot(const Snapshot& snapshot, TrainingJob& training, Progress&
   progress.iteration = state.iter;
   progress.schedule.restore({.current_step = state.current_step, .last_event = state.iter});
   if (state.run) restore_run(*state.run, training.job(), progress);
+  progress.schedule.follow_solver_file(state.iter);
 }
 
 }  // namespace cortado

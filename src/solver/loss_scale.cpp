@@ -25,10 +25,13 @@ Value trace_next_loss_scale(Builder& builder, Value finite, Value counts) {
   const Value good_steps = finite * (good_before + 1);
   const Value doubles = greater_equal(good_steps, kStepsToDouble);
   const Value next = scale * where(finite, 1 + doubles, 0.5);
-  builder.store(kScaleKey, where(counts, minimum(maximum(next, kFloor), kCeiling), scale), StateRole::kOther);
-  builder.store(kGoodStepsKey, where(counts, where(doubles, 0, good_steps), good_before), StateRole::kOther);
-  return greater_equal(next, kFloor);
+  const Value goes_on = greater_equal(next, kFloor), changes = counts * goes_on;
+  builder.store(kScaleKey, where(changes, minimum(next, kCeiling), scale), StateRole::kOther);
+  builder.store(kGoodStepsKey, where(changes, where(doubles, 0, good_steps), good_before), StateRole::kOther);
+  return goes_on;
 }
+
+std::vector<std::string> loss_scale_keys() { return {kScaleKey, kGoodStepsKey}; }
 
 bool has_loss_scale(const Engine& engine) { return engine.has_state(kGoodStepsKey); }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "cortado/ops.h"
 #include "runtime/engine.h"
 
@@ -18,6 +21,7 @@ Value trace_loss_scale(Builder& builder);
 // are not finite although the scale is at its floor, and else 1.
 Value trace_next_loss_scale(Builder& builder, Value finite, Value counts);
 
+std::vector<std::string> loss_scale_keys();
 bool has_loss_scale(const Engine& engine);
 LossScale read_loss_scale(Engine& engine);
 void write_loss_scale(Engine& engine, const LossScale& value);

@@ -88,6 +88,21 @@ bool RateSchedule::needs_all_losses(int iteration) const {
   return iteration >= since + solver_.plateau_winsize(state_.current_step);
 }
 
+void RateSchedule::follow_solver_file(int iteration) {
+  if (policy_ != kMultistep) return;
+  int drops = 0;
+  int64_t earliest = warm_up_length(solver_);  // of the next drop: an iteration has at most one
+  for (const int stepvalue : solver_.stepvalue()) {
+    earliest = std::max<int64_t>(earliest, stepvalue) + 1;
+    if (earliest <= iteration) ++drops;
+  }
+  LOG_IF(WARNING, drops != state_.current_step) << fmt::format(
+      "The snapshot's rate had dropped {} time(s), but the solver's stepvalues give {} before iteration {}. The run "
+      "follows the solver.",
+      state_.current_step, drops, iteration);
+  state_.current_step = drops;
+}
+
 // Only a drop changes the state, and on a plateau no loss is still to come then.
 void RateSchedule::take_back(const State& before) {
   if (state_.current_step != before.current_step) state_ = before;

@@ -33,6 +33,8 @@ class RateSchedule {
 
   const State& state() const { return state_; }
   void restore(const State& state) { state_ = state; }
+  // For a run that resumes at `iteration`. If the stepvalues were edited since the snapshot, the edited ones count.
+  void follow_solver_file(int iteration);
   // Undoes the advances since `before`, and keeps the losses that came late.
   void take_back(const State& before);
 

@@ -8,7 +8,8 @@ namespace cortado {
 // What a running solver is asked to do, from the mildest on. To stop includes a snapshot.
 enum class Request { kNone, kSnapshot, kStop };
 
-// While it lives, signals become requests instead of ending the process. SIGTERM always asks to stop. One at a time.
+// While it lives, signals become requests instead of ending the process. SIGTERM always asks to stop. Such
+// signals also limit the wait for a batch, in case a read is stuck. Only one may exist at a time.
 class SignalWatch {
  public:
   SignalWatch(Request on_interrupt, Request on_hangup);

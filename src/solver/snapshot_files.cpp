@@ -20,15 +20,13 @@ std::string path_of(const std::string& prefix, int iteration, const char* kind, 
   return fmt::format("{}_iter_{}.{}{}", prefix, iteration, kind, format == FileFormat::kHdf5 ? ".h5" : "");
 }
 
-struct SnapshotPaths {
-  std::vector<std::string> states, models;
-};
+const char* name_of_format(FileFormat format) { return format == FileFormat::kHdf5 ? "HDF5" : "binary proto"; }
 
-// By iteration, the newest first.
-std::map<int, SnapshotPaths, std::greater<>> list_snapshots(const std::string& prefix) {
+// The solverstates by iteration, the newest first.
+std::map<int, std::vector<std::string>, std::greater<>> list_states(const std::string& prefix) {
   const fs::path start = prefix + "_iter_";
   const std::string stem = start.filename().string();
-  std::map<int, SnapshotPaths, std::greater<>> found;
+  std::map<int, std::vector<std::string>, std::greater<>> found;
   std::error_code problem;
   const fs::path folder = start.has_parent_path() ? start.parent_path() : ".";
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, problem)) {
@@ -38,8 +36,7 @@ std::map<int, SnapshotPaths, std::greater<>> list_snapshots(const std::string& p
     const std::string ending = std::from_chars(name.data() + stem.size(), name.data() + name.size(), iteration).ptr;
     if (iteration < 0) continue;
     const std::string path = (start.parent_path() / name).string();
-    if (ending == ".solverstate" || ending == ".solverstate.h5") found[iteration].states.push_back(path);
-    if (ending == ".caffemodel" || ending == ".caffemodel.h5") found[iteration].models.push_back(path);
+    if (ending == ".solverstate" || ending == ".solverstate.h5") found[iteration].push_back(path);
   }
   if (problem && problem != std::errc::no_such_file_or_directory) {
     throw UserError(Location{folder.string()}, "cannot list the snapshots in this folder: {}", problem.message());
@@ -47,12 +44,12 @@ std::map<int, SnapshotPaths, std::greater<>> list_snapshots(const std::string& p
   return found;
 }
 
-std::string find_model(const std::string& state_path, const StoredSolverState& state) {
+std::string find_model(const std::string& state_file, const StoredSolverState& state) {
   std::vector<std::string> candidates = {
-      state.learned_net, (fs::path(state_path).parent_path() / fs::path(state.learned_net).filename()).string()};
+      state.learned_net, (fs::path(state_file).parent_path() / fs::path(state.learned_net).filename()).string()};
   constexpr std::string_view kEnding = ".solverstate";
-  if (const size_t at = state_path.rfind(kEnding); at != std::string::npos) {
-    candidates.push_back(std::string(state_path).replace(at, kEnding.size(), ".caffemodel"));
+  if (const size_t at = state_file.rfind(kEnding); at != std::string::npos) {
+    candidates.push_back(std::string(state_file).replace(at, kEnding.size(), ".caffemodel"));
   }
   std::string other_model;
   for (const std::string& path : candidates) {
@@ -63,18 +60,26 @@ std::string find_model(const std::string& state_path, const StoredSolverState& s
     other_model = path;
   }
   if (other_model.empty()) {
-    throw UserError(Location{state_path}, "the model of this state, '{}', is missing", state.learned_net)
+    throw UserError(Location{state_file}, "the model of this state, '{}', is missing", state.learned_net)
         .hint("keep a snapshot's two files in one folder");
   }
-  throw UserError(Location{state_path},
+  throw UserError(Location{state_file},
                   "'{}' is not the model that was saved with this state: it is damaged, or was replaced", other_model)
       .hint("resume from another snapshot, or start from that model with --weights");
 }
 
 }  // namespace
 
+std::string model_path(const std::string& prefix, int iteration, FileFormat format) {
+  return path_of(prefix, iteration, "caffemodel", format);
+}
+
+std::string state_path(const std::string& prefix, int iteration, FileFormat format) {
+  return path_of(prefix, iteration, "solverstate", format);
+}
+
 void prepare_snapshot_folder(const std::string& prefix) {
-  const std::string path = path_of(prefix, 0, "caffemodel", FileFormat::kBinaryProto);
+  const std::string path = model_path(prefix, 0, FileFormat::kBinaryProto);
   const fs::path folder = fs::path(path).parent_path();
   std::error_code problem;
   if (!folder.empty()) fs::create_directories(folder, problem);
@@ -91,12 +96,11 @@ void prepare_snapshot_folder(const std::string& prefix) {
 
 void warn_of_earlier_snapshots(const std::string& prefix) {
   try {
-    for (const auto& [iteration, paths] : list_snapshots(prefix)) {
-      if (paths.states.empty()) continue;
+    for (const auto& [iteration, paths] : list_states(prefix)) {
       LOG(WARNING) << fmt::format(
           "An earlier run left snapshots, up to {}. This run writes over those that it reaches, and --resume takes the "
           "highest iteration of either run. To keep the two apart, change snapshot_prefix.",
-          paths.states.front());
+          paths.front());
       return;
     }
   } catch (const UserError& error) {
@@ -104,32 +108,33 @@ void warn_of_earlier_snapshots(const std::string& prefix) {
   }
 }
 
-void write_snapshot(const std::string& prefix, Snapshot snapshot) {
+void write_model(const std::string& prefix, Snapshot& snapshot) {
   StoredSolverState& state = snapshot.state;
-  const char* kind = state.format == FileFormat::kHdf5 ? "HDF5" : "binary proto";
-  state.learned_net = path_of(prefix, state.iter, "caffemodel", state.format);
-  LOG(INFO) << "Snapshotting to " << kind << " file " << state.learned_net;
+  state.learned_net = model_path(prefix, state.iter, state.format);
+  LOG(INFO) << "Snapshotting to " << name_of_format(state.format) << " file " << state.learned_net;
   write_weights(state.learned_net, snapshot.weights);
-  if (state.run) {
-    const FileStamp stamp = stamp_of_file(state.learned_net);
-    state.run->set_model_size(stamp.size);
-    state.run->set_model_checksum(stamp.checksum);
-  }
-  const std::string state_path = path_of(prefix, state.iter, "solverstate", state.format);
-  LOG(INFO) << "Snapshotting solver state to " << kind << " file " << state_path;
-  write_solver_state(state_path, state);
+  const FileStamp stamp = stamp_of_file(state.learned_net);
+  state.run->set_model_size(stamp.size);
+  state.run->set_model_checksum(stamp.checksum);
 }
 
-Snapshot read_snapshot(const std::string& state_path) {
-  Snapshot snapshot{.state = read_solver_state(state_path), .state_path = state_path};
-  snapshot.model_path = find_model(state_path, snapshot.state);
+void write_state(const std::string& prefix, const Snapshot& snapshot) {
+  const StoredSolverState& state = snapshot.state;
+  const std::string path = state_path(prefix, state.iter, state.format);
+  LOG(INFO) << "Snapshotting solver state to " << name_of_format(state.format) << " file " << path;
+  write_solver_state(path, state);
+}
+
+Snapshot read_snapshot(const std::string& path) {
+  Snapshot snapshot{.state = read_solver_state(path), .state_path = path};
+  snapshot.model_path = find_model(path, snapshot.state);
   snapshot.weights = read_weights(snapshot.model_path);
   return snapshot;
 }
 
 std::optional<Snapshot> read_newest_snapshot(const std::string& prefix) {
-  for (const auto& [iteration, paths] : list_snapshots(prefix)) {
-    for (const std::string& path : paths.states) {
+  for (const auto& [iteration, paths] : list_states(prefix)) {
+    for (const std::string& path : paths) {
       try {
         return read_snapshot(path);
       } catch (const UserError& error) {
@@ -138,24 +143,6 @@ std::optional<Snapshot> read_newest_snapshot(const std::string& prefix) {
     }
   }
   return std::nullopt;
-}
-
-void remove_old_snapshots(const std::string& prefix, int iteration, int keep) {
-  int kept = 0;
-  for (const auto& [number, paths] : list_snapshots(prefix)) {
-    if (number > iteration) continue;
-    if (kept < keep) {
-      kept += paths.states.empty() || paths.models.empty() ? 0 : 1;
-      continue;
-    }
-    for (const auto* group : {&paths.states, &paths.models}) {
-      for (const std::string& path : *group) {
-        std::error_code problem;
-        fs::remove(path, problem);
-        if (problem) LOG(WARNING) << "Cannot remove the old snapshot " << path << ": " << problem.message();
-      }
-    }
-  }
 }
 
 }  // namespace cortado

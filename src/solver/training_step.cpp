@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "job/recipes.h"
 #include "proto/caffe.pb.h"
+#include "solver/forward_state.h"
 #include "solver/loss_scale.h"
 #include "solver/ranks/distributed_step.h"
 #include "solver/update_rule.h"
@@ -23,29 +24,39 @@ Value times(Value x, float factor) { return factor == 1 ? x : x * factor; }
 
 class StepTracer {
  public:
-  StepTracer(const caffe::SolverParameter& solver, const Ranks* ranks, const Net& net, Builder& builder)
-      : solver_(solver), rule_(solver), ranks_(ranks), net_(net), builder_(builder) {}
+  StepTracer(const caffe::SolverParameter& solver, const Ranks* ranks, const Net& net, Builder& builder,
+             const FeedSpecs& specs)
+      : solver_(solver),
+        rule_(solver),
+        ranks_(ranks),
+        net_(net),
+        builder_(builder),
+        specs_(specs),
+        forward_state_(net, builder, specs) {}
 
-  Trace accumulate(const FeedSpecs& specs) {
-    forward_and_backward(specs);
+  Trace accumulate() {
+    forward_and_backward();
     for_each_gradient([&](const Parameter& param, Value gradient) {
       builder_.store(gradient_key(param), gradient, StateRole::kGradients);
     });
     builder_.set_origin(-1, Stage::kUpdate);
     if (ranks_ != nullptr) trace_kept_loss(builder_, trace_.loss);
     // An overflow in fp16 is for the update to judge.
-    report_alive(loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss));
+    const Value alive = loss_scale_ ? was_alive_ : was_alive_ * is_finite(trace_.loss);
+    report_alive(alive);
+    forward_state_.back_up(element(numbers(), 2), was_alive_);
+    forward_state_.commit_if(exact(alive));
     return std::move(trace_);
   }
 
-  Trace update(const FeedSpecs& specs) {
-    forward_and_backward(specs);
+  Trace update() {
+    forward_and_backward();
     if (solver_.iter_size() > 1) {
       for_each_gradient([&](const Parameter& param, Value /*gradient*/) {
         builder_.store(gradient_key(param), builder_.constant(0, param.shape), StateRole::kGradients);
       });
     }
-    if (ranks_ != nullptr) trace_.loss = trace_means_over_ranks(*ranks_, net_, builder_, trace_, solver_.iter_size());
+    if (ranks_ != nullptr) trace_means_over_ranks(*ranks_, net_, builder_, solver_.iter_size(), trace_, was_alive_);
     // Without a norm, nothing waits for all the gradients, and each is spent as soon as it is whole.
     const bool clips = solver_.clip_gradients() >= 0;
     const Value norm = clips || loss_scale_ ? gradient_norm() : Value();
@@ -53,43 +64,35 @@ class StepTracer {
     builder_.set_origin(-1, Stage::kUpdate);
     const Value finite = norm ? is_finite(trace_.loss) * is_finite(norm) : is_finite(trace_.loss);
     const Value applies = exact(was_alive_ * finite);
-    // Not from `applies`, whose readers would need a launch of their own.
-    report_alive((loss_scale_ ? trace_next_loss_scale(builder_, finite, was_alive_) : finite) * was_alive_);
+    // This repeats `applies`, since an op that reads an exact value cannot be fused with the one that writes it.
+    const Value alive = (loss_scale_ ? trace_next_loss_scale(builder_, finite, was_alive_) : finite) * was_alive_;
+    report_alive(alive);
+    // A step that fp16 skips counts, although it applies no update.
+    const Value counts = loss_scale_ ? exact(alive) : applies;
+    forward_state_.commit_if(counts);
     if (loss_scale_) builder_.output(kAppliedOutput, applies);
     if (clips) builder_.output(kNormOutput, norm);
 
     Value factor;
     if (clips) factor = where(greater(norm, solver_.clip_gradients()), solver_.clip_gradients() / norm, 1);
-    const Value numbers = builder_.input(kNumbersInput, {.shape = {2}});
-    for (size_t i = net_.params().size(); i-- > 0;) update_parameter(i, factor, numbers, applies);
+    const Value rates = numbers();
+    for (size_t i = net_.params().size(); i-- > 0;) update_parameter(i, factor, rates, applies, counts);
     return std::move(trace_);
   }
 
  private:
+  Value numbers() { return builder_.input(kNumbersInput, {.shape = {3}}); }
+
   // Leaves in trace_ the true gradients, summed over the passes so far.
-  void forward_and_backward(const FeedSpecs& specs) {
+  void forward_and_backward() {
     loss_scale_ = trace_loss_scale(builder_);
-    std::vector<Value> carries;
-    for (const Carry& carry : net_.carries()) {
-      carries.push_back(builder_.state(carry.key, carry.shape, StateRole::kOther));
-    }
-    trace_ = net_.trace(builder_, specs, {.gradients = TraceOptions::Gradients::kLearning, .loss_scale = loss_scale_});
+    trace_ = net_.trace(builder_, specs_, {.gradients = TraceOptions::Gradients::kLearning, .loss_scale = loss_scale_});
     output_results(net_, builder_, trace_);
 
     builder_.set_origin(-1, Stage::kUpdate);
     was_alive_ = 1 - builder_.state(kHeldKey, {}, StateRole::kOther);
     if (trace_.passes_checks) was_alive_ = was_alive_ * trace_.passes_checks;
-    // A bad pass must not reach the carries that its replay reads, nor the statistics of a run that goes on after it.
-    const auto is_sound = [&](Value after) { return was_alive_ * is_finite(trace_.loss) * is_finite(after); };
-    for (size_t i = 0; i < carries.size(); ++i) {
-      const std::string& key = net_.carries()[i].key;
-      const Value after = builder_.state(key, carries[i].shape(), StateRole::kOther);
-      builder_.store(key, where(is_sound(after), after, carries[i]), StateRole::kOther);
-    }
-    for (const auto& [param, after] : changed_statistics(net_, builder_, trace_)) {
-      const Value keeps = loss_scale_ ? is_sound(after) : was_alive_;
-      builder_.store(net_.params()[param].key, where(keeps, after, trace_.params[param]), StateRole::kWeights);
-    }
+    forward_state_.find_changes(trace_, /*outlives_overflow=*/static_cast<bool>(loss_scale_));
 
     const Value unscale = loss_scale_ ? 1 / loss_scale_ : Value();
     for_each_gradient([&](const Parameter& param, Value& gradient) {
@@ -124,7 +127,7 @@ class StepTracer {
     builder_.output(kAliveOutput, alive);
   }
 
-  void update_parameter(size_t index, Value factor, Value numbers, Value applies) {
+  void update_parameter(size_t index, Value factor, Value rates, Value applies, Value counts) {
     const Parameter& param = net_.params()[index];
     Value gradient = trace_.param_gradients[index];
     const bool frozen = param.lr_mult == 0;
@@ -143,8 +146,8 @@ class StepTracer {
     const Value weights = trace_.params[index];
     const Value change = rule_.change({.weights = weights,
                                        .gradient = times(gradient, 1 / static_cast<float>(solver_.iter_size())),
-                                       .rate = times(element(numbers, 0), param.lr_mult),
-                                       .corrected_rate = times(element(numbers, 1), param.lr_mult),
+                                       .rate = times(element(rates, 0), param.lr_mult),
+                                       .corrected_rate = times(element(rates, 1), param.lr_mult),
                                        .decay_mult = param.decay_mult},
                                       history);
     for (int slot = 0; slot < rule_.history_slots(); ++slot) {
@@ -152,8 +155,10 @@ class StepTracer {
     }
     if (frozen) return;
     builder_.store(param.key, where(applies, weights - change, weights), StateRole::kWeights);
-    if (solver_.snapshot_diff())
-      builder_.store(last_change_key(param), where(applies, change, 0), StateRole::kGradients);
+    if (!solver_.snapshot_diff()) return;
+    const Value last_change = builder_.state(last_change_key(param), param.shape, StateRole::kGradients);
+    builder_.store(last_change_key(param), where(counts, where(applies, change, 0), last_change),
+                   StateRole::kGradients);
   }
 
   const caffe::SolverParameter& solver_;
@@ -161,6 +166,8 @@ class StepTracer {
   const Ranks* ranks_;
   const Net& net_;
   Builder& builder_;
+  const FeedSpecs& specs_;
+  ForwardState forward_state_;
   Trace trace_;
   Value loss_scale_;
   Value was_alive_;  // no earlier pass went bad, and this one passes its checks
@@ -170,20 +177,22 @@ class StepTracer {
 
 PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* ranks) {
   return [&solver, ranks](const Net& net, Builder& builder, const FeedSpecs& specs) {
-    return StepTracer(solver, ranks, net, builder).accumulate(specs);
+    return StepTracer(solver, ranks, net, builder, specs).accumulate();
   };
 }
 
 PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks) {
   return [&solver, ranks](const Net& net, Builder& builder, const FeedSpecs& specs) {
-    return StepTracer(solver, ranks, net, builder).update(specs);
+    return StepTracer(solver, ranks, net, builder, specs).update();
   };
 }
 
 Inputs StepNumbers::as_inputs() const {
-  static_assert(sizeof(StepNumbers) == 2 * sizeof(float));
+  static_assert(sizeof(StepNumbers) == 3 * sizeof(float));
   return {{kNumbersInput, std::as_bytes(std::span(this, 1))}};
 }
+
+float stamp_of(int iteration) { return static_cast<float>(iteration % (1 << 24) + 1); }
 
 StepStatus read_status(PendingPass& pass) {
   return {.held = pass.output(kAliveOutput)[0] == 0,
@@ -191,8 +200,12 @@ StepStatus read_status(PendingPass& pass) {
           .gradient_norm = pass.has_output(kNormOutput) ? pass.output(kNormOutput)[0] : 0};
 }
 
-void release_weights(const Net& net, Engine& engine) {
+void hold_weights(Engine& engine) { engine.write_state(kHeldKey, std::array{1.0F}); }
+
+void release_weights(const Net& net, Engine& engine, int iteration) {
   engine.write_state(kHeldKey, std::array{0.0F});
+  restore_forward_state(net, engine, stamp_of(iteration));
+  forget_kept_loss(engine);
   for (const Parameter& param : net.params()) {
     if (engine.has_state(gradient_key(param)))
       engine.write_state(gradient_key(param), std::vector<float>(param.shape.count()));

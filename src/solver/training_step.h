@@ -7,8 +7,9 @@
 
 // One iteration, said in ops: forward, backward and the update.
 //
-// The host learns of a step's loss and checks a few steps late. So a step that goes bad sets a flag in the state, and
-// from then on no step changes the weights: they can be examined or saved as that step met them.
+// The host learns of a step's loss and checks a few steps late. So a step that goes bad sets a flag in the state, which
+// holds the weights: from then on no step changes them, and they can be examined or saved as that step met them.
+// Gradients are judged only where their norm is needed anyway. solver/restore_point.h undoes any other bad update.
 namespace cortado {
 
 class Ranks;
@@ -19,13 +20,17 @@ PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* 
 // `solver` and `ranks` (solver/ranks/distributed_step.h) must outlive them.
 PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
 
-// The updating pass's own input.
+// The solver's input to both kinds of pass.
 struct StepNumbers {
   float rate = 0;
   float corrected_rate = 0;  // see UpdateRule
+  float stamp = 0;           // see stamp_of
 
   Inputs as_inputs() const;  // they point into this
 };
+
+// Tells an iteration from its neighbours. It is exact as a float, and never 0.
+float stamp_of(int iteration);
 
 // What both kinds of pass say of themselves.
 struct StepStatus {
@@ -34,8 +39,10 @@ struct StepStatus {
   float gradient_norm = 0;  // before clipping; 0 without it
 };
 StepStatus read_status(PendingPass& pass);
-// Lets steps change the weights again, from the start of an iteration.
-void release_weights(const Net& net, Engine& engine);
+// Holds the weights as a bad pass would. With several ranks, the next updating pass tells the others.
+void hold_weights(Engine& engine);
+// Undoes the passes of `iteration`, whose update was not applied, and lets steps change the weights again.
+void release_weights(const Net& net, Engine& engine, int iteration);
 
 // State that exists only for the parameters that need it.
 std::string history_key(const Parameter& param, int slot);

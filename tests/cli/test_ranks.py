@@ -77,7 +77,7 @@ def test_large_nets_are_summed_in_a_few_buckets_that_are_planned(cortado):
     sizes = [int(size) for size in re.findall(r"\[(\d+)\] = all_reduce", program)]
     parameters = json.loads(cortado.ok("memory", TRAIN[1], "--json").stdout)["nets"][0]["parameters"]
     assert len(sizes) == 4
-    assert sum(sizes) == parameters + 3  # and the loss, and two signals
+    assert sum(sizes) == parameters + 4  # and the loss, the count of failed ranks, and two signals
     assert "all_reduce" not in cortado.ok("memory", TRAIN[1], "--gpu=0", "--program").stdout
     expect_the_run_of_a_larger_batch(cortado, under_mpirun(cortado, 2), 2)
 

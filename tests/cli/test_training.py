@@ -58,8 +58,8 @@ def test_fp16_skips_steps_that_overflow_and_recovers(cortado):
             id="scale-at-floor",
         ),
         pytest.param(ROOT_OF_ZERO, {"clip_gradients": 5}, [], ["iteration 0", "gradient", "'root'"], id="gradient"),
-        pytest.param(ROOT_OF_ZERO, {}, [], ["iteration 1", "from layer 'root'"], id="gradient-seen-a-step-later"),
-        pytest.param(ROOT_OF_ZERO, {"snapshot": 1}, [], ["no snapshot", "'conv'"], id="just-before-a-snapshot"),
+        pytest.param(ROOT_OF_ZERO, {}, [], ["iteration 0", "from layer 'root'"], id="gradient-seen-a-step-later"),
+        pytest.param(ROOT_OF_ZERO, {"snapshot": 1}, [], ["iteration 0", "'root'"], id="just-before-a-snapshot"),
     ],
 )
 def test_a_divergence_is_traced_to_its_layer_and_never_saved(cortado, body, settings, flags, saying):

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <numeric>
 
 #include "formats/prototxt/prototxt.h"
@@ -157,6 +158,33 @@ TEST(Solver, ChangesAWeightAsItsRuleSays) {
     EXPECT_NEAR(weight.data.at(0), 2 - c.change, 1e-5);
     EXPECT_NEAR(weight.diff.at(0), c.change, 1e-5);
   }
+}
+
+// The loss is 3 w + 4 f + 12 f, where f is frozen. Returns how far w moves, with a rate of 1 and clipping at 1.
+float clipped_change(const std::string& first_use, const std::string& second_use) {
+  const auto term = [](const char* name, int factor, const std::string& spec) {
+    return fmt::format(R"(
+        layer {{ name: "x{0}" type: "DummyData" top: "x{0}"
+                 dummy_data_param {{ shape {{ dim: [1, 1] }} data_filler {{ value: {1} }} }} }}
+        layer {{ name: "{0}" type: "InnerProduct" bottom: "x{0}" top: "{0}" loss_weight: 1 param {{ {2} }}
+                 inner_product_param {{ num_output: 1 bias_term: false }} }})",
+                       name, factor, spec);
+  };
+  const caffe::SolverParameter settings =
+      parse_solver("base_lr: 1 lr_policy: 'fixed' clip_gradients: 1 net_param {" + term("w", 3, "") +
+                       term("a", 4, "name: 'f' " + first_use) + term("b", 12, "name: 'f' " + second_use) + "}",
+                   "solver");
+  Solver solver(settings, {.log = false});
+  solver.step(1);
+  const Weights weights = capture_snapshot(solver.training(), {1, RateSchedule(settings), LossWindow(1)}).weights;
+  EXPECT_EQ(weights.layers[3].blobs[0].data.at(0), 0);
+  return -weights.layers[1].blobs[0].data.at(0);
+}
+
+TEST(Solver, ClipsByTheGradientOfEachTiedLayerThatIsNotFrozenItself) {
+  EXPECT_NEAR(clipped_change("lr_mult: 0", "lr_mult: 0"), 1, 1e-6);
+  EXPECT_NEAR(clipped_change("", "lr_mult: 0"), 3 / std::hypot(3, 4), 1e-6);
+  EXPECT_NEAR(clipped_change("lr_mult: 0", ""), 3 / std::hypot(3, 12), 1e-6);
 }
 
 TEST(NetRunner, ServesMoreShapesThanItsCacheHolds) {

@@ -18,7 +18,8 @@ Request signal_effect(const Arguments& arguments, const std::string& flag) {
 }
 
 SolverStart solver_start(const Arguments& arguments) {
-  SolverStart start{arguments.list("weights"), arguments.text("snapshot"), arguments.is_on("resume")};
+  SolverStart start{arguments.list("weights"), arguments.text("snapshot"), arguments.is_on("resume"),
+                    /*will_solve=*/true};
   if (!start.snapshot.empty() && !start.weights.empty()) {
     throw UserError("--snapshot and --weights cannot be used together")
         .hint("--snapshot goes on with a run; --weights starts a new one from a model");

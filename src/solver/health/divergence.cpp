@@ -14,6 +14,10 @@ constexpr const char* kUsualCure =
     "earlier snapshots are untouched; try a lower base_lr ('cortado find_lr' suggests one), warmup_iter or "
     "clip_gradients";
 
+constexpr const char* kRecordCure =
+    "the same weights do well on the batch before, so look for an odd record in this one, such as a blank image";
+constexpr const char* kOverflow = "no single value of this pass is at fault, but a sum or product of them overflows";
+
 struct Cause {
   Location where;
   std::string what;
@@ -108,40 +112,56 @@ std::optional<Cause> find_bad_gradient_again(NetRunner& runner, int kind, const 
   return find_bad_output(net, again) ? std::nullopt : find_bad_gradient(net, again);
 }
 
-Cause find_cause(NetRunner& runner, const Feed& feed, bool backward, bool updated) {
+std::optional<Cause> find_cause(NetRunner& runner, const Feed& feed, bool backward, bool updated) {
   const int kind = runner.add_pass("inspect", inspecting_pass(backward, trace_loss_scale));
   Inspection seen;
   try {
     seen = inspect(runner, kind, feed);
   } catch (const UserError& error) {
-    return {{}, "the pass could not be replayed to find the layer at fault: " + error.message()};
+    return Cause{{}, "the pass could not be replayed to find the layer at fault: " + error.message()};
   }
   if (auto cause = find_bad_weights(runner.net(), seen, updated)) {
     const std::optional<Cause> origin = updated ? find_bad_gradient_again(runner, kind, feed, seen) : std::nullopt;
     if (!origin) return *cause;
-    return {origin->where, "an earlier update spoilt the weights, and in a replay with sound ones " + origin->what};
+    return Cause{origin->where,
+                 "an earlier update spoilt the weights, and in a replay with sound ones " + origin->what};
   }
   if (auto cause = find_bad_output(runner.net(), seen)) return *cause;
-  if (auto cause = find_bad_gradient(runner.net(), seen)) return *cause;
-  return {{}, "no single value of this pass is at fault, but a sum of them overflows"};
+  return find_bad_gradient(runner.net(), seen);
+}
+
+Divergence divergence_from(const Cause& cause, const DivergedPass& pass, const char* under_finite_loss) {
+  const char* symptom = std::isnan(pass.loss)   ? "the loss is NaN"
+                        : std::isinf(pass.loss) ? "the loss is infinite"
+                                                : under_finite_loss;
+  return Divergence(
+      UserError(cause.where, "training diverged at iteration {}, where {}; {}", pass.iteration, symptom, cause.what)
+          .hint(cause.hint.value_or(pass.batch_is_suspect ? kRecordCure : kUsualCure)));
 }
 
 }  // namespace
 
-Divergence explain_divergence(NetRunner& runner, const Feed& feed, int iteration, float loss, bool updated) {
-  const Cause cause = find_cause(runner, feed, /*backward=*/true, updated);
-  const char* symptom = std::isnan(loss)   ? "the loss is NaN"
-                        : std::isinf(loss) ? "the loss is infinite"
-                                           : "the gradient is not finite";
+std::optional<Divergence> find_divergence(NetRunner& runner, const Feed& feed, const DivergedPass& pass) {
+  const std::optional<Cause> cause = find_cause(runner, feed, /*backward=*/true, pass.updated);
+  if (!cause) return std::nullopt;
+  return divergence_from(*cause, pass, "the gradient is not finite");
+}
+
+Divergence explain_overflow(const DivergedPass& pass) {
+  return divergence_from({{}, kOverflow, kUsualCure}, pass, "the update is not finite");
+}
+
+Divergence explain_unrepeated_divergence(int iteration) {
   return Divergence(
-      UserError(cause.where, "training diverged at iteration {}, where {}; {}", iteration, symptom, cause.what)
-          .hint(cause.hint.value_or(kUsualCure)));
+      UserError("training diverged before iteration {}, and the run cannot be replayed to find out where", iteration)
+          .hint("the data has changed under the run, or can no longer be read"));
 }
 
 UserError explain_bad_test_loss(NetRunner& runner, const NetRunner::Cursor& start, int batch) {
   runner.seek(start);
   for (int skipped = 0; skipped < batch; ++skipped) runner.recycle(runner.next_feed());
-  const Cause cause = find_cause(runner, runner.next_feed(), /*backward=*/false, /*updated=*/false);
+  const Cause cause =
+      find_cause(runner, runner.next_feed(), /*backward=*/false, /*updated=*/false).value_or(Cause{{}, kOverflow});
   return UserError(cause.where, "the loss of batch {} is not finite; {}", batch, cause.what)
       .hint(cause.hint.value_or("check that the data is scaled as it was in training"));
 }

@@ -76,8 +76,7 @@ Scores mean_over_ranks(const Ranks& ranks, const Scores& own) {
   return mean_of(gather_scores(ranks, encoded));
 }
 
-std::optional<Scores> score_together(const Ranks& ranks, NetRunner& runner, int kind, ScoringOptions options,
-                                     bool in_order) {
+std::string score_own_part(const Ranks& ranks, NetRunner& runner, int kind, ScoringOptions options, bool in_order) {
   const int64_t passes = options.passes;
   std::string encoded;
   options.on_pass = [&](int /*number*/, PendingPass& pass) { encode(read_scores(runner.net(), pass), encoded); };
@@ -91,7 +90,11 @@ std::optional<Scores> score_together(const Ranks& ranks, NetRunner& runner, int 
     score(runner, kind, options);
     runner.seek(route.after(passes));
   }
-  const std::vector<Scores> all = gather_scores(ranks, encoded);
+  return encoded;
+}
+
+std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, int passes) {
+  const std::vector<Scores> all = gather_scores(ranks, own_part);
   return std::ssize(all) == passes ? std::optional(mean_of(all)) : std::nullopt;
 }
 

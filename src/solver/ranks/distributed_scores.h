@@ -1,17 +1,21 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "job/scoring.h"
 #include "ranks/ranks.h"
 
-// All ranks call these together, with no pass in flight, and get the same result.
+// All ranks call these with no pass in flight. The means are the same on all of them.
 namespace cortado {
 
 Scores mean_over_ranks(const Ranks& ranks, const Scores& own);
 
-// As score(), with the very same figures, but each rank runs a part of the passes. If they must run `in_order`, or the
-// net writes a file, rank 0 runs them all. Nothing if any rank was interrupted.
-std::optional<Scores> score_together(const Ranks& ranks, NetRunner& runner, int kind, ScoringOptions options,
-                                     bool in_order);
+// Runs this rank's part of a test's passes, and returns their scores as bytes. It does not wait for other ranks. If the
+// passes must run `in_order`, or the net writes a file, rank 0 runs them all.
+std::string score_own_part(const Ranks& ranks, NetRunner& runner, int kind, ScoringOptions options, bool in_order);
+// The very figures that score() gives on one rank. Nothing if any rank was interrupted.
+std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, int passes);
 
 // The layer of the net that writes a file, or null.
 const NetLayer* find_sink(const Net& net);

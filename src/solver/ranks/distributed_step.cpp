@@ -1,8 +1,7 @@
 #include "solver/ranks/distributed_step.h"
 
-#include <chrono>
-#include <cmath>
-#include <thread>
+#include <string>
+#include <vector>
 
 #include "job/recipes.h"
 #include "ranks/buckets.h"
@@ -12,7 +11,7 @@ namespace {
 
 constexpr const char* kKeptLossKey = "ranks/kept_loss";
 constexpr const char* kRequestsInput = "ranks/own_requests";
-const std::string kSharedLossOutput = "ranks/loss", kRequestsOutput = "ranks/requests";
+const std::string kMeanLossOutput = "ranks/loss", kRequestsOutput = "ranks/requests";
 
 // How many ranks ask for each.
 enum Vote { kSnapshotVote, kStopVote };
@@ -38,40 +37,49 @@ void trace_kept_loss(Builder& builder, Value loss) {
   builder.store(kKeptLossKey, with_kept_loss(builder, loss), StateRole::kOther);
 }
 
-Value trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builder, Trace& trace, int iter_size) {
+void forget_kept_loss(Engine& engine) {
+  if (engine.has_state(kKeptLossKey)) engine.write_state(kKeptLossKey, std::array{0.0F});
+}
+
+void trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builder, int iter_size, Trace& trace,
+                            Value& is_alive) {
   builder.set_origin(-1, Stage::kUpdate);
   const std::vector<Value*> gradients = gradients_to_sum(net, builder, trace);
-  Value loss = trace.loss, requests = builder.input(kRequestsInput, {.shape = {2}});
+  Value loss = trace.loss, held_ranks = 1 - is_alive, requests = builder.input(kRequestsInput, {.shape = {2}});
   if (iter_size > 1) {
     loss = with_kept_loss(builder, loss);
     builder.store(kKeptLossKey, builder.constant(0), StateRole::kOther);
   }
   // Statistics are few. Averaging them at every update keeps a run the same wherever its tests and snapshots fall.
   std::map<size_t, Value> statistics = changed_statistics(net, builder, trace);
-  std::vector<Value*> rest = {&loss, &requests};
+  std::vector<Value*> rest = {&loss, &held_ranks, &requests};
   for (auto& entry : statistics) rest.push_back(&entry.second);
   Buckets(ranks, builder).sum(gradients, rest);
 
   for (Value* gradient : gradients) *gradient = divided(*gradient, ranks.size());
-  loss = divided(loss, ranks.size() * iter_size);
-  builder.output(kSharedLossOutput, loss);
+  trace.loss = divided(loss, ranks.size() * iter_size);
+  is_alive = equal(held_ranks, 0);
+  builder.output(kMeanLossOutput, trace.loss);
   builder.output(kRequestsOutput, requests);
   for (const auto& [param, sum] : statistics) {
     builder.set_origin(net.params()[param].layer, Stage::kUpdate);
     builder.store(net.params()[param].key, divided(sum, ranks.size()), StateRole::kWeights);
   }
-  return loss;
 }
 
 std::optional<float> read_mean_loss(PendingPass& pass) {
-  return pass.has_output(kSharedLossOutput) ? std::optional(pass.output(kSharedLossOutput)[0]) : std::nullopt;
+  return pass.has_output(kMeanLossOutput) ? std::optional(pass.output(kMeanLossOutput)[0]) : std::nullopt;
 }
 
-void leave_divergence_to_its_rank(PendingPass& pass) {
-  constexpr auto kTimeToExplain = std::chrono::seconds(30);
-  if (std::isfinite(pass.output(kLossOutput)[0]) && !std::isfinite(read_mean_loss(pass).value_or(0))) {
-    std::this_thread::sleep_for(kTimeToExplain);
-  }
+int first_rank_where(const Ranks* ranks, bool holds) {
+  if (ranks == nullptr) return holds ? 0 : -1;
+  const int64_t first = ranks->least_of(holds ? ranks->rank() : ranks->size());
+  return first < ranks->size() ? static_cast<int>(first) : -1;
+}
+
+void wait_to_be_ended(const Ranks& ranks) {
+  ranks.all_gather("");  // which that rank never joins
+  throw UserError("another rank has failed");
 }
 
 void DistributedRequests::send(Inputs& inputs) {

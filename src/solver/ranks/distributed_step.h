@@ -15,14 +15,19 @@ namespace cortado {
 
 // For an accumulating pass: keeps its loss for the updating one.
 void trace_kept_loss(Builder& builder, Value loss);
+void forget_kept_loss(Engine& engine);
 // For the updating pass: replaces the gradients, and the running statistics that the pass stored, by their means over
-// the ranks. Returns the mean loss of the whole iteration. Every update that depends on it comes after all the sums.
-Value trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builder, Trace& trace, int iter_size);
-
+// the ranks. The loss becomes the mean of the whole iteration, and `is_alive` 0 unless it is 1 on all ranks. Every
+// update that depends on those two comes after all the sums.
+void trace_means_over_ranks(const Ranks& ranks, const Net& net, Builder& builder, int iter_size, Trace& trace,
+                            Value& is_alive);
 // That loss. Nothing for any other pass.
 std::optional<float> read_mean_loss(PendingPass& pass);
-// After a divergence. If another rank's loss caused it, this gives that rank time to explain, and so to end the job.
-void leave_divergence_to_its_rank(PendingPass& pass);
+
+// The first rank for which `holds` is true, or -1. All ranks call it together. Null stands for a job of one process.
+int first_rank_where(const Ranks* ranks, bool holds);
+// For the ranks that have nothing to report. Another throws the job's error, which ends this process too.
+[[noreturn]] void wait_to_be_ended(const Ranks& ranks);
 
 // Takes the signals that reach any rank to all of them, and has them acted on after the same iteration.
 class DistributedRequests {

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "base/input_file.h"
+#include "solver/prefix_lock.h"
+#include "solver/snapshot_files.h"
+
+namespace cortado {
+
+// The snapshots that one run writes under its prefix. With several ranks, only the first writes.
+class SnapshotSeries {
+ public:
+  // A run that `protects_models` sets aside any other model that is in its way.
+  SnapshotSeries(const caffe::SolverParameter& solver, bool protects_models);
+
+  // Makes the folder and takes the prefix, or throws the UserError that says why snapshots could not be written.
+  void claim();
+  void release() { lock_.reset(); }
+  // For --resume, which goes on with the same run: snapshot_keep may remove what that has written so far.
+  void take_over_from(const Snapshot& snapshot);
+
+  bool has_model(int iteration) const;
+  void write(Snapshot& snapshot);
+  // For the last snapshot of a run. If the prefix cannot take it, it goes to the working directory or to the folder for
+  // temporary files. Says how to go on from it.
+  void write_or_rescue(Snapshot& snapshot);
+  // Applies snapshot_keep.
+  void remove_superseded();
+
+ private:
+  struct Written {
+    int iteration = 0;
+    FileFormat format = FileFormat::kBinaryProto;
+    FileStamp model;
+  };
+
+  void write_model_beside_older(Snapshot& snapshot);
+
+  std::string prefix_;
+  FileFormat format_;
+  size_t keep_;
+  bool protects_models_;
+  std::optional<PrefixLock> lock_;
+  std::deque<Written> removable_;  // the oldest first; empty without snapshot_keep
+};
+
+}  // namespace cortado

@@ -17,6 +17,9 @@ namespace fs = std::filesystem;
 std::string without_case_and_strays(std::string_view name) {
   std::string plain = lower_case(name);
   std::erase_if(plain, [](char c) { return std::string_view(" ,;'\"").find(c) != std::string_view::npos; });
+  // A copied path brings along zero-width spaces and marks of writing direction.
+  for (size_t at = 0; (at = plain.find("\xE2\x80", at)) != std::string::npos;) plain.erase(at, 3);
+  for (size_t at = 0; (at = plain.find("\u00A0", at)) != std::string::npos;) plain.erase(at, 2);
   return plain;
 }
 
@@ -45,6 +48,7 @@ std::string why_missing(const std::string& path) {
   if (path.starts_with('~') || path.find('$') != std::string::npos) {
     return "only a shell expands ~ and $NAME; write the path in full";
   }
+  if (path.find('\\') != std::string::npos) return "the name holds a backslash; write / between folders";
   std::error_code problem;
   if (const fs::path target = fs::read_symlink(path, problem); !problem) {
     return fmt::format("it is a link to '{}', which is missing", target.string());

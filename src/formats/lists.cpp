@@ -1,7 +1,7 @@
 #include "formats/lists.h"
 
 #include <algorithm>
-#include <charconv>
+#include <cctype>
 #include <optional>
 #include <utility>
 
@@ -19,12 +19,6 @@ std::vector<TextLine> lines_of_list(std::string_view text, const std::string& fi
   std::vector<TextLine> lines = nonblank_lines(text);
   if (lines.empty()) throw UserError(Location{file}, "the list is empty");
   return lines;
-}
-
-// A line can be a whole file that lost its line ends.
-std::string excerpt(std::string_view text) {
-  constexpr size_t kMostBytes = 200;
-  return text.size() <= kMostBytes ? std::string(text) : std::string(text.substr(0, kMostBytes)) + "...";
 }
 
 struct Quotation {
@@ -48,35 +42,49 @@ std::string_view unquote(std::string_view text) {
   return quoted && quoted->end == text.size() && !quoted->inside.empty() ? quoted->inside : text;
 }
 
-// "1.000" is one or a thousand, by country.
-bool may_be_thousands(std::string_view word) { return word.ends_with(".000") && !word.starts_with('0'); }
+struct Words {
+  std::string_view before, last;  // `before` is empty if the text is one word
+};
 
-// Also "+3" and "3.0", as NumPy and spreadsheets write whole numbers.
-std::optional<int> parse_label(std::string_view word) {
-  if (may_be_thousands(word)) return std::nullopt;
-  if (word.starts_with('+')) word.remove_prefix(1);
-  double number = 0;
-  const auto parsed = std::from_chars(word.data(), word.data() + word.size(), number);
-  const bool fits =
-      parsed.ec == std::errc() && parsed.ptr == word.data() + word.size() && number >= INT32_MIN && number <= INT32_MAX;
-  if (!fits || number != static_cast<int>(number)) return std::nullopt;
-  return static_cast<int>(number);
+Words split_off_last_word(std::string_view text) {
+  const size_t blank = text.find_last_of(kBlanks), no_break = text.rfind(kNoBreakSpace);
+  const size_t split = blank == kNone ? no_break : no_break == kNone ? blank : std::max(blank, no_break);
+  if (split == kNone) return {{}, text};
+  return {trim(text.substr(0, split)), trim(text.substr(split))};
 }
 
-[[noreturn]] void refuse_label(const Location& place, std::string_view line, std::string_view word, bool is_first) {
+std::optional<int> parse_label(std::string_view word) {
+  const std::optional<int64_t> number = parse_whole_number(unquote(word));
+  if (!number || *number < INT32_MIN || *number > INT32_MAX) return std::nullopt;
+  return static_cast<int>(*number);
+}
+
+// How many numbers follow what is plainly a file's name: one in quotes, or one that ends in an extension.
+int count_labels(std::string_view line) {
+  int count = 0;
+  Words words = split_off_last_word(line);
+  for (; !words.before.empty() && parse_number(unquote(words.last)); ++count) words = split_off_last_word(words.before);
+  const size_t dot = words.last.rfind('.');
+  const bool has_extension =
+      dot != kNone && dot + 1 < words.last.size() && std::isalpha(static_cast<unsigned char>(words.last[dot + 1])) != 0;
+  return has_extension || words.last.ends_with('"') ? count : 0;
+}
+
+[[noreturn]] void refuse_label(const Location& place, std::string_view line, const Words& words, bool is_first) {
   if (line.starts_with('#')) throw UserError(place, "a list cannot hold comments").hint("remove the line");
-  if (may_be_thousands(word)) {
-    throw UserError(place, "the label '{}' can be read in two ways", excerpt(word)).hint("write it in digits alone");
+  if (may_be_thousands(words.last)) {
+    throw UserError(place, "the label {} can be read in two ways", quoted_excerpt(words.last))
+        .hint("write it in digits alone");
   }
   const size_t separator = line.find_last_of(",;");
-  if (separator != kNone && parse_label(unquote(line.substr(separator + 1)))) {
-    throw UserError(place, "'{}' has a '{}' before its label", excerpt(line), line[separator])
-        .hint("put a space or a tab between the name and the label");
+  if (separator != kNone && parse_label(line.substr(separator + 1))) {
+    throw UserError(place, "{} has a '{}' before its label", quoted_excerpt(line), line[separator])
+        .hint("a line is an image's name, a space or a tab, and one label");
   }
   const std::string hint = std::string(is_first ? "remove the line if it is a header; " : "") +
                            "a line is an image's name, a space, and the number of its class";
-  if (word.size() == line.size()) throw UserError(place, "'{}' has no label", excerpt(line)).hint(hint);
-  throw UserError(place, "the label '{}' is not a whole number", excerpt(word)).hint(hint);
+  if (words.before.empty()) throw UserError(place, "{} has no label", quoted_excerpt(line)).hint(hint);
+  throw UserError(place, "the label {} is not a whole number", quoted_excerpt(words.last)).hint(hint);
 }
 
 // Where the first of two names ends.
@@ -91,11 +99,17 @@ size_t end_of_first_name(std::string_view line) {
 std::vector<LabelledImage> parse_image_list(std::string_view text, const std::string& file) {
   std::vector<LabelledImage> images;
   for (const TextLine& line : lines_of_list(text, file)) {
-    const size_t split = line.text.find_last_of(kBlanks);
-    const std::string_view word = split == kNone ? line.text : line.text.substr(split + 1);
-    const std::optional<int> label = parse_label(unquote(word));
-    if (split == kNone || !label) refuse_label({file, line.number}, line.text, word, images.empty());
-    images.push_back({std::string(unquote(line.text.substr(0, split))), *label, line.number});
+    const Location place{file, line.number};
+    const Words words = split_off_last_word(line.text);
+    const bool is_quoted = unquote(words.before) != words.before;
+    if (const int labels = is_quoted ? 1 : count_labels(line.text); labels > 1) {
+      throw UserError(place, "{} has {} labels, but a list gives one label for each image", quoted_excerpt(line.text),
+                      labels)
+          .hint("feed several targets from an HDF5Data layer; if the numbers belong to the name, put it in quotes");
+    }
+    const std::optional<int> label = parse_label(words.last);
+    if (words.before.empty() || !label) refuse_label(place, line.text, words, images.empty());
+    images.push_back({std::string(unquote(words.before)), *label, line.number});
   }
   return images;
 }
@@ -106,13 +120,13 @@ std::vector<ImagePair> parse_image_pairs(std::string_view text, const std::strin
     const Location place{file, line.number};
     const size_t split = end_of_first_name(line.text);
     if (split == kNone) {
-      throw UserError(place, "'{}' is one name, not two", excerpt(line.text))
+      throw UserError(place, "{} is one name, not two", quoted_excerpt(line.text))
           .hint("a line is an image's name, a space, and the name of its label image");
     }
     const std::string_view second = trim(line.text.substr(split));
     const bool delimited = line.text[split] == '\t' || unquote(second) != second;
     if (second.find_first_of(delimited ? "\t" : kBlanks) != kNone) {
-      throw UserError(place, "'{}' is more than two names", excerpt(line.text))
+      throw UserError(place, "{} is more than two names", quoted_excerpt(line.text))
           .hint("if the names hold spaces, put a tab between them");
     }
     pairs.push_back({std::string(unquote(line.text.substr(0, split))), std::string(unquote(second)), line.number});
@@ -147,14 +161,7 @@ std::vector<std::string> read_label_names(const std::string& path) {
 std::string locate_listed_file(const std::string& root, const std::string& name) {
   std::string plain = root + name;
   const bool lacks_slash = !root.empty() && !root.ends_with('/') && !name.starts_with('/');
-  if ((!lacks_slash && name.find('\\') == kNone) || path_exists(plain)) return plain;
-  std::string with_slashes = name;
-  std::replace(with_slashes.begin(), with_slashes.end(), '\\', '/');
-  const std::string folder = lacks_slash ? root + "/" : root;
-  for (const std::string& other : {folder + name, root + with_slashes, folder + with_slashes}) {
-    if (path_exists(other)) return other;
-  }
-  return lacks_slash && path_exists(folder) ? folder + name : plain;
+  return lacks_slash && !path_exists(plain) && path_exists(root + "/") ? root + "/" + name : plain;
 }
 
 }  // namespace cortado

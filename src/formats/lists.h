@@ -14,7 +14,7 @@ struct LabelledImage {
   int label = 0;
   int line = 0;
 };
-// "NAME LABEL", split at the last white space, so that a name may hold spaces.
+// "NAME LABEL", split at the last white space, so that a name may hold spaces. Several labels are refused.
 std::vector<LabelledImage> parse_image_list(std::string_view text, const std::string& file);
 std::vector<LabelledImage> read_image_list(const std::string& path);
 
@@ -37,7 +37,7 @@ std::vector<ListedFile> read_file_list(const std::string& path);
 std::vector<std::string> read_label_names(const std::string& path);
 
 // Where the images of a list are: `root` and the name, joined with nothing between as in Caffe. If that finds no file
-// and another reading does (a slash after the root, slashes for a Windows list's backslashes), that one is used.
+// and the root is a folder, a slash goes between them.
 std::string locate_listed_file(const std::string& root, const std::string& name);
 
 }  // namespace cortado

@@ -32,13 +32,12 @@ void check_options(const LayerParameter& layer) {
 
 GraphData::GraphData(const LayerParameter& layer) : layer_(layer) {}
 
-void GraphData::read_files() {
+void GraphData::read_files(const GraphNames& trained) {
   check_options(layer_);
   const caffe::GraphDataParameter& p = options();
   graphs_ =
-      read_graphs({p.edges(), p.source(), p.labels(), p.features(), p.subset(), p.num_nodes(), p.num_relations()});
-  relation_names_ = graphs_.relation_names;
-  class_names_ = graphs_.class_names;
+      read_graphs({p.edges(), p.source(), p.labels(), p.features(), p.subset(), p.num_nodes(), p.num_relations(), trained});
+  names_ = graphs_.names;
 
   // What the layer names a file for must have a top, so that one is not mistaken for the other.
   const bool has_labels = graphs_.labels.width > 0, has_features = graphs_.features.width > 0;
@@ -53,19 +52,6 @@ void GraphData::read_files() {
 
 bool GraphData::top_is_of_nodes(int top) const {
   return top != 1 || graphs_.labels.width == 0 || !graphs_.labels_are_of_graphs;
-}
-
-void GraphData::check_same_names(const GraphData& trained) const {
-  const auto check = [](const char* things, const std::vector<std::string>& here,
-                        const std::vector<std::string>& there) {
-    if (here.empty() || there.empty() ||
-        (here.size() <= there.size() && std::equal(here.begin(), here.end(), there.begin())))
-      return;
-    throw UserError("its files name other {} than those of the train net, so their numbers would differ", things)
-        .hint(fmt::format("give the {} as numbers", things));
-  };
-  check("relations", relation_names_, trained.relation_names_);
-  check("classes", class_names_, trained.class_names_);
 }
 
 std::unique_ptr<Source> GraphData::open(const SourceOptions& source_options) {

@@ -16,13 +16,12 @@ class GraphData final : public DataLayer {
   explicit GraphData(const LayerParameter& layer);
 
   bool is_batched() const { return options().has_batch_size() && !options().source().empty(); }
-  // These come before open(), and this one first.
-  void read_files();
+  // These come before open(), and this one first. Names keep the numbers that they have in `trained`, if it has any.
+  void read_files(const GraphNames& trained);
   void allow_idle_nodes() { pad_nodes_ = true; }
   // Whether a top has a row for each node, and not for each graph.
   bool top_is_of_nodes(int top) const;
-  // Names are numbered by each layer's own files. Refuses to go on if a number means something else in `trained`.
-  void check_same_names(const GraphData& trained) const;
+  const GraphNames& names() const { return names_; }
 
   std::unique_ptr<Source> open(const SourceOptions& source_options) override;
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override;
@@ -34,7 +33,7 @@ class GraphData final : public DataLayer {
   LayerParameter layer_;
   GraphSet graphs_;  // until open()
   bool pad_nodes_ = false;
-  std::vector<std::string> relation_names_, class_names_;
+  GraphNames names_;
 };
 
 // A layer whose feeds are those of the GraphData layer that made its first bottom.

@@ -91,15 +91,16 @@ class NodeRows {
   std::set<int> of_nodes_;
 };
 
-void check_names_against_train_net(const NetLayer& layer, const Net& train) {
+// Those of the train net's only GraphData layer, or of its one with this layer's name.
+GraphNames names_in_train_net(const NetLayer& layer, const Net& train) {
   std::vector<const NetLayer*> sources;
   for (const NetLayer& each : train.layers()) {
     if (as_graph_data(each) != nullptr) sources.push_back(&each);
   }
   for (const NetLayer* source : sources) {
-    if (sources.size() == 1 || source->name == layer.name)
-      as_graph_data(layer)->check_same_names(*as_graph_data(*source));
+    if (sources.size() == 1 || source->name == layer.name) return as_graph_data(*source)->names();
   }
+  return {};
 }
 
 }  // namespace
@@ -114,8 +115,7 @@ void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blob
     GraphData* data = as_graph_data(layer);
     if (data == nullptr) continue;
     in_layer(layer, [&] {
-      data->read_files();
-      if (options.weights_from != nullptr) check_names_against_train_net(layer, *options.weights_from);
+      data->read_files(options.weights_from != nullptr ? names_in_train_net(layer, *options.weights_from) : GraphNames());
     });
     if (!options.pad_graphs || !data->is_batched()) continue;
     const NetLayer* obstacle = NodeRows(layers, blobs, index).try_to_pad();

@@ -50,9 +50,16 @@ def test_a_run_over_a_set_resumes_bit_for_bit(examples):
     assert model.read_bytes() == unbroken
 
 
-def test_names_must_mean_the_same_in_the_test_net(examples):
-    examples.write("data/rgcn/towns/test_labels.tsv", "person_300\twest\n")
-    examples.refused("train", "--solver=models/rgcn/solver.prototxt", saying=["other classes", "as numbers"])
+def test_a_named_class_keeps_its_training_number(examples):
+    path = "data/rgcn/towns/test_labels.tsv"
+    lines = (examples.folder / path).read_text().splitlines(keepends=True)
+    last_class = max(line.split()[1] for line in lines)
+    examples.write(path, "".join(line for line in lines if line.split()[1] == last_class))
+    train = ("train", "--solver=models/rgcn/solver.prototxt")
+    assert logged(examples.ok(*train).stderr, "accuracy", "Test")[-1] > 0.8
+
+    examples.write(path, "person_300\tnowhere\n")
+    examples.refused(*train, saying=["test_labels.tsv:1", "train net", "'nowhere'"])
 
 
 def test_a_bad_line_is_named(examples):

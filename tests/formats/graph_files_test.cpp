@@ -46,6 +46,12 @@ TEST(GraphFiles, ReadEdgesAsPeopleWriteThem) {
       {"a header and comments", "# a graph\nsrc,rel,dst\n0,1,2\n# more\n2,0,1\n"},
       {"a header in another order", "Source,Target,Label\n0,2,1\n2,1,0\n"},
       {"a header as a comment", "#src rel dst\n0 1 2\n2 0 1\n"},
+      {"a commented header in another order", "# FromNodeId ToNodeId Relation\n0 2 1\n2 1 0\n"},
+      {"a header with a title of its own", "source,target,kind of tie\na,c,q\nc,b,p\n"},
+      {"numbered titles", "node1,node2,relationship\na,c,q\nc,b,p\n"},
+      {"unusual titles above ids", "u,v,edge_type\n0,2,1\n2,1,0\n"},
+      {"joined files", "src,dst,type\na,c,q\nsrc,dst,type\nc,b,p\n"},
+      {"an edge with titles that come again", "ann type name\nname part bob\n"},
       {"hashtags", "#a likes #c\n#c knows #b\n"},
       {"a spreadsheet", "\xef\xbb\xbf\"0\";\"1\";\"2\";\n;;;\n2;0;1;\n"},
       {"NumPy's floats", "0.0e+00 1.0e+00 2.0e+00\n2.0 0.0 1.0\n"},
@@ -75,6 +81,26 @@ TEST(GraphFiles, ReadLabelsAndFeatures) {
   EXPECT_EQ(edges_of(by_name), "3 nodes, 1 relations: 2-0-0");
   EXPECT_EQ(by_name.labels.values, (Floats{1, -1, 0}));
   EXPECT_EQ(by_name.features.values, (Floats{1, 2, 3}));
+}
+
+TEST(GraphFiles, PassOverTheHeadersOfLabelsAndFeatures) {
+  const GraphSet set =
+      read({{"edges", "a r b"}, {"labels", "paper,category\nb,x\na,y\n"}, {"features", "paper,f1\na,1\nb,2\n"}});
+  EXPECT_EQ(set.labels.values, (Floats{1, 0}));
+  EXPECT_EQ(set.features.values, (Floats{1, 2}));
+}
+
+TEST(GraphFiles, KeepTheNumbersThatNamesHadInTraining) {
+  const GraphFiles files{.trained = {{"p", "q", "r"}, {"7", "east", "west"}}};
+  const GraphSet set = read({{"edges", "a q b"}, {"labels", "b west\n"}}, files);
+  EXPECT_EQ(edges_of(set), "2 nodes, 3 relations: 0-1-1");
+  EXPECT_EQ(set.labels.values, (Floats{-1, 2}));
+  EXPECT_EQ(read({{"edges", "a q b"}, {"labels", "a 7\n"}}, files).labels.values, (Floats{0, -1}));
+  EXPECT_TRUE(is_refused(
+      [&] {
+        read({{"edges", "a q b"}, {"labels", "b north\n"}}, files);
+      },
+      {"labels.txt:1", "train net", "'north'"}));
 }
 
 TEST(GraphFiles, ReadFeaturesFromAnArray) {
@@ -125,6 +151,9 @@ TEST(GraphFiles, RefuseMistakesWithFileAndLine) {
       {{{"edges", "0 0 1\n1 0 2x\n"}}, {"edges.txt:2", "'2x'"}},
       {{{"edges", "0 0 1\n1 r 2\n"}}, {"edges.txt:2", "relation 'r'"}},
       {{{"edges", "#REF!,0,1\n1,0,2\n"}}, {"edges.txt:1", "'#REF!'"}},
+      {{{"edges", "city,land,tie\na,b,r\nb,c,r\n"}}, {"edges.txt:1", "header or an edge"}},
+      {{{"edges", "u,v,w\n0,1,0\n"}}, {"edges.txt:1", "which column holds the relation"}},
+      {{{"edges", "0 0 1\n1.000 0 2\n"}}, {"edges.txt:2", "two ways"}},
       {{{"edges", "0 0 1.5\n"}}, {"edges.txt:1", "not a whole number"}},
       {{{"edges", "0 0 1\n-1 0 2\n"}}, {"edges.txt:2", "out of range"}},
       {{{"edges", "0 0 99999999999999999999\n"}}, {"edges.txt:1", "out of range"}},

@@ -20,6 +20,9 @@ TEST(ImageList, ReadsLinesAsPeopleSaveThem) {
       {"curly quotes", "\u201Cmy cat.png\u201D 3\n", "my cat.png", 3, 1},
       {"quotes", "\"my cat.png\"\t\"3\"\n", "my cat.png", 3, 1},
       {"a non-breaking space", "a.png\u00a03\n", "a.png", 3, 1},
+      {"odd spaces inside the name", "my\u00a0pet\u200B.png 3\n", "my\u00a0pet\u200B.png", 3, 1},
+      {"a name that ends in a number", "scan 7 3\n", "scan 7", 3, 1},
+      {"a quoted name that looks like more labels", "\"a.png 7\" 3\n", "a.png 7", 3, 1},
       {"a negative label", "a.png -1\n", "a.png", -1, 1},
       {"a label as NumPy writes it", "a.png 3.000000000000000000e+00\n", "a.png", 3, 1},
       {"a leading zero, which is not octal", "a.png 010\n", "a.png", 10, 1},
@@ -43,6 +46,8 @@ TEST(ImageList, RefusesALineInDoubt) {
       {"file label\na.png 1\n", "list.txt:1", "header"},
       {"a.png 1\n\nb.png\n", "list.txt:3", "no label"},
       {"7\n", "list.txt:1", "no label"},
+      {"a.png 1 0 1\n", "list.txt:1", "3 labels"},
+      {"a.png 1\n\"my pet\"\t0.5\t0.25\n", "list.txt:2", "2 labels"},
       {"a.png 0.5\n", "list.txt:1", "'0.5'"},
       {"a.png 1.000\n", "list.txt:1", "two ways"},
       {"a.png nan\n", "list.txt:1", "'nan'"},
@@ -79,13 +84,13 @@ TEST(LabelNames, AreWholeLines) {
             (std::vector<std::string>{"n01 tench, Tinca", "ankle boot"}));
 }
 
-TEST(ListedFile, IsJoinedAsInCaffeUnlessOnlyAnotherReadingExists) {
+TEST(ListedFile, IsJoinedAsInCaffeUnlessTheRootLacksItsSlash) {
   const ScratchFolder folder;
   std::filesystem::create_directories(folder.path("pets/cats"));
   const std::string joined = folder.write("pets_a.png", ""), inside = folder.write("pets/cats/b.png", "");
   EXPECT_EQ(locate_listed_file(folder.path("pets"), "_a.png"), joined);
   EXPECT_EQ(locate_listed_file(folder.path("pets"), "cats/b.png"), inside);
-  EXPECT_EQ(locate_listed_file(folder.path("pets/"), "cats\\b.png"), inside);
+  EXPECT_EQ(locate_listed_file(folder.path("pets/"), "cats\\b.png"), folder.path("pets/cats\\b.png"));
   EXPECT_EQ(locate_listed_file("nowhere", "c.png"), "nowherec.png");
 }
 

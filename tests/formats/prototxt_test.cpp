@@ -29,6 +29,7 @@ TEST(Prototxt, AgreesWithProtocolBuffersOnItsGrammar) {
            R"(name: 'a' "b" # joined
               force_backward: t, debug_info: 0;)",
            R"(name: "\x41\101\n\\\"\'\u00e9#")",
+           "name: 'no\u00A0break, \u2212minus,\ttab, \u200B and it\u2019s' # it's \u201Codd",
            "name: \"curly \u201Cinside\u201D\"",
            "layer: < top: ['a', 'b'] bottom: [] param: [{ lr_mult: .5 }, { lr_mult: 2. }] param {} >",
            "layer{loss_weight:[1,-1.5f,1e-3,2E+2,- 3,inf,-inf,1e-45,3.40282347e+38]phase:1}",
@@ -46,7 +47,7 @@ TEST(Prototxt, ReadsPastedTextAsItWasMeant) {
            "layer { type: \u201CReLU\u201D loss_weight: -1e-2 }",
            "layer { type: \u2018ReLU\u2019 loss_weight: \u22121e\u20132 }",
            "layer { type: \x93ReLU\x94\xA0loss_weight: -1e-2 }",
-           "\uFEFFlayer\u00A0{\r\u3000type: \"Re\u200BLU\" # note\rloss_weight: -1e-2 }",
+           "\uFEFFlayer\u00A0{\r\u3000type: \u200B\"ReLU\" # note\rloss_weight: -1e-2 }",
        }) {
     EXPECT_EQ(parsed(text), clean) << text;
   }
@@ -77,6 +78,15 @@ TEST(Prototxt, SaysWhereAndWhatIsWrong) {
       {"layer { loss_weight: 0,5 }", {"decimal point"}},
       {"layer { clip_param { min: 0 } }", {"needs the field 'max'"}},
       {"name: 'a'\nname: 'b'", {":2:1", "twice", "line 1"}},
+      {"layer { pooling_param { pad: 3x } }", {":1:30", "'3x'"}},
+      {"layer { pooling_param { pad: 09 } }", {"octal"}},
+      {"layer { top: ['a' 'b' 3] }", {"',' or ']'"}},
+      {"layer { pooling_param 3 }", {"a block in { }"}},
+      {"layer { pooling_param { pool: BIG\n\n} }", {":1:31", "'BIG'"}},
+      {"force_backward: TRUE", {"lower case"}},
+      {"name { }", {"':' after 'name'"}},
+      {"name: 'a", {":1:7", "no closing quote"}},
+      {"name:", {"the end of the file"}},
       {"name = 'a'", {"colon"}},
       {"// note", {"starts with #"}},
       {"```\nname: 'a'\n```", {"pasted"}},
@@ -115,7 +125,7 @@ TEST(SourceMap, FindsAFieldOrTheBlockAroundIt) {
       "  convolution_param { stride: 1 } } }",
       "s");
   const caffe::LayerParameter& layer = solver.net_param().layer(0);
-  EXPECT_EQ(shown(where(solver, "test_iter", 1)), "s:1:16");
+  EXPECT_EQ(shown(where(solver, "test_iter", 1)), "s:1:12");
   EXPECT_EQ(shown(where(solver, "base_lr")), "s:0:0");
   EXPECT_EQ(shown(where(solver.net_param(), "state")), "s:2:1");
   EXPECT_EQ(shown(where(layer)), "s:2:13");

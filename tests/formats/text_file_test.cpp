@@ -19,29 +19,27 @@ std::string bytes_of(std::basic_string_view<Unit> text, bool big_endian) {
   return bytes;
 }
 
-TEST(TextFile, DecodesWideTextWithAndWithoutAMark) {
+TEST(TextFile, DecodesWideTextByItsMarkAlone) {
   const std::u16string_view utf16 = u"\uFEFFcaf\u00E9 \U0001F431.png 1\r\n";
   const std::u32string_view utf32 = U"\uFEFFcaf\u00E9 \U0001F431.png 1\r\n";
   for (const bool big_endian : {false, true}) {
-    for (const size_t skip : {0, 1}) {
-      EXPECT_EQ(decode_text(bytes_of(utf16.substr(skip), big_endian), "f"), "caf\u00E9 \U0001F431.png 1\n");
-      EXPECT_EQ(decode_text(bytes_of(utf32.substr(skip), big_endian), "f"), "caf\u00E9 \U0001F431.png 1\n");
-    }
+    EXPECT_EQ(decode_text(bytes_of(utf16, big_endian), "f"), "caf\u00E9 \U0001F431.png 1\n");
+    EXPECT_EQ(decode_text(bytes_of(utf32, big_endian), "f"), "caf\u00E9 \U0001F431.png 1\n");
+    const std::string unmarked = bytes_of(utf16.substr(1), big_endian);
+    EXPECT_TRUE(is_refused([&] { decode_text(unmarked, "f"); }, {"UTF-16", "byte-order mark"}));
   }
 }
 
-TEST(TextFile, MakesPastedTextPlain) {
+TEST(TextFile, ChangesOnlyLineEndsAndTheMark) {
   const struct {
     const char *why, *saved, *plain;
   } cases[] = {
       {"empty", "", ""},
-      {"marks of joined files", "\uFEFFx\n\uFEFFy", "x\ny"},
+      {"a mark", "\uFEFFx\n", "x\n"},
       {"every kind of line end", "a\r\nb\rc\r\r\nd\n", "a\nb\nc\nd\n"},
-      {"spaces from a web page", "x\u00A0y\u2003z\u200B", "x y z"},
-      {"a path copied in Windows", "\u202AC:/x", "C:/x"},
+      {"odd spaces stay", "x\u00A0y\u2003z\u200B", "x\u00A0y\u2003z\u200B"},
       {"a screenshot's real name", "1.00\u202FPM.png", "1.00\u202FPM.png"},
       {"Latin-1 stays", "caf\xE9", "caf\xE9"},
-      {"DOS's end mark", "a\n\x1A", "a\n"},
   };
   for (const auto& c : cases) EXPECT_EQ(decode_text(c.saved, "f"), c.plain) << c.why;
 }
@@ -60,7 +58,7 @@ TEST(TextFile, RefusesWhatIsNotText) {
 }
 
 TEST(TextFile, NumbersTheLinesThatAreNotBlank) {
-  const std::vector<TextLine> lines = nonblank_lines("\n a b \n\t\nc");
+  const std::vector<TextLine> lines = nonblank_lines("\n a b \n\t\n\uFEFFc\u00A0\n\x1A");
   ASSERT_EQ(lines.size(), 2);
   EXPECT_EQ(lines[0].number, 2);
   EXPECT_EQ(lines[0].text, "a b");

@@ -85,17 +85,15 @@ Ranks read_ranks(const std::string& path, int64_t count, const char* things) {
   return ranks;
 }
 
-void read_node_classes(const std::string& path, const Numbering& nodes, GraphSet& set) {
+void read_node_classes(const GraphFiles& files, const Numbering& nodes, GraphSet& set) {
+  const std::string& path = files.labels;
   TextTable table(path, 2, "node class");
   if (!table.next()) throw UserError(Location{path}, "the file has no labels");
   table.rewind();
+  const bool are_names = holds_names(table, {1}) || holds_any_of(table, 1, files.trained.classes);
   // The id -1, for no label, becomes the number 0.
-  Numbering classes = holds_names(table, {1}) ? Numbering("class") : Numbering("class", -1, kExactInFloat);
-  if (classes.named()) {
-    classes.collect_names(table, {1});
-    classes.sort_names();
-    set.class_names = classes.names();
-  }
+  Numbering classes = are_names ? Numbering("class") : Numbering("class", -1, kExactInFloat);
+  if (are_names) set.names.classes = classes.number_column(table, 1, files.trained.classes);
   set.labels = {1, std::vector<float>(nodes.count(), kNoLabel)};
   while (table.next()) {
     const int32_t node = nodes.read(table, 0);
@@ -134,7 +132,7 @@ NumberRows read_named_features(TextTable& table, const Numbering& nodes) {
 // One graph from its list of edges.
 class EdgeListReader {
  public:
-  explicit EdgeListReader(const GraphFiles& files) : files_(files), edges_(files.edges, 3, "source relation target") {}
+  explicit EdgeListReader(const GraphFiles& files) : files_(files), edges_(files.edges, 3, kEdgeForm) {}
 
   GraphSet read() && {
     if (!edges_.next()) throw UserError(Location{files_.edges}, "the file has no edges");
@@ -142,7 +140,7 @@ class EdgeListReader {
     Numbering nodes = number_nodes();
     const Numbering relations = number_relations();
     int64_t node_count = nodes.named() ? nodes.count() : files_.num_nodes;
-    set_.relations = files_.num_relations;
+    set_.relations = std::max(files_.num_relations, std::ssize(set_.names.relations));
     while (edges_.next()) {
       GraphEdge& edge = set_.edges.emplace_back();
       edge.source = nodes.read(edges_, 0);
@@ -156,7 +154,7 @@ class EdgeListReader {
 
     constexpr const char* kIsolated = "if the last nodes have no edges, state num_nodes";
     if (!nodes.named()) nodes = Numbering("node", 0, node_count, files_.num_nodes > 0 ? "" : kIsolated);
-    if (!files_.labels.empty()) read_node_classes(files_.labels, nodes, set_);
+    if (!files_.labels.empty()) read_node_classes(files_, nodes, set_);
     if (!files_.features.empty()) {
       set_.features = named_features_ ? read_named_features(*named_features_, nodes)
                                       : read_number_rows(files_.features, node_count, "nodes", kIsolated);
@@ -194,13 +192,11 @@ class EdgeListReader {
       return {"relation", 0, stated > 0 ? stated : kMostRelations, stated > 0 ? "num_relations sets the range" : ""};
     }
     Numbering relations("relation");
-    relations.collect_names(edges_, {1});
-    relations.sort_names();
+    set_.names.relations = relations.number_column(edges_, 1, files_.trained.relations);
     if (stated > 0 && stated < relations.count()) {
       throw UserError(Location{files_.edges}, "num_relations is {}, but {} relations are named", stated,
                       relations.count());
     }
-    set_.relation_names = relations.names();
     return relations;
   }
 
@@ -225,7 +221,7 @@ class SetReader {
     if (files_.labels.empty()) {
       read_graph_labels();
     } else {
-      read_node_classes(files_.labels, nodes, set_);
+      read_node_classes(files_, nodes, set_);
     }
     choose_graphs();
     return std::move(set_);

@@ -9,11 +9,17 @@
 // Graphs in text files, as docs/graphs.md describes them. All errors name a file and a line.
 namespace cortado {
 
+// The names that the numbers of relations and classes stand for. Each is empty where the files give numbers.
+struct GraphNames {
+  std::vector<std::string> relations, classes;
+};
+
 struct GraphFiles {
   std::string edges;   // one graph
   std::string source;  // or a set of them, in TUDataset's files
   std::string labels, features, subset;
   int64_t num_nodes = 0, num_relations = 0;  // 0 takes them from the files
+  GraphNames trained;  // whose numbers the files' names take, even if the files lack some
 };
 
 // A row of numbers for each node or each graph; none if `width` is 0.
@@ -30,8 +36,7 @@ struct GraphSet {
   std::vector<GraphEdge> edges;  // in the order of the file, without their shares
   NumberRows features, labels;
   bool labels_are_of_graphs = false;
-  // By number; empty where the files give numbers.
-  std::vector<std::string> relation_names, class_names;
+  GraphNames names;
 
   int64_t nodes() const { return graph_starts.back(); }
   int64_t graphs() const { return std::ssize(graph_starts) - 1; }

@@ -19,11 +19,21 @@ void Numbering::sort_names() {
   for (const std::string_view name : names_) numbers_[name] = static_cast<int32_t>(count_++);
 }
 
+std::vector<std::string> Numbering::number_column(TextTable& table, int column,
+                                                  const std::vector<std::string>& trained) {
+  is_trained_ = !trained.empty();
+  names_.assign(trained.begin(), trained.end());
+  if (!is_trained_) collect_names(table, {column});
+  sort_names();
+  return {names_.begin(), names_.end()};
+}
+
 int32_t Numbering::read(const TextTable& table, int column) const {
   if (named_) {
     const auto found = numbers_.find(table.text(column));
     if (found != numbers_.end()) return found->second;
-    throw UserError(table.where(), "the graph has no {} {}", what_, quoted_excerpt(table.text(column)));
+    throw UserError(table.where(), "{} no {} {}", is_trained_ ? "the train net's files have" : "the graph has", what_,
+                    quoted_excerpt(table.text(column)));
   }
   const int64_t id = table.whole_number(column, what_);
   if (id >= first_ && id < first_ + count_) return static_cast<int32_t>(id - first_);
@@ -51,6 +61,12 @@ bool holds_names(TextTable& table, std::initializer_list<int> columns) {
   }
   table.rewind();
   return has_leading_zeros || (lead_of_names != 0 ? lead_of_names > 0 : lead_in_first_row >= 0);
+}
+
+bool holds_any_of(TextTable& table, int column, const std::vector<std::string>& names) {
+  const bool holds = table.next() && std::ranges::find(names, table.text(column)) != names.end();
+  table.rewind();
+  return holds;
 }
 
 }  // namespace cortado

@@ -27,7 +27,9 @@ class Numbering {
   // The table must outlive this, and sort_names() must follow.
   void collect_names(TextTable& table, std::initializer_list<int> columns);
   void sort_names();
-  std::vector<std::string> names() const { return {names_.begin(), names_.end()}; }
+  // Both in turn, unless there are `trained` names, which then keep their numbers and must outlive this.
+  // Returns the names by number.
+  std::vector<std::string> number_column(TextTable& table, int column, const std::vector<std::string>& trained);
 
   // Of a field of the current row. Throws a UserError if it is unknown or out of range.
   int32_t read(const TextTable& table, int column) const;
@@ -36,7 +38,7 @@ class Numbering {
 
  private:
   std::string what_, hint_;
-  bool named_ = false;
+  bool named_ = false, is_trained_ = false;
   int64_t first_ = 0, count_ = 0;
   std::vector<std::string_view> names_;
   std::unordered_map<std::string_view, int32_t> numbers_;
@@ -45,5 +47,7 @@ class Numbering {
 // Whether these columns hold names rather than ids. Most of their first fields decide, so that a slip among ids is
 // refused instead of turning them all into names. Numbers with leading zeros, such as WordNet's, are names.
 bool holds_names(TextTable& table, std::initializer_list<int> columns);
+// Whether the column's first field is one of these names, some of which may look like ids.
+bool holds_any_of(TextTable& table, int column, const std::vector<std::string>& names);
 
 }  // namespace cortado

@@ -1,13 +1,10 @@
 #include "formats/graphs/text_table.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
-#include "base/lower_case.h"
-#include "formats/text_file.h"
+#include "formats/graphs/table_header.h"
 
 namespace cortado {
 namespace {
@@ -27,35 +24,13 @@ std::vector<std::string_view> words_of(std::string_view line) {
   return words;
 }
 
-// The word of a table's form that a column's title stands for; empty if it is no familiar title.
-std::string_view meaning_of_title(std::string_view title) {
-  constexpr std::string_view kSynonyms[] = {"source src from head subject",
-                                            "relation rel type edge_type predicate",
-                                            "target dst to tail object",
-                                            "node id name entity",
-                                            "class label",
-                                            "graph"};
-  std::string word = lower_case(title);
-  if (word.ends_with("_id")) word.resize(word.size() - 3);
-  for (const std::string_view synonyms : kSynonyms) {
-    const std::vector<std::string_view> words = words_of(synonyms);
-    if (std::find(words.begin(), words.end(), word) != words.end()) return words[0];
-  }
-  return {};
-}
-
-bool is_header(const std::vector<std::string_view>& fields) {
-  return std::all_of(fields.begin(), fields.end(),
-                     [](std::string_view field) { return !meaning_of_title(field).empty(); });
-}
-
 // A hashtag or a spreadsheet's "#REF!" starts with the same sign. So unless a space follows it, only a line above the
 // rows that could not be one of them is a comment.
 bool is_comment(std::string_view line, bool before_rows, int columns) {
   if (line[0] != '#' && line[0] != '%') return false;
   if (line.size() == 1 || is_blank(line[1]) || line[1] == line[0]) return true;
   const std::vector<std::string_view> words = words_of(line.substr(1));
-  return before_rows && (std::ssize(words) != columns || is_header(words));
+  return before_rows && (std::ssize(words) != columns || count_titles(words) == columns);
 }
 
 // Just after the quote that closes the one at `begin`, or `begin` if none does.
@@ -72,30 +47,10 @@ size_t after_quotes(std::string_view line, size_t begin) {
 
 }  // namespace
 
-std::optional<double> parse_number(std::string_view word) {
-  if (word.starts_with('+')) word.remove_prefix(1);
-  double number = 0;
-  const auto parsed = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size()) return std::nullopt;
-  return number;
-}
-
-std::optional<int64_t> parse_whole_number(std::string_view word) {
-  int64_t whole = 0;
-  const auto parsed = std::from_chars(word.data(), word.data() + word.size(), whole);
-  if (parsed.ec == std::errc() && parsed.ptr == word.data() + word.size()) return whole;
-  const std::optional<double> number = parse_number(word);
-  if (!number || !std::isfinite(*number) || *number != std::trunc(*number)) return std::nullopt;
-  return static_cast<int64_t>(std::clamp(*number, -0x1p62, 0x1p62));
-}
-
-std::string quoted_excerpt(std::string_view text) {
-  constexpr size_t kMostBytes = 120;
-  return fmt::format("'{}{}'", text.substr(0, kMostBytes), text.size() > kMostBytes ? "..." : "");
-}
-
 TextTable::TextTable(std::string path, int columns, std::string form)
-    : path_(std::move(path)), form_(std::move(form)), text_(read_text_file(path_)), columns_(columns) {}
+    : path_(std::move(path)), form_(std::move(form)), text_(read_text_file(path_)), columns_(columns) {
+  read_start();
+}
 
 void TextTable::rewind() {
   offset_ = 0;
@@ -114,18 +69,55 @@ std::optional<std::string_view> TextTable::next_line() {
   return std::nullopt;
 }
 
-bool TextTable::next() {
-  const bool is_first = row_line_ == 0;
+// Sets the separator, the number of columns and their order.
+void TextTable::read_start() {
   const std::optional<std::string_view> line = next_line();
-  if (!line) return false;
+  if (!line) return rewind();
   row_line_ = line_;
-  if (separator_ == 0) choose_separator(*line);
+  choose_separator(*line);
   split(*line, separator_);
   if (columns_ == 0) columns_ = static_cast<int>(fields_.size());
-  if (is_first && is_header(fields_)) {
-    follow_header();
-    return next();
+  const Location place = where();
+  const std::vector<std::string_view> first = fields_;
+  try {
+    std::vector<std::string_view> titles;
+    if (starts_with_header()) {
+      titles = header_ = first;
+    } else {
+      // Edge lists often give their titles in the last comment above the rows.
+      const std::string_view above = trim(std::string_view(text_).substr(0, line->data() - text_.data()));
+      const std::string_view comment = above.substr(above.rfind('\n') + 1);
+      titles = words_of(comment.substr(std::min(comment.find_first_not_of("#%"), comment.size())));
+      if (count_titles(titles) != columns_) titles.clear();
+    }
+    const std::vector<std::string_view> form = words_of(form_);
+    if (std::ssize(form) == columns_ && titles.size() == form.size()) field_of_column_ = order_columns(titles, form);
+  } catch (const UserError& error) {
+    throw error.at(place);
   }
+  rewind();
+}
+
+// Reads on from the first row as far as it takes to tell.
+bool TextTable::starts_with_header() {
+  if (std::ssize(fields_) != columns_) return false;
+  HeaderJudge judge(fields_, /*of_edges=*/form_ == kEdgeForm);
+  for (std::optional<std::string_view> line; !judge.is_sure() && (line = next_line());) {
+    split(*line, separator_);
+    if (std::ssize(fields_) == columns_) judge.add_row(fields_);
+  }
+  return judge.is_header();
+}
+
+bool TextTable::next() {
+  std::optional<std::string_view> line;
+  // Files that were joined repeat their header.
+  do {
+    line = next_line();
+    if (!line) return false;
+    row_line_ = line_;
+    split(*line, separator_);
+  } while (!header_.empty() && fields_ == header_);
 
   const int64_t count = std::ssize(fields_);
   if (count != columns_ && !split_numbers(*line)) {
@@ -176,36 +168,18 @@ bool TextTable::split_numbers(std::string_view line) {
          });
 }
 
-// A column that the header names goes to its place in the form, and the others keep their order.
-void TextTable::follow_header() {
-  const std::vector<std::string_view> form = words_of(form_);
-  if (std::ssize(form) != columns_ || std::ssize(fields_) != columns_) return;
-  std::vector<int> unplaced(columns_);
-  std::iota(unplaced.begin(), unplaced.end(), 0);
-  field_of_column_.assign(columns_, -1);
-  for (const bool by_title : {true, false}) {
-    for (int column = 0; column < columns_; ++column) {
-      const auto found = std::find_if(unplaced.begin(), unplaced.end(), [&](int field) {
-        return !by_title || meaning_of_title(fields_[field]) == form[column];
-      });
-      if (field_of_column_[column] >= 0 || found == unplaced.end()) continue;
-      field_of_column_[column] = *found;
-      unplaced.erase(found);
-    }
-  }
-}
-
 int64_t TextTable::whole_number(int column, std::string_view what) const {
   if (const std::optional<int64_t> number = parse_whole_number(text(column))) return *number;
   throw UserError(where(), "the {} {} is not a whole number", what, quoted_excerpt(text(column)))
-      .hint(fmt::format("a line is `{}`; a header must start with #", form_));
+      .hint(may_be_thousands(text(column)) ? "it can be read in two ways; write it in digits alone"
+                                           : fmt::format("a line is `{}`", form_));
 }
 
 float TextTable::number(int column, std::string_view what) const {
   const std::optional<double> number = parse_number(text(column));
   if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return static_cast<float>(*number);
   throw UserError(where(), "the {} {} is not a {}number", what, quoted_excerpt(text(column)), number ? "finite " : "")
-      .hint(number ? "" : fmt::format("a line is `{}`; a header must start with #", form_));
+      .hint(number ? "" : fmt::format("a line is `{}`", form_));
 }
 
 }  // namespace cortado

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "cortado/error.h"
+#include "formats/text_file.h"
 
 namespace cortado {
 
+constexpr const char* kEdgeForm = "source relation target";
+
 // Reads a text file as rows of fields. Its first row decides whether tabs, commas, semicolons or spaces split them.
-// Blank lines and comments are passed over, a header of familiar words orders the columns, and a field may stand in
-// double quotes.
+// Blank lines and comments are passed over, a header orders the columns, and a field may stand in double quotes.
 class TextTable {
  public:
   // `form` names the fields for messages, as in "node class". With 0 `columns`, the first row says how many there are.
@@ -41,21 +43,16 @@ class TextTable {
   void choose_separator(std::string_view line);
   void split(std::string_view line, char separator);
   bool split_numbers(std::string_view line);
-  void follow_header();
+  void read_start();
+  bool starts_with_header();
 
   std::string path_, form_, text_;
   int columns_;
   char separator_ = 0;
   size_t offset_ = 0;
   int line_ = 0, row_line_ = 0;
-  std::vector<std::string_view> fields_;
+  std::vector<std::string_view> fields_, header_;
   std::vector<int> field_of_column_;  // empty without a header
 };
-
-// Also "+3", "3.0" and "3.000e+00", as NumPy and spreadsheets write whole numbers.
-std::optional<int64_t> parse_whole_number(std::string_view word);
-std::optional<double> parse_number(std::string_view word);
-// In quotes, and cut if it is long.
-std::string quoted_excerpt(std::string_view text);
 
 }  // namespace cortado

@@ -61,7 +61,7 @@ std::string symbol_hint(const Token& found) {
   if (found.is("`")) return "remove the ``` lines that came with the pasted text; strings take \" or '";
   if (found.is("&")) return "HTML such as &quot; or &nbsp; came with the pasted text; write the character itself";
   if (found.is("$") || found.is("{")) return "if the file is a template, fill in its placeholders";
-  if (found.kind == Token::kSymbol && found.text.size() > 1) return "retype it with a plain ASCII character";
+  if (found.kind == Token::kSymbol && static_cast<unsigned char>(found.text[0]) > '~') return "retype it with a plain ASCII character";
   return "";
 }
 
@@ -84,11 +84,6 @@ UserError bad_enum_value(const FieldDescriptor& field, const Token& value) {
 
 }  // namespace
 
-bool is_hidden(const FieldDescriptor& field) {
-  return field.message_type() == caffe::SourceMap::descriptor() ||
-         field.message_type() == caffe::ModelHeader::descriptor();
-}
-
 UserError unknown_field(const std::string& name, const std::vector<OpenBlock>& blocks) {
   const std::string shown = Token{Token::kWord, name}.shown();
   const std::string inside = blocks.size() == 1 ? "" : fmt::format(" in '{}'", blocks.back().name);
@@ -105,6 +100,8 @@ UserError bad_value(const FieldDescriptor& field, const Token& value) {
   const bool is_text = value.kind == Token::kWord || value.kind == Token::kString;
   const char* wanted = "a whole number";
   std::string hint = value.kind == Token::kString ? "write it without quotes" : symbol_hint(value);
+  if (value.is_number() && value.text.starts_with('0') && value.text.find_first_of("123456789") < value.text.find('.'))
+    hint = "a leading 0 makes a number octal";
   switch (field.cpp_type()) {
     case FieldDescriptor::CPPTYPE_ENUM:
       if (is_text) return bad_enum_value(field, value);
@@ -122,6 +119,7 @@ UserError bad_value(const FieldDescriptor& field, const Token& value) {
       break;
     case FieldDescriptor::CPPTYPE_BOOL:
       wanted = "true or false";
+      if (value.text == "TRUE" || value.text == "FALSE") hint = "write it in lower case";
       break;
     case FieldDescriptor::CPPTYPE_FLOAT:
     case FieldDescriptor::CPPTYPE_DOUBLE:

@@ -22,7 +22,7 @@ void check_kind(std::string_view start, const std::string& file) {
   if (kind == "text" || kind == "empty") return;
   throw UserError(Location{file}, "expected a prototxt, which is plain text, but this is {}", kind)
       .hint(kind.find("binary") != std::string::npos
-                ? "a .caffemodel goes to --weights and a .solverstate to --snapshot; are the files swapped?"
+                ? fmt::format("a .caffemodel goes to --weights and a .solverstate to --snapshot; {}", kUnmarkedTextHint)
                 : "save or download the file as plain text");
 }
 

@@ -126,7 +126,8 @@ std::string quoted_excerpt(std::string_view text) {
       {kNoBreakSpace, "<no-break space>"}, {"\u200B", "<zero-width space>"}, {kByteOrderMark, "<byte-order mark>"}};
   std::string shown(text.substr(0, kMostBytes));
   for (const auto& [character, name] : kUnseen) {
-    for (size_t at = 0; (at = shown.find(character, at)) != std::string::npos;) shown.replace(at, character.size(), name);
+    for (size_t at = 0; (at = shown.find(character, at)) != std::string::npos;)
+      shown.replace(at, character.size(), name);
   }
   return fmt::format("'{}{}'", shown, text.size() > kMostBytes ? "..." : "");
 }

@@ -35,8 +35,8 @@ GraphData::GraphData(const LayerParameter& layer) : layer_(layer) {}
 void GraphData::read_files(const GraphNames& trained) {
   check_options(layer_);
   const caffe::GraphDataParameter& p = options();
-  graphs_ =
-      read_graphs({p.edges(), p.source(), p.labels(), p.features(), p.subset(), p.num_nodes(), p.num_relations(), trained});
+  graphs_ = read_graphs(
+      {p.edges(), p.source(), p.labels(), p.features(), p.subset(), p.num_nodes(), p.num_relations(), trained});
   names_ = graphs_.names;
 
   // What the layer names a file for must have a top, so that one is not mistaken for the other.

@@ -115,7 +115,8 @@ void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blob
     GraphData* data = as_graph_data(layer);
     if (data == nullptr) continue;
     in_layer(layer, [&] {
-      data->read_files(options.weights_from != nullptr ? names_in_train_net(layer, *options.weights_from) : GraphNames());
+      data->read_files(options.weights_from != nullptr ? names_in_train_net(layer, *options.weights_from)
+                                                       : GraphNames());
     });
     if (!options.pad_graphs || !data->is_batched()) continue;
     const NetLayer* obstacle = NodeRows(layers, blobs, index).try_to_pad();

@@ -134,8 +134,45 @@ TEST(ModelFile, WritesANetParameterThatScriptsMayEdit) {
   EXPECT_EQ(net.layer(0).convolution_param().num_output(), 2);
   EXPECT_EQ(net.layer(0).blobs(0).data(1), 2);
   EXPECT_FALSE(net.layer(0).has_source_map());
+  net.mutable_layer(0)->mutable_blobs(0)->set_data(1, 9);
+  EXPECT_EQ(parse_weights(net.SerializeAsString(), "m").layers[0].blobs[0].data, (Floats{1, 9}));
   net.mutable_layer()->RemoveLast();
   EXPECT_EQ(parse_weights(net.SerializeAsString(), "m").layers.size(), 2);
+  net.clear_model_header();
+  EXPECT_EQ(parse_weights(net.SerializeAsString(), "m").layers.size(), 2);
+}
+
+TEST(ModelFile, NoticesEveryFlippedBit) {
+  const ScratchFolder folder;
+  write_weights(folder.path("m"), sample_weights(FileFormat::kBinaryProto));
+  const std::string whole = read_file(folder.path("m"));
+  for (size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    std::string bytes = whole;
+    bytes[bit / 8] = static_cast<char>(bytes[bit / 8] ^ (1 << bit % 8));
+    EXPECT_TRUE(is_refused([&] { parse_weights(bytes, "m"); }, {"m: "}))
+        << "byte " << bit / 8 << " of " << whole.size();
+  }
+}
+
+TEST(ModelFile, NamesTheModelsOfOtherFrameworks) {
+  const std::string onnx_start =
+      wire::integer_field(1, 8) + wire::bytes_field(2, "pytorch") + wire::bytes_field(3, "2");
+  const std::pair<std::string, const char*> cases[] = {
+      {"\x38\0\0\0\0\0\0\0"s + R"({"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}  abcd)", "safetensors"},
+      {onnx_start + wire::bytes_field(7, std::string(9000, '\1')), "ONNX"},
+      {"PK\3\4\0\0\0\0archive/data.pkl"s, "PyTorch"},
+      {"PK\3\4\0\0\0\0conv1.npy"s, "NumPy"},
+      {"\x80\x02\x8A\x0A\x6C\xFC"s, "PyTorch"},
+      {"GGUF\3\0\0\0"s, "GGUF"},
+      {"\x1C\0\0\0TFL3\0\0"s, "TensorFlow Lite"},
+  };
+  for (const auto& c : cases) EXPECT_TRUE(is_refused([&] { parse_weights(c.first, "m"); }, {"m: ", c.second}));
+
+  const ScratchFolder folder;
+  Hdf5Writer keras(folder.path("k.h5"));
+  keras.add_group("model_weights");
+  keras.commit();
+  EXPECT_TRUE(is_refused([&] { read_weights(folder.path("k.h5")); }, {"Keras"}));
 }
 
 TEST(SolverState, ReadsBackWhatItWrote) {

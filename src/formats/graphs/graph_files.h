@@ -19,7 +19,7 @@ struct GraphFiles {
   std::string source;  // or a set of them, in TUDataset's files
   std::string labels, features, subset;
   int64_t num_nodes = 0, num_relations = 0;  // 0 takes them from the files
-  GraphNames trained;  // whose numbers the files' names take, even if the files lack some
+  GraphNames trained;                        // whose numbers the files' names take, even if the files lack some
 };
 
 // A row of numbers for each node or each graph; none if `width` is 0.

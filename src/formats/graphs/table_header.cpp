@@ -55,8 +55,8 @@ void HeaderJudge::add_row(const std::vector<std::string_view>& row) {
   }
   // Words above numbers are titles, but one name among many may be a number. Only the next row counts, and of an
   // edge only both its nodes.
-  const bool has_numbers = of_edges_ ? is_number(row[0]) && (is_number(row[1]) || is_number(row[2]))
-                                     : std::ranges::any_of(row, is_number);
+  const bool has_numbers =
+      of_edges_ ? is_number(row[0]) && (is_number(row[1]) || is_number(row[2])) : std::ranges::any_of(row, is_number);
   if (later_rows_++ == 0 && has_numbers && verdict_ == Verdict::kOpen) verdict_ = Verdict::kHeader;
 }
 
@@ -75,7 +75,8 @@ std::vector<int> order_columns(const std::vector<std::string_view>& titles, cons
   std::vector<int> unplaced(form.size()), order(form.size(), -1);
   std::iota(unplaced.begin(), unplaced.end(), 0);
   for (size_t column = 0; column < form.size(); ++column) {
-    const auto found = std::ranges::find_if(unplaced, [&](int field) { return meaning_of(titles[field]) == form[column]; });
+    const auto found =
+        std::ranges::find_if(unplaced, [&](int field) { return meaning_of(titles[field]) == form[column]; });
     if (found == unplaced.end()) continue;
     order[column] = *found;
     unplaced.erase(found);

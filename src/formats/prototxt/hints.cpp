@@ -61,7 +61,8 @@ std::string symbol_hint(const Token& found) {
   if (found.is("`")) return "remove the ``` lines that came with the pasted text; strings take \" or '";
   if (found.is("&")) return "HTML such as &quot; or &nbsp; came with the pasted text; write the character itself";
   if (found.is("$") || found.is("{")) return "if the file is a template, fill in its placeholders";
-  if (found.kind == Token::kSymbol && static_cast<unsigned char>(found.text[0]) > '~') return "retype it with a plain ASCII character";
+  if (found.kind == Token::kSymbol && static_cast<unsigned char>(found.text[0]) > '~')
+    return "retype it with a plain ASCII character";
   return "";
 }
 

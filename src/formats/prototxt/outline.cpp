@@ -63,8 +63,8 @@ void Outline::take_token() {
     next_.text = token.text.substr(1, token.text.size() - (is_closed ? 2 : 1));
   }
   tokenizer_.Next();
-  const bool is_word = token.type != Tokenizer::TYPE_END && token.type != Tokenizer::TYPE_SYMBOL &&
-                       token.type != Tokenizer::TYPE_STRING;
+  const bool is_word =
+      token.type != Tokenizer::TYPE_END && token.type != Tokenizer::TYPE_SYMBOL && token.type != Tokenizer::TYPE_STRING;
   if (next_.is("-") && is_word) {
     next_ = {Token::kWord, "-" + token.text, next_.line, next_.column, token.end_column + 1};
     tokenizer_.Next();
@@ -119,7 +119,8 @@ bool Outline::advance() {
 }
 
 std::string Outline::describe_layer() && {
-  const auto layer = std::find_if(blocks_.rbegin(), blocks_.rend(), [](const auto& each) { return is_layer(each.type); });
+  const auto layer =
+      std::find_if(blocks_.rbegin(), blocks_.rend(), [](const auto& each) { return is_layer(each.type); });
   if (layer == blocks_.rend()) return "";
   std::string key;
   for (auto depth = layer - blocks_.rbegin(); depth >= 0 && next_.kind != Token::kEnd; take_token()) {

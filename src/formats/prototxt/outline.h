@@ -20,16 +20,16 @@ class FirstError : public google::protobuf::io::ErrorCollector {
   std::string message;
 
 #if GOOGLE_PROTOBUF_VERSION >= 4022000
-  void RecordError(int at_line, int at_column, absl::string_view text) override {
+  void RecordError(int at_line, int at_column, absl::string_view text) override{
 #else
   void AddError(int at_line, int at_column, const std::string& text) override {
 #endif
-    if (!message.empty()) return;
-    line = at_line + 1;
-    column = at_column + 1;
-    message = std::string(text);
-  }
-};
+      if (!message.empty()) return;
+  line = at_line + 1;
+  column = at_column + 1;
+  message = std::string(text);
+}
+};  // namespace cortado
 
 struct Token {
   enum Kind : uint8_t { kEnd, kWord, kString, kUnclosedString, kSymbol };  // a word is a name or a number

@@ -85,8 +85,9 @@ std::pair<UserError, Location> diagnose(Outline& outline, const FirstError& erro
             place_of(string)};
   }
   if (next.kind == Token::kEnd && outline.blocks().size() > 1) {
-    return {UserError("'{}' opens here and is never closed", block.name).hint("a '}' is missing, or the file is cut short"),
-            {"", block.line}};
+    return {
+        UserError("'{}' opens here and is never closed", block.name).hint("a '}' is missing, or the file is cut short"),
+        {"", block.line}};
   }
   if (outline.expected() == Expected::kColon && block.field->message_type() == nullptr)
     return {unexpected(next, fmt::format("':' after '{}'", block.field->name())), place_of(next)};

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <optional>
 
-#include "formats/text_file.h"
+#include "formats/file_kind.h"
 #include "formats/wire.h"
 
 namespace cortado {
@@ -140,21 +140,25 @@ EncodedBlob::EncodedBlob(const StoredBlob& blob) : data_(bytes_of(blob.data)), d
 
 uint64_t EncodedBlob::size() const { return before_data_.size() + data_.size() + before_diff_.size() + diff_.size(); }
 
-void EncodedBlob::write(AtomicFile& file) const {
-  file.write(before_data_);
-  file.write(data_);
-  file.write(before_diff_);
-  file.write(diff_);
+void EncodedBlob::write(const ByteSink& sink) const {
+  sink(before_data_);
+  sink(data_);
+  sink(before_diff_);
+  sink(diff_);
 }
 
 uint64_t EncodedBlob::size_as_field(int number) const { return wire::bytes_header(number, size()).size() + size(); }
 
-void EncodedBlob::write_as_field(int number, AtomicFile& file) const {
-  file.write(wire::bytes_header(number, size()));
-  write(file);
+void EncodedBlob::write_as_field(int number, const ByteSink& sink) const {
+  sink(wire::bytes_header(number, size()));
+  write(sink);
 }
 
 UserError unreadable(StoredKind expected, std::string_view bytes, const std::string& file, const UserError& cause) {
+  if (const std::string_view foreign = foreign_model_kind(bytes); !foreign.empty()) {
+    return UserError(Location{file}, "expected {}, but this file is {}", name_of(expected), foreign)
+        .hint(expected == StoredKind::kModel ? kForeignModelHint : "");
+  }
   const std::optional<StoredKind> kind = guess_kind(bytes);
   const std::string content = describe_content(bytes);
   const bool is_other_kind = kind && kind != expected && content == "binary data";

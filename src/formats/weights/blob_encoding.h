@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
-#include "base/atomic_file.h"
 #include "cortado/error.h"
 #include "formats/weights/stored_blob.h"
 
@@ -14,16 +14,18 @@ namespace cortado {
 // Decodes a BlobProto with floats, doubles or NVCaffe's raw bytes. Throws a UserError with no place.
 StoredBlob decode_blob(std::string_view message);
 
+using ByteSink = std::function<void(std::string_view bytes)>;
+
 // A BlobProto that is ready to be written. Its values stay where they are, so the blob must outlive it.
 class EncodedBlob {
  public:
   explicit EncodedBlob(const StoredBlob& blob);
 
   uint64_t size() const;
-  void write(AtomicFile& file) const;
+  void write(const ByteSink& sink) const;
   // The same, as field `number` of another message.
   uint64_t size_as_field(int number) const;
-  void write_as_field(int number, AtomicFile& file) const;
+  void write_as_field(int number, const ByteSink& sink) const;
 
  private:
   std::string before_data_, before_diff_;
@@ -34,6 +36,9 @@ enum class StoredKind { kModel, kSolverState, kBlob };
 
 // The error for a file that failed to decode as `expected`. It says what the file is instead, if that can be told.
 UserError unreadable(StoredKind expected, std::string_view bytes, const std::string& file, const UserError& cause);
+
+// For weights that another framework wrote.
+constexpr const char* kForeignModelHint = "Cortado reads only Caffe's weights, from a .caffemodel or a .caffemodel.h5";
 
 // Throws a UserError if a file's version is from a later release.
 constexpr uint32_t kStoredFormatVersion = 1;

@@ -5,6 +5,7 @@
 
 #include "cortado/error.h"
 #include "formats/hdf5.h"
+#include "formats/weights/blob_encoding.h"
 
 namespace cortado {
 namespace {
@@ -65,6 +66,10 @@ void read_layer(const Hdf5Reader& file, const std::string& group, int depth, Wei
 Weights read_hdf5_model(const std::string& path) {
   const Hdf5Reader file(path);
   if (!file.is_group("data")) {
+    if (file.is_group("model_weights") || file.is_group("layers")) {
+      throw UserError(Location{path}, "this HDF5 file holds a Keras model, not Caffe's weights")
+          .hint(kForeignModelHint);
+    }
     throw UserError(Location{path}, "this HDF5 file holds no Caffe weights: it has no group named 'data'")
         .hint(file.has("learned_net") ? "it is a solver state, which goes to --snapshot" : "");
   }

@@ -1,12 +1,12 @@
 #include "formats/weights/model_file.h"
 
-#include <optional>
-
+#include "base/atomic_file.h"
 #include "base/input_file.h"
 #include "formats/hdf5.h"
 #include "formats/prototxt/upgrade.h"
 #include "formats/weights/blob_encoding.h"
 #include "formats/weights/hdf5_model.h"
+#include "formats/weights/model_seal.h"
 #include "formats/wire.h"
 #include "proto/caffe.pb.h"
 
@@ -44,19 +44,13 @@ void decode_layer(std::string_view message, Age age, StoredLayer& layer) {
 }
 
 Weights decode_model(std::string_view message) {
+  if (message.starts_with(wire::integer_field(Net::kNameFieldNumber, 0)[0]))
+    throw UserError("it does not start like one");
   Weights weights;
-  std::optional<uint64_t> promised_layers;
+  const bool has_header = check_seal(message);
   while (!message.empty()) {
     const wire::Field field = wire::take_field(message);
-    if (field.is_integer(Net::kNameFieldNumber)) throw UserError("it does not start like one");
     if (field.is_bytes(Net::kNameFieldNumber)) weights.net_name = field.bytes;
-    if (field.is_bytes(Net::kModelHeaderFieldNumber)) {
-      caffe::ModelHeader header;
-      if (!header.ParseFromString(std::string(field.bytes))) throw UserError("its header is damaged");
-      check_format_version(header.format_version());
-      // A script that edits a model, perhaps dropping layers, writes the header back last, where it promises nothing.
-      if (weights.layers.empty()) promised_layers = header.layer_count();
-    }
     if (!field.is_bytes(Net::kLayerFieldNumber) && !field.is_bytes(Net::kLayersFieldNumber)) continue;
     if (weights.layers.size() == kMaxStoredLayers) throw UserError("it has more than {} layers", kMaxStoredLayers);
     StoredLayer& layer = weights.layers.emplace_back();
@@ -66,14 +60,11 @@ Weights decode_model(std::string_view message) {
       throw layer.name.empty() ? error : error.within(fmt::format("layer '{}'", layer.name));
     }
   }
-  if (promised_layers && weights.layers.size() < *promised_layers) {
-    throw UserError("the file is cut short after {} of its {} layers", weights.layers.size(), *promised_layers);
-  }
-  if (!promised_layers && weights.layers.empty()) throw UserError("the file holds no layers");
+  if (!has_header && weights.layers.empty()) throw UserError("the file holds no layers");
   return weights;
 }
 
-void write_layer(const StoredLayer& layer, AtomicFile& file) {
+void write_layer(const StoredLayer& layer, const ByteSink& sink) {
   caffe::LayerParameter definition = layer.definition != nullptr ? *layer.definition : caffe::LayerParameter();
   definition.clear_source_map();
   definition.clear_blobs();
@@ -85,9 +76,9 @@ void write_layer(const StoredLayer& layer, AtomicFile& file) {
   const std::vector<EncodedBlob> blobs(layer.blobs.begin(), layer.blobs.end());
   uint64_t size = head.size();
   for (const EncodedBlob& blob : blobs) size += blob.size_as_field(kBlobs);
-  file.write(wire::bytes_header(Net::kLayerFieldNumber, size));
-  file.write(head);
-  for (const EncodedBlob& blob : blobs) blob.write_as_field(kBlobs, file);
+  sink(wire::bytes_header(Net::kLayerFieldNumber, size));
+  sink(head);
+  for (const EncodedBlob& blob : blobs) blob.write_as_field(kBlobs, sink);
 }
 
 }  // namespace
@@ -106,13 +97,16 @@ Weights read_weights(const std::string& path) {
 
 void write_weights(const std::string& path, const Weights& weights) {
   if (weights.format == FileFormat::kHdf5) return write_hdf5_model(path, weights);
-  caffe::ModelHeader header;
-  header.set_format_version(kStoredFormatVersion);
-  header.set_layer_count(weights.layers.size());
   AtomicFile file(path);
-  file.write(wire::bytes_field(Net::kNameFieldNumber, weights.net_name));
-  file.write(wire::bytes_field(Net::kModelHeaderFieldNumber, header.SerializeAsString()));
-  for (const StoredLayer& layer : weights.layers) write_layer(layer, file);
+  ModelSeal seal;
+  const ByteSink sink = [&](std::string_view bytes) {
+    seal.add(bytes);
+    file.write(bytes);
+  };
+  sink(wire::bytes_field(Net::kNameFieldNumber, weights.net_name));
+  sink(ModelSeal::header(weights.layers.size()));
+  for (const StoredLayer& layer : weights.layers) write_layer(layer, sink);
+  file.write(seal.trailer());
   file.commit();
 }
 

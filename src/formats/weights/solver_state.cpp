@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include "base/atomic_file.h"
 #include "base/input_file.h"
 #include "formats/hdf5.h"
 #include "formats/weights/blob_encoding.h"
@@ -140,7 +141,8 @@ void write_solver_state(const std::string& path, const StoredSolverState& state)
   if (state.run) file.write(wire::bytes_field(State::kRunFieldNumber, encode_run(state)));
   file.write(wire::integer_field(State::kIterFieldNumber, state.iter));
   file.write(wire::bytes_field(State::kLearnedNetFieldNumber, state.learned_net));
-  for (const StoredBlob& blob : state.history) EncodedBlob(blob).write_as_field(State::kHistoryFieldNumber, file);
+  const ByteSink sink = [&](std::string_view bytes) { file.write(bytes); };
+  for (const StoredBlob& blob : state.history) EncodedBlob(blob).write_as_field(State::kHistoryFieldNumber, sink);
   file.write(wire::integer_field(State::kCurrentStepFieldNumber, state.current_step));
   file.commit();
 }

@@ -1,5 +1,6 @@
 #include "formats/weights/stored_blob.h"
 
+#include "base/atomic_file.h"
 #include "base/input_file.h"
 #include "formats/weights/blob_encoding.h"
 #include "proto/caffe.pb.h"
@@ -22,7 +23,7 @@ StoredBlob read_blob_file(const std::string& path) {
 
 void write_blob_file(const std::string& path, const StoredBlob& blob) {
   AtomicFile file(path);
-  EncodedBlob(blob).write(file);
+  EncodedBlob(blob).write([&](std::string_view bytes) { file.write(bytes); });
   file.commit();
 }
 

@@ -27,6 +27,10 @@ if(TARGET cortado_cuda)
   target_link_libraries(cuda_test PRIVATE cortado_cuda)
 endif()
 
+# A plug-in for the tests of the command line.
+add_library(formulas MODULE plugins/formulas.cpp)
+target_link_libraries(formulas PRIVATE cortado)
+
 add_subdirectory(fuzz)
 
 # The suites that drive the binary. Each runs on the CPU, and under the label `gpu` on the first GPU.

@@ -1,56 +1,61 @@
 // The pointwise ops of cortado/ops.h.
 #include "ir/primitives.h"
+#include "ir/tape.h"
 
 namespace cortado {
 namespace {
 
 bool is_number(const Operand& operand, float number) { return !operand.value && operand.number == number; }
 
+// Leaves out what would change nothing. A tape has such a call all the same, since its number may follow the batch
+// size.
+Value call(Fn fn, const std::vector<Operand>& x) {
+  const Value peer = x[0].value ? x[0].value : x.back().value;
+  if (is_taping(peer)) return taped(peer, {Call::kPointwise, x, {}, fn}, [&] { return call(fn, x); });
+  if ((fn == Fn::kAdd && is_number(x[0], 0)) || (fn == Fn::kMultiply && is_number(x[0], 1))) return x[1].value;
+  if ((fn == Fn::kAdd || fn == Fn::kSubtract) && is_number(x[1], 0)) return x[0].value;
+  if ((fn == Fn::kMultiply || fn == Fn::kDivide || fn == Fn::kPow) && is_number(x[1], 1)) return x[0].value;
+  if (fn == Fn::kPow && is_number(x[1], 2)) return x[0] * x[0];
+  return pointwise(fn, x);
+}
+
 }  // namespace
 
-Value operator+(Operand a, Operand b) {
-  if (is_number(a, 0)) return b.value;
-  return is_number(b, 0) ? a.value : pointwise(Fn::kAdd, {a, b});
-}
-Value operator-(Operand a, Operand b) { return is_number(b, 0) ? a.value : pointwise(Fn::kSubtract, {a, b}); }
-Value operator*(Operand a, Operand b) {
-  if (is_number(a, 1)) return b.value;
-  return is_number(b, 1) ? a.value : pointwise(Fn::kMultiply, {a, b});
-}
-Value operator/(Operand a, Operand b) { return is_number(b, 1) ? a.value : pointwise(Fn::kDivide, {a, b}); }
-Value operator-(Value x) { return pointwise(Fn::kNegate, {x}); }
-
-Value pow(Operand base, Operand exponent) {
-  if (is_number(exponent, 1)) return base.value;
-  return is_number(exponent, 2) ? base * base : pointwise(Fn::kPow, {base, exponent});
-}
-Value minimum(Operand a, Operand b) { return pointwise(Fn::kMinimum, {a, b}); }
-Value maximum(Operand a, Operand b) { return pointwise(Fn::kMaximum, {a, b}); }
-Value less(Operand a, Operand b) { return pointwise(Fn::kLess, {a, b}); }
-Value less_equal(Operand a, Operand b) { return pointwise(Fn::kLessEqual, {a, b}); }
-Value greater(Operand a, Operand b) { return pointwise(Fn::kLess, {b, a}); }
-Value greater_equal(Operand a, Operand b) { return pointwise(Fn::kLessEqual, {b, a}); }
-Value equal(Operand a, Operand b) { return pointwise(Fn::kEqual, {a, b}); }
-Value not_equal(Operand a, Operand b) { return pointwise(Fn::kNotEqual, {a, b}); }
+Value operator+(Operand a, Operand b) { return call(Fn::kAdd, {a, b}); }
+Value operator-(Operand a, Operand b) { return call(Fn::kSubtract, {a, b}); }
+Value operator*(Operand a, Operand b) { return call(Fn::kMultiply, {a, b}); }
+Value operator/(Operand a, Operand b) { return call(Fn::kDivide, {a, b}); }
+Value operator-(Value x) { return call(Fn::kNegate, {x}); }
+Value pow(Operand base, Operand exponent) { return call(Fn::kPow, {base, exponent}); }
+Value minimum(Operand a, Operand b) { return call(Fn::kMinimum, {a, b}); }
+Value maximum(Operand a, Operand b) { return call(Fn::kMaximum, {a, b}); }
+Value less(Operand a, Operand b) { return call(Fn::kLess, {a, b}); }
+Value less_equal(Operand a, Operand b) { return call(Fn::kLessEqual, {a, b}); }
+Value greater(Operand a, Operand b) { return call(Fn::kLess, {b, a}); }
+Value greater_equal(Operand a, Operand b) { return call(Fn::kLessEqual, {b, a}); }
+Value equal(Operand a, Operand b) { return call(Fn::kEqual, {a, b}); }
+Value not_equal(Operand a, Operand b) { return call(Fn::kNotEqual, {a, b}); }
 Value where(Value condition, Operand if_not_zero, Operand if_zero) {
-  return pointwise(Fn::kSelect, {condition, if_not_zero, if_zero});
+  return call(Fn::kSelect, {condition, if_not_zero, if_zero});
 }
 
-Value abs(Value x) { return pointwise(Fn::kAbs, {x}); }
-Value sign(Value x) { return pointwise(Fn::kSign, {x}); }
-Value floor(Value x) { return pointwise(Fn::kFloor, {x}); }
-Value trunc(Value x) { return pointwise(Fn::kTrunc, {x}); }
-Value sqrt(Value x) { return pointwise(Fn::kSqrt, {x}); }
-Value rsqrt(Value x) { return pointwise(Fn::kRsqrt, {x}); }
-Value exp(Value x) { return pointwise(Fn::kExp, {x}); }
-Value log(Value x) { return pointwise(Fn::kLog, {x}); }
-Value log1p(Value x) { return pointwise(Fn::kLog1p, {x}); }
-Value tanh(Value x) { return pointwise(Fn::kTanh, {x}); }
-Value sigmoid(Value x) { return pointwise(Fn::kSigmoid, {x}); }
-Value is_finite(Value x) { return pointwise(Fn::kIsFinite, {x}); }
-Value relu(Value x) { return pointwise(Fn::kRelu, {x}); }
+Value abs(Value x) { return call(Fn::kAbs, {x}); }
+Value sign(Value x) { return call(Fn::kSign, {x}); }
+Value floor(Value x) { return call(Fn::kFloor, {x}); }
+Value trunc(Value x) { return call(Fn::kTrunc, {x}); }
+Value sqrt(Value x) { return call(Fn::kSqrt, {x}); }
+Value rsqrt(Value x) { return call(Fn::kRsqrt, {x}); }
+Value exp(Value x) { return call(Fn::kExp, {x}); }
+Value log(Value x) { return call(Fn::kLog, {x}); }
+Value log1p(Value x) { return call(Fn::kLog1p, {x}); }
+Value tanh(Value x) { return call(Fn::kTanh, {x}); }
+Value sigmoid(Value x) { return call(Fn::kSigmoid, {x}); }
+Value is_finite(Value x) { return call(Fn::kIsFinite, {x}); }
+Value relu(Value x) { return call(Fn::kRelu, {x}); }
 
 Value relu_gradient(Value y, Value dy) {
+  if (is_taping(y))
+    return taped(y, {Call::kPointwise, {y, dy}, {}, Fn::kReluGradient}, [&] { return relu_gradient(y, dy); });
   // If dy comes from max pooling y, only the winners have a gradient. The pooled values then tell which to cut, and
   // the full-size y need not be kept.
   Builder& builder = y.builder();
@@ -70,6 +75,7 @@ Value relu_gradient(Value y, Value dy) {
 }
 
 Value exact(Value x) {
+  if (is_taping(x)) return taped(x, {Call::kExact, {x}}, [&] { return exact(x); });
   Builder& builder = x.builder();
   if (builder.view(x).is_index()) return x;
   builder.buffer(builder.view(x).buffer).settled = true;
@@ -77,6 +83,9 @@ Value exact(Value x) {
   return builder.copy(x, builder.view(x).order(default_order(x.shape().rank())), DType::kF32);
 }
 
-Value stop_gradient(Value x) { return x; }
+Value stop_gradient(Value x) {
+  if (is_taping(x)) return taped(x, {Call::kStopGradient, {x}}, [&] { return x; });
+  return x;
+}
 
 }  // namespace cortado

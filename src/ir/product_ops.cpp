@@ -4,6 +4,7 @@
 #include "cortado/error.h"
 #include "ir/input_folding.h"
 #include "ir/primitives.h"
+#include "ir/tape.h"
 
 namespace cortado {
 namespace {
@@ -76,6 +77,7 @@ Value group_by_group(Value a, Value b, int b_axis, int result_axis, ConvolutionG
 }  // namespace
 
 Value matmul(Value a, Value b) {
+  if (is_taping(a)) return taped(a, {Call::kMatmul, {a, b}}, [&] { return matmul(a, b); });
   const int rank = a.shape().rank();
   CORTADO_ASSERT((rank == 2 || rank == 3) && b.shape().rank() == rank && a.shape()[-1] == b.shape()[-2]);
   CORTADO_ASSERT(rank == 2 || a.shape()[0] == b.shape()[0]);
@@ -89,6 +91,9 @@ Value matmul(Value a, Value b) {
 }
 
 Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
+  if (is_taping(x))
+    return taped(x, {Call::kConvolution, {x, weights}, {}, geometry},
+                 [&] { return convolution(x, weights, geometry); });
   const Shape shape = convolved_shape(x.shape(), weights.shape(), geometry);
   if (runs_group_by_group(x, weights.shape(), geometry)) return group_by_group(x, weights, 0, 1, geometry, convolution);
   if (const auto folding = InputFolding::choose(x, weights.shape(), shape, geometry)) {
@@ -99,6 +104,9 @@ Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
 }
 
 Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, const ConvolutionGeometry& geometry) {
+  if (is_taping(dy))
+    return taped(dy, {Call::kConvolutionDataGradient, {dy, weights}, {}, geometry},
+                 [&] { return convolution_data_gradient(dy, weights, x_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x_shape, weights.shape(), geometry));
   if (runs_group_by_group(dy, weights.shape(), geometry)) {
     return group_by_group(dy, weights, 0, 1, geometry, [&](Value dy_part, Value weights_part, const auto& dense) {
@@ -109,6 +117,9 @@ Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, c
 }
 
 Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape, const ConvolutionGeometry& geometry) {
+  if (is_taping(x))
+    return taped(x, {Call::kConvolutionWeightGradient, {x, dy}, {}, geometry},
+                 [&] { return convolution_weight_gradient(x, dy, weights_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x.shape(), weights_shape, geometry));
   if (runs_group_by_group(x, weights_shape, geometry)) {
     return group_by_group(x, dy, 1, 0, geometry, [&](Value x_part, Value dy_part, const auto& dense) {
@@ -125,6 +136,9 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape,
 std::vector<Value> custom(const CustomKernel& kernel, const std::vector<Value>& inputs,
                           const std::vector<Shape>& output_shapes) {
   CORTADO_ASSERT(!inputs.empty() && kernel.host);
+  if (is_taping(inputs[0]))
+    return taped_results(inputs[0], {Call::kCustom, {inputs.begin(), inputs.end()}, {}, kernel.name},
+                         [&] { return custom(kernel, inputs, output_shapes); });
   Builder& builder = inputs[0].builder();
   std::vector<Value> dense_inputs;
   dense_inputs.reserve(inputs.size());

@@ -1,8 +1,10 @@
 // The reductions of cortado/ops.h, with the algebra that lets fused kernels take fewer of them.
 #include <limits>
+#include <set>
 
 #include "cortado/error.h"
 #include "ir/primitives.h"
+#include "ir/tape.h"
 
 namespace cortado {
 namespace {
@@ -94,9 +96,16 @@ bool has_known_moments(Value x, const std::vector<int>& axes) {
   return !pieces.empty() && has_known_moments(pieces[0], axes);
 }
 
+Call reduction_call(Call::Kind kind, Value x, const std::vector<int>& axes) {
+  std::set<int64_t> in_order;
+  for (const int axis : axes) in_order.insert(x.shape().canonical_axis(axis));
+  return {kind, {x}, {in_order.begin(), in_order.end()}};
+}
+
 }  // namespace
 
 Value sum(Value x, const std::vector<int>& axes) {
+  if (is_taping(x)) return taped(x, reduction_call(Call::kSum, x, axes), [&] { return sum(x, axes); });
   const Axes reduced(x.shape(), axes);
   if (reduced.count == 0) return constant(x, 0, reduced.result);
   if (reduced.count == 1) return widened(x);
@@ -111,12 +120,14 @@ Value sum(Value x, const std::vector<int>& axes) {
 }
 
 Value max(Value x, const std::vector<int>& axes) {
+  if (is_taping(x)) return taped(x, reduction_call(Call::kMax, x, axes), [&] { return max(x, axes); });
   const Axes reduced(x.shape(), axes);
   if (reduced.count == 0) return constant(x, -std::numeric_limits<float>::infinity(), reduced.result);
   return reduced.count == 1 ? widened(x) : reduce(x, reduced, {Reduction::kMax})[0];
 }
 
 Value mean(Value x, const std::vector<int>& axes) {
+  if (is_taping(x)) return taped(x, reduction_call(Call::kMean, x, axes), [&] { return mean(x, axes); });
   return sum(x, axes) * (1.0 / static_cast<double>(std::max<int64_t>(Axes(x.shape(), axes).count, 1)));
 }
 
@@ -124,6 +135,7 @@ Value sum(Value x) { return reshape(sum(x, row_major(x.shape().rank())), {}); }
 Value max(Value x) { return reshape(max(x, row_major(x.shape().rank())), {}); }
 
 Value sum_to(Value x, const Shape& shape) {
+  if (is_taping(x)) return taped(x, {Call::kSumTo, {x}}, [&] { return sum_to(x, shape); });
   const int extra = x.shape().rank() - shape.rank();
   CORTADO_ASSERT(extra >= 0);
   std::vector<int> axes;
@@ -134,6 +146,13 @@ Value sum_to(Value x, const Shape& shape) {
 }
 
 Moments moments(Value x, const std::vector<int>& axes) {
+  if (is_taping(x)) {
+    const auto both = taped_results(x, reduction_call(Call::kMoments, x, axes), [&] {
+      const Moments results = moments(x, axes);
+      return std::vector{results.mean, results.variance};
+    });
+    return {both[0], both[1]};
+  }
   const Axes reduced(x.shape(), axes);
   if (reduced.count <= 1) return {sum(x, axes), constant(x, 0, reduced.result)};
 

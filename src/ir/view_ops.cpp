@@ -3,10 +3,12 @@
 
 #include "cortado/error.h"
 #include "ir/primitives.h"
+#include "ir/tape.h"
 
 namespace cortado {
 
 Value reshape(Value x, const Shape& shape) {
+  if (is_taping(x)) return taped(x, {Call::kReshape, {x}}, [&] { return reshape(x, shape); });
   if (x.shape() == shape) return x;
   if (x.shape().count() != shape.count()) {
     throw UserError("cannot reshape {} to {}", x.shape().to_string(), shape.to_string());
@@ -17,6 +19,8 @@ Value reshape(Value x, const Shape& shape) {
 }
 
 Value permute(Value x, const std::vector<int>& order) {
+  if (is_taping(x))
+    return taped(x, {Call::kPermute, {x}, {order.begin(), order.end()}}, [&] { return permute(x, order); });
   const View& view = x.builder().view(x);
   const AxisOrder axes = row_major(view.shape.rank());
   CORTADO_ASSERT(std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end()));
@@ -42,6 +46,9 @@ Value rows(Value x, int axis) {
 }
 
 Value slice(Value x, int axis, int64_t begin, int64_t end, int64_t step) {
+  if (is_taping(x))
+    return taped(x, {Call::kSlice, {x}, {x.shape().canonical_axis(axis), begin, end, step}},
+                 [&] { return slice(x, axis, begin, end, step); });
   View view = x.builder().view(x);
   axis = view.shape.canonical_axis(axis);
   CORTADO_ASSERT(0 <= begin && begin <= end && end <= view.shape[axis] && step > 0);
@@ -53,6 +60,7 @@ Value slice(Value x, int axis, int64_t begin, int64_t end, int64_t step) {
 }
 
 Value broadcast(Value x, const Shape& shape) {
+  if (is_taping(x)) return taped(x, {Call::kBroadcast, {x}}, [&] { return broadcast(x, shape); });
   return x.shape() == shape ? x : x.builder().wrap(broadcast_view(x.builder().view(x), shape));
 }
 
@@ -69,6 +77,9 @@ Value concat(const std::vector<Value>& pieces, int axis) {
   Builder& builder = pieces[0].builder();
   const Shape& first = pieces[0].shape();
   axis = first.canonical_axis(axis);
+  if (is_taping(pieces[0]))
+    return taped(pieces[0], {Call::kConcat, {pieces.begin(), pieces.end()}, {axis}},
+                 [&] { return concat(pieces, axis); });
   std::vector<Value> filled;
   int64_t size = 0;
   DType type = DType::kF32;
@@ -86,9 +97,13 @@ Value concat(const std::vector<Value>& pieces, int axis) {
                       {{first.with(axis, size), type, order}})[0];
 }
 
-Value constant(Value peer, float number, const Shape& shape) { return peer.builder().constant(number, shape); }
+Value constant(Value peer, float number, const Shape& shape) {
+  if (is_taping(peer)) return taped(peer, {Call::kConstant, {number}}, [&] { return constant(peer, number, shape); });
+  return peer.builder().constant(number, shape);
+}
 
 Value table(Value peer, const std::vector<float>& numbers, const Shape& shape) {
+  if (is_taping(peer)) return taped(peer, {Call::kTable, {}, {}, numbers}, [&] { return table(peer, numbers, shape); });
   CORTADO_ASSERT(static_cast<int64_t>(numbers.size()) == shape.count());
   // Named after its content, so that Programs share it.
   const std::string_view bytes(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float));
@@ -100,6 +115,8 @@ Value table(Value peer, const std::vector<float>& numbers, const Shape& shape) {
 }
 
 Value iota(Value peer, const Shape& shape, int axis) {
+  if (is_taping(peer))
+    return taped(peer, {Call::kIota, {}, {shape.canonical_axis(axis)}}, [&] { return iota(peer, shape, axis); });
   const Shape line = Shape(std::vector<int64_t>(shape.rank(), 1)).with(axis, shape[axis]);
   return peer.builder().wrap(dense_view(kNoBuffer, line, row_major(line.rank())));
 }
@@ -108,6 +125,8 @@ Value gather(Value source, int axis, Value index) {
   Builder& builder = source.builder();
   const int rank = source.shape().rank();
   axis = source.shape().canonical_axis(axis);
+  if (is_taping(source))
+    return taped(source, {Call::kGather, {source, index}, {axis}}, [&] { return gather(source, axis, index); });
   CORTADO_ASSERT(index.shape().rank() == rank);
   const Shape shape = broadcast_shapes(source.shape().with(axis, 1), index.shape());
   if (source.shape()[axis] == 0) return builder.constant(0, shape);
@@ -125,6 +144,9 @@ Value gather(Value source, int axis, Value index) {
 }
 
 Value scatter_add_rows(Value updates, Value index, int64_t count) {
+  if (is_taping(index))
+    return taped(index, {Call::kScatterAddRows, {updates, index}},
+                 [&] { return scatter_add_rows(updates, index, count); });
   Builder& builder = updates.builder();
   CORTADO_ASSERT(updates.shape().rank() == 2 && index.shape() == Shape{updates.shape()[0]});
   const Shape shape{count, updates.shape()[1]};

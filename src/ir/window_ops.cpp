@@ -1,6 +1,7 @@
 // The ops of cortado/ops.h that look at windows of an image: pooling, unpooling and LRN.
 #include "cortado/error.h"
 #include "ir/primitives.h"
+#include "ir/tape.h"
 
 namespace cortado {
 namespace {
@@ -35,11 +36,19 @@ Value emit_lrn(const LrnWindow& w, const std::vector<Value>& inputs) {
 }  // namespace
 
 Pooled max_pool(Value x, const PoolingWindow& window) {
+  if (is_taping(x)) {
+    const auto both = taped_results(x, {Call::kMaxPool, {x}, {}, window}, [&] {
+      const Pooled results = max_pool(x, window);
+      return std::vector{results.values, results.taps};
+    });
+    return {both[0], both[1]};
+  }
   const auto results = emit_pool(PoolOp::Kind::kMax, window, {image(x)}, pooled_shape(x.shape(), window));
   return {results[0], results[1]};
 }
 
 Value max_pool_mask(Value x, const PoolingWindow& window) {
+  if (is_taping(x)) return taped(x, {Call::kMaxPoolMask, {x}, {}, window}, [&] { return max_pool_mask(x, window); });
   const Value taps = max_pool(x, window).taps;
   // The half keeps the quotient clear of rounding.
   const Value tap_row = floor((taps + 0.5) * (1.0 / window.kernel_w));
@@ -51,20 +60,30 @@ Value max_pool_mask(Value x, const PoolingWindow& window) {
 }
 
 Value max_pool_gradient(Value dy, Value taps, const Shape& x_shape, const PoolingWindow& window) {
+  if (is_taping(dy))
+    return taped(dy, {Call::kMaxPoolGradient, {dy, taps}, {}, window},
+                 [&] { return max_pool_gradient(dy, taps, x_shape, window); });
   CORTADO_ASSERT(dy.shape() == pooled_shape(x_shape, window) && taps.shape() == dy.shape());
   return emit_pool(PoolOp::Kind::kMaxGradient, window, {image(dy), image(taps, tap_type(window))}, x_shape)[0];
 }
 
 Value average_pool(Value x, const PoolingWindow& window) {
+  if (is_taping(x)) return taped(x, {Call::kAveragePool, {x}, {}, window}, [&] { return average_pool(x, window); });
   return emit_pool(PoolOp::Kind::kAverage, window, {image(x)}, pooled_shape(x.shape(), window))[0];
 }
 
 Value average_pool_gradient(Value dy, const Shape& x_shape, const PoolingWindow& window) {
+  if (is_taping(dy))
+    return taped(dy, {Call::kAveragePoolGradient, {dy}, {}, window},
+                 [&] { return average_pool_gradient(dy, x_shape, window); });
   CORTADO_ASSERT(dy.shape() == pooled_shape(x_shape, window));
   return emit_pool(PoolOp::Kind::kAverageGradient, window, {image(dy)}, x_shape)[0];
 }
 
 Value scatter_planes(Value values, Value index, int64_t height, int64_t width) {
+  if (is_taping(index))
+    return taped(index, {Call::kScatterPlanes, {values, index}},
+                 [&] { return scatter_planes(values, index, height, width); });
   Builder& builder = values.builder();
   CORTADO_ASSERT(values.shape() == index.shape());
   const Shape shape{values.shape()[0], values.shape()[1], height, width};
@@ -76,9 +95,14 @@ Value scatter_planes(Value values, Value index, int64_t height, int64_t width) {
                       {image(values), image(index, DType::kF32)}, {{shape, float_type(values), channels_last(4)}})[0];
 }
 
-Value lrn(Value x, const LrnWindow& window) { return emit_lrn(window, {image(x)}); }
+Value lrn(Value x, const LrnWindow& window) {
+  if (is_taping(x)) return taped(x, {Call::kLrn, {x}, {}, window}, [&] { return lrn(x, window); });
+  return emit_lrn(window, {image(x)});
+}
 
 Value lrn_gradient(Value x, Value dy, const LrnWindow& window) {
+  if (is_taping(x))
+    return taped(x, {Call::kLrnGradient, {x, dy}, {}, window}, [&] { return lrn_gradient(x, dy, window); });
   return emit_lrn(window, {image(x), image(dy, float_type(x))});
 }
 

@@ -112,7 +112,6 @@ CORTADO_REGISTER_LAYER(ELU);
 class Sigmoid final : public Activation {
  public:
   void forward(Forward& f) const override { f.set_top(0, sigmoid(f.bottom(0))); }
-  void backward(Backward& b) const override { b.add_bottom_grad(0, b.top_grad(0) * b.top(0) * (1 - b.top(0))); }
   LayerTraits traits() const override {
     return {.activation = LayerTraits::Activation::kSigmoid, .keeps_rows_apart = true};
   }
@@ -122,14 +121,12 @@ CORTADO_REGISTER_LAYER(Sigmoid);
 class TanH final : public Activation {
  public:
   void forward(Forward& f) const override { f.set_top(0, tanh(f.bottom(0))); }
-  void backward(Backward& b) const override { b.add_bottom_grad(0, b.top_grad(0) * (1 - b.top(0) * b.top(0))); }
 };
 CORTADO_REGISTER_LAYER(TanH);
 
 class AbsVal final : public Activation {
  public:
   void forward(Forward& f) const override { f.set_top(0, abs(f.bottom(0))); }
-  void backward(Backward& b) const override { b.add_bottom_grad(0, b.top_grad(0) * sign(b.bottom(0))); }
 };
 CORTADO_REGISTER_LAYER(AbsVal);
 
@@ -167,10 +164,6 @@ class Clip final : public Activation {
   }
 
   void forward(Forward& f) const override { f.set_top(0, maximum(minimum(f.bottom(0), max_), min_)); }
-  void backward(Backward& b) const override {
-    const Value x = b.bottom(0);
-    b.add_bottom_grad(0, where(greater_equal(x, min_) * less_equal(x, max_), b.top_grad(0), 0));
-  }
 
  private:
   float min_, max_;
@@ -198,11 +191,6 @@ class Power final : public UnboundedActivation {
   void forward(Forward& f) const override {
     f.set_top(0, is_constant() ? f.constant(std::pow(shift_, power_), f.top_shape(0)) : raised(f, power_));
   }
-  void backward(Backward& b) const override {
-    if (is_constant()) return;
-    const Value dy = scaled(b.top_grad(0), power_ * scale_);
-    b.add_bottom_grad(0, power_ == 1 ? dy : dy * raised(b, power_ - 1));
-  }
 
  private:
   bool is_constant() const { return power_ == 0 || scale_ == 0; }
@@ -228,7 +216,6 @@ class Exp final : public UnboundedActivation {
         shift_(layer.exp_param().shift() * log_of_base(layer.exp_param().base())) {}
 
   void forward(Forward& f) const override { f.set_top(0, exp(shifted(scaled(f.bottom(0), scale_), shift_))); }
-  void backward(Backward& b) const override { b.add_bottom_grad(0, scaled(b.top_grad(0) * b.top(0), scale_)); }
 
  private:
   double scale_, shift_;
@@ -246,9 +233,6 @@ class Log final : public UnboundedActivation {
   }
 
   void forward(Forward& f) const override { f.set_top(0, scaled(log(argument(f)), 1 / log_base_)); }
-  void backward(Backward& b) const override {
-    b.add_bottom_grad(0, scaled(b.top_grad(0), scale_ / log_base_) / argument(b));
-  }
 
  private:
   Value argument(const Pass& pass) const { return shifted(scaled(pass.bottom(0), scale_), shift_); }

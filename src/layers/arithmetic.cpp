@@ -99,11 +99,6 @@ class Bias final : public Layer {
     if (s.num_bottoms() == 1) s.add_param(shape, to_filler(p_.filler()));
   }
   void forward(Forward& f) const override { f.set_top(0, f.bottom(0) + alignment_.operand(f)); }
-  void backward(Backward& b) const override {
-    const Shape& shape = alignment_.operand(b).shape();
-    Alignment::add_operand_grad(b, sum_to(b.top_grad(0), shape));
-    b.add_bottom_grad(0, b.top_grad(0));
-  }
   LayerTraits traits() const override { return alignment_.traits(std::nullopt, 0); }
 
  private:
@@ -196,13 +191,6 @@ class Axpy final : public Layer {
     s.set_top(0, x);
   }
   void forward(Forward& f) const override { f.set_top(0, f.bottom(1) * gate(f) + f.bottom(2)); }
-  void backward(Backward& b) const override {
-    const Value dy = b.top_grad(0), a = gate(b);
-    const Shape& shape = a.shape();
-    b.add_bottom_grad(0, sum_to(dy * b.bottom(1), shape));
-    b.add_bottom_grad(1, dy * a);
-    b.add_bottom_grad(2, dy);
-  }
 
  private:
   static Value gate(const Pass& pass) {
@@ -226,13 +214,6 @@ class Reduction final : public Layer {
     const Value terms = p_.operation() == Options::ASUM ? abs(x) : p_.operation() == Options::SUMSQ ? x * x : x;
     const Shape& shape = x.shape();
     f.set_top(0, scaled(sum(terms, axis_range(f.top_shape(0).rank(), shape.rank())), factor(f)));
-  }
-  void backward(Backward& b) const override {
-    const Value x = b.bottom(0);
-    const Shape& shape = x.shape();
-    const Value dy = along(scaled(b.top_grad(0), factor(b)), 0, shape.rank());
-    if (p_.operation() == Options::ASUM) return b.add_bottom_grad(0, sign(x) * dy);
-    b.add_bottom_grad(0, p_.operation() == Options::SUMSQ ? x * (dy * 2) : broadcast(dy, shape));
   }
 
  private:

@@ -223,12 +223,6 @@ class Im2col final : public Layer {
     const Value x = sliding.batched(f.bottom(0));
     f.set_top(0, convolution(x, one_hot_filters(sliding, x), sliding.geometry(x.shape()[1])));
   }
-  void backward(Backward& b) const override {
-    const Sliding sliding(p_, b.bottom(0).shape());
-    const Value x = sliding.batched(b.bottom(0)), dy = sliding.batched(b.top_grad(0));
-    const Shape& shape = x.shape();
-    b.add_bottom_grad(0, convolution_data_gradient(dy, one_hot_filters(sliding, x), shape, sliding.geometry(shape[1])));
-  }
 
  private:
   static Value one_hot_filters(const Sliding& sliding, Value x) {

@@ -16,6 +16,15 @@ Value accumulate(Value total, Value term) { return total ? total + term : term; 
 
 Value keep_nan(Value x, Value y) { return where(equal(x, x), y, x); }
 
+Value gather_planes(Value x, Value positions) {
+  const auto planes = [](Value v) {
+    const Shape& shape = v.shape();
+    return reshape(v, {shape[0], shape[1], shape.count(2, 4)});
+  };
+  const Shape& shape = positions.shape();
+  return reshape(gather(planes(x), 2, planes(positions)), shape);
+}
+
 Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after) {
   if (before == 0 && after == 0) return x;
   const Shape& shape = x.shape();

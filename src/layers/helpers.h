@@ -21,6 +21,9 @@ Value accumulate(Value total, Value term);
 // y, but NaN where x is. For a y that comes from comparisons of x, which would hide a NaN.
 Value keep_nan(Value x, Value y);
 
+// x[n, c] at the given positions, each row * width + column. The result has the shape of `positions`.
+Value gather_planes(Value x, Value positions);
+
 // x with zeros before and after it along one axis.
 Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after);
 

@@ -64,11 +64,6 @@ class Embed final : public Layer {
     const Value y = gather(f.param(0), 0, along(index, 0, 2));
     f.set_top(0, p_.bias_term() ? y + f.param(1) : y);
   }
-  void backward(Backward& b) const override {
-    const Value dy = rows(b.top_grad(0), -1);
-    if (p_.bias_term()) b.add_param_grad(1, sum(dy, {0}));
-    b.add_param_grad(0, scatter_add_rows(dy, indices(b), p_.input_dim()));
-  }
   LayerTraits traits() const override { return {.keeps_rows_apart = true, .has_sparse_gradients = true}; }
 
  private:

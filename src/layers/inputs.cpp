@@ -82,6 +82,7 @@ class DummyData final : public Layer {
   void forward(Forward& f) const override {
     for (int i = 0; i < f.num_tops(); ++i) f.set_top(i, draw(fillers_[i], shapes_[i], f, i));
   }
+  void backward(Backward& /*b*/) const override {}
 
  private:
   std::vector<Shape> shapes_;
@@ -100,7 +101,6 @@ class ParameterLayer final : public Layer {
     s.add_param(shape_);
   }
   void forward(Forward& f) const override { f.set_top(0, f.param(0)); }
-  void backward(Backward& b) const override { b.add_param_grad(0, b.top_grad(0)); }
   LayerTraits traits() const override { return {.role = LayerTraits::Role::kWeights, .may_start_at_zero = true}; }
 
  private:

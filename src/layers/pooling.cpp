@@ -17,16 +17,6 @@ struct Span {
   int64_t kernel = 1, stride = 1, pad = 0;
 };
 
-// x[n, c] at the given positions, each row * width + column. The result has the shape of `positions`.
-Value gather_planes(Value x, Value positions) {
-  const auto planes = [](Value v) {
-    const Shape& shape = v.shape();
-    return reshape(v, {shape[0], shape[1], shape.count(2, 4)});
-  };
-  const Shape& shape = positions.shape();
-  return reshape(gather(planes(x), 2, planes(positions)), shape);
-}
-
 // One method and one set of windows, on one input shape.
 class Pooler {
  public:

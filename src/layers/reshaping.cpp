@@ -12,7 +12,6 @@ namespace {
 class Reshaping : public Layer {
  public:
   void forward(Forward& f) const override { f.set_top(0, f.bottom(0)); }
-  void backward(Backward& b) const override { b.add_bottom_grad(0, b.top_grad(0)); }
 };
 
 class Reshape final : public Reshaping {
@@ -85,11 +84,6 @@ class Split final : public Layer {
   void forward(Forward& f) const override {
     for (int i = 0; i < f.num_tops(); ++i) f.set_top(i, f.bottom(0));
   }
-  void backward(Backward& b) const override {
-    for (int i = 0; i < b.num_tops(); ++i) {
-      if (b.has_top_grad(i)) b.add_bottom_grad(0, b.top_grad(i));
-    }
-  }
   LayerTraits traits() const override { return {.keeps_rows_apart = true}; }
 };
 CORTADO_REGISTER_LAYER(Split);
@@ -138,15 +132,6 @@ class Concat final : public Layer {
     std::vector<Value> pieces(f.num_bottoms());
     for (int i = 0; i < f.num_bottoms(); ++i) pieces[i] = f.bottom(i);
     f.set_top(0, concat(pieces, f.top_shape(0).canonical_axis(axis_)));
-  }
-  void backward(Backward& b) const override {
-    const int axis = b.top_shape(0).canonical_axis(axis_);
-    int64_t begin = 0;
-    for (int i = 0; i < b.num_bottoms(); ++i) {
-      const int64_t end = begin + b.bottom(i).shape()[axis];
-      b.add_bottom_grad(i, slice(b.top_grad(0), axis, begin, end));
-      begin = end;
-    }
   }
   LayerTraits traits() const override { return {.keeps_rows_apart = axis_ > 0}; }
 
@@ -240,15 +225,6 @@ class Crop final : public Layer {
     }
     f.set_top(0, y);
   }
-  void backward(Backward& b) const override {
-    const Shape &x = b.bottom(0).shape(), &top = b.top_shape(0);
-    const int first = top.canonical_axis(p_.axis());
-    Value dx = b.top_grad(0);
-    for (int axis = first; axis < top.rank(); ++axis) {
-      dx = pad_with_zeros(dx, axis, offset(axis - first), x[axis] - top[axis] - offset(axis - first));
-    }
-    b.add_bottom_grad(0, dx);
-  }
 
  private:
   int64_t offset(int i) const { return p_.offset_size() == 0 ? 0 : p_.offset(p_.offset_size() == 1 ? 0 : i); }
@@ -270,11 +246,6 @@ class Tile final : public Layer {
     const Value x = f.bottom(0);
     if (is_broadcast(f)) return f.set_top(0, broadcast(x, f.top_shape(0)));
     f.set_top(0, broadcast(reshape(x, stacked(f, 1)), stacked(f, p_.tiles())));
-  }
-  void backward(Backward& b) const override {
-    const Value dy = b.top_grad(0);
-    b.add_bottom_grad(
-        0, is_broadcast(b) ? sum_to(dy, b.bottom(0).shape()) : sum(reshape(dy, stacked(b, p_.tiles())), {1}));
   }
 
  private:
@@ -300,13 +271,6 @@ class Permute final : public Layer {
     s.set_top(0, Shape(dims));
   }
   void forward(Forward& f) const override { f.set_top(0, permute(f.bottom(0), order(f.top_shape(0).rank()))); }
-  void backward(Backward& b) const override {
-    const int rank = b.top_shape(0).rank();
-    const std::vector<int> there = order(rank);
-    std::vector<int> back(rank);
-    for (int i = 0; i < rank; ++i) back[there[i]] = i;
-    b.add_bottom_grad(0, permute(b.top_grad(0), back));
-  }
 
  private:
   std::vector<int> order(int rank) const {

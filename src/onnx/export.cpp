@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "deploy/folding.h"
+#include "layers/sources.h"
 #include "net/layer_shapes.h"
 #include "onnx/layer_export.h"
 #include "proto/caffe.pb.h"
@@ -27,15 +28,17 @@ const Exporters& exporters() {
   return kAll;
 }
 
-Exporter find_exporter(const std::string& type) {
-  if (const auto found = exporters().find(type); found != exporters().end()) return found->second;
-  throw UserError("the type '{}' cannot be exported to ONNX", type)
-      .hint("export the layers before it from a copy of the file, and do the rest in the program that runs them");
+Exporter find_exporter(const NetLayer& layer) {
+  if (const auto found = exporters().find(layer.type); found != exporters().end()) return found->second;
+  if (layer.feeder < 0 && layer.graph_from < 0 && layer.carries.empty()) return export_from_tape;
+  throw UserError("the type '{}' cannot be exported to ONNX", layer.type).hint(kExportTheRestByHand);
 }
 
-bool has_layer(const Net& net, const std::string& type) {
+bool is_source(const NetLayer& layer, SourceKind kind) { return source_kind(*layer.definition) == kind; }
+
+bool has_graphs(const Net& net) {
   return std::any_of(net.layers().begin(), net.layers().end(),
-                     [&](const NetLayer& layer) { return layer.type == type; });
+                     [](const NetLayer& layer) { return is_source(layer, SourceKind::kGraphs); });
 }
 
 std::string to_string(const Port::Axes& axes) {
@@ -60,7 +63,7 @@ class NetExport {
       : model_(model),
         net_(model.net.make_net()),
         free_axes_(model.net, *net_),
-        graph_(net_->name().empty() ? "net" : net_->name(), has_layer(*net_, "GraphData") ? kOpsetForGraphs : kOpset),
+        graph_(net_->name().empty() ? "net" : net_->name(), has_graphs(*net_) ? kOpsetForGraphs : kOpset),
         state_{*net_, free_axes_, graph_, options.expose_state, std::vector<Tensor>(net_->blobs().size())} {}
 
   ExportedModel run() {
@@ -70,9 +73,9 @@ class NetExport {
     for (const NetInput& input : model_.net.inputs) add_input(input);
     for (size_t index = 0; index < net_->layers().size(); ++index) {
       const NetLayer& layer = net_->layers()[index];
-      if (layer.type == "Input") continue;
+      if (is_source(layer, SourceKind::kInput)) continue;
       graph_.set_scope(layer.name);
-      in_layer(layer, [&] { find_exporter(layer.type)({state_, layer, model_.weights.layers[index].blobs}); });
+      in_layer(layer, [&] { find_exporter(layer)({state_, layer, model_.weights.layers[index].blobs}); });
     }
     for (const std::string& name : model_.net.outputs) add_output(name);
     for (const auto& [tensor, port] : state_.further_outputs) graph_.output(tensor, port);
@@ -121,15 +124,15 @@ class NetExport {
   void add_output(const std::string& name) {
     const int blob = net_->find_blob(name);
     Port port{name, free_axes_.axes(free_axes_.dims(blob), name)};
-    if (has_layer(*net_, "Filter")) {  // which leaves fewer rows than the batch has
+    if (state_.drops_rows) {
       for (size_t i = 0; i < port.axes.size(); ++i) {
         if (free_axes_.dims(blob)[i].is_free()) port.axes[i] = fmt::format("{}_axis{}", name, i);
       }
     }
     // After layers that work in place on an input, its name is taken.
-    const int first = net_->blobs()[net_->find_first_blob(name)].producer;
+    const NetLayer& first = net_->layers()[net_->blobs()[net_->find_first_blob(name)].producer];
     graph_.set_scope(name);
-    if (net_->layers()[first].type == "Input" || net_->layers()[first].type == "GraphData")
+    if (is_source(first, SourceKind::kInput) || is_source(first, SourceKind::kGraphs))
       port.name = graph_.fresh_name("out");
     graph_.output(state_.blobs[blob], std::move(port));
   }
@@ -152,11 +155,11 @@ ExportedModel export_model(Model model, const ExportOptions& options) {
 std::string describe_ports(const ExportedModel& model) {
   std::string text;
   const auto describe = [&](const char* kind, const Port& port) {
-    text += fmt::format("{} '{}': {} {}{}{}\n", kind, port.name, port.type == Type::kFloat ? "float32" : "int64",
+    text += fmt::format("{}'{}': {} {}{}{}\n", kind, port.name, port.type == Type::kFloat ? "float32" : "int64",
                         to_string(port.axes), port.description.empty() ? "" : ", ", port.description);
   };
-  for (const Port& port : model.graph.inputs) describe("Input", port);
-  for (const Port& port : model.graph.outputs) describe("Output", port);
+  for (const Port& port : model.graph.inputs) describe("Input ", port);
+  for (const Port& port : model.graph.outputs) describe("Output ", port);
   return text;
 }
 

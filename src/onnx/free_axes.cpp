@@ -6,14 +6,15 @@
 
 #include "data/graph_batch.h"
 #include "ir/builder.h"
+#include "layers/builtin.h"
+#include "layers/sources.h"
 
 namespace cortado::onnx {
+namespace {
 
-Dim Dim::in_trial(size_t trial, int64_t size) const {
-  Dim changed = *this;
-  changed.sizes_.at(1 + trial) = size;
-  return changed;
-}
+bool is_recurrent(const NetLayer& layer) { return dynamic_cast<const CarryingLayer*>(layer.layer.get()) != nullptr; }
+
+}  // namespace
 
 Dim Dim::operator*(const Dim& other) const {
   Dim result;
@@ -49,7 +50,7 @@ FreeAxes::FreeAxes(const DeployNet& deploy, const Net& net) : deploy_(deploy), n
 
   // A recurrent layer's `cont` is T x N. Inputs that start so are sequences, and the others are N x ..., or 1 x N x H.
   for (const NetLayer& layer : net.layers()) {
-    if (layer.type != "LSTM" && layer.type != "RNN") continue;
+    if (!is_recurrent(layer)) continue;
     if (std::find(inputs.begin(), inputs.end(), layer.bottoms[1]) == inputs.end()) continue;
     std::vector<Axis> time, batch;
     const Shape& cont = net.blobs()[layer.bottoms[1]].shape;
@@ -80,27 +81,36 @@ FreeAxes::FreeAxes(const DeployNet& deploy, const Net& net) : deploy_(deploy), n
 
 bool FreeAxes::feeds_state_or_static(int blob) const {
   return std::any_of(net_.layers().begin(), net_.layers().end(), [&](const NetLayer& layer) {
-    return (layer.type == "LSTM" || layer.type == "RNN") &&
+    return is_recurrent(layer) &&
            std::find(layer.bottoms.begin() + 2, layer.bottoms.end(), blob) != layer.bottoms.end();
   });
 }
 
 bool FreeAxes::try_to_free(const std::string& name, const std::vector<Axis>& axes) {
   if (axes.empty()) return false;
-  // Twice the size keeps what must divide it. Half of it is for a net whose blobs would grow too large.
-  for (const bool grow : {true, false}) {
+  // Empty if the layers refuse those sizes.
+  const auto shapes_at = [&](const auto& resize) -> std::vector<Shape> {
     std::map<std::string, Shape> shapes;
     for (const Axis& free : axes) {
       const Blob& blob = net_.blobs()[free.blob];
-      const int64_t size = blob.shape[free.axis];
-      if (!grow && size < 2) return false;
-      shapes[blob.name] = blob.shape.with(free.axis, grow ? 2 * size : size / 2);
+      const int64_t size = resize(blob.shape[free.axis]);
+      if (size < 1 || size == blob.shape[free.axis]) return {};
+      shapes[blob.name] = blob.shape.with(free.axis, size);
     }
     const std::unique_ptr<Net> trial = deploy_.try_shapes(net_, shapes);
-    if (trial == nullptr) continue;
     std::vector<Shape> all;
-    for (const Blob& blob : trial->blobs()) all.push_back(blob.shape);
-    adopt(name, all);
+    for (size_t i = 0; trial != nullptr && i < trial->blobs().size(); ++i) all.push_back(trial->blobs()[i].shape);
+    return all;
+  };
+  // Twice the size keeps what must divide it. Half of it is for a net whose blobs would grow too large.
+  for (const bool grow : {true, false}) {
+    const auto resized = [&](int64_t size) { return grow ? 2 * size : size / 2; };
+    const std::vector<Shape> first = shapes_at(resized);
+    if (first.empty()) continue;
+    // An odd size shows up rounding.
+    std::vector<Shape> second = shapes_at([&](int64_t size) { return resized(size) + 1; });
+    if (second.empty() && grow) second = shapes_at([](int64_t size) { return 3 * size; });
+    adopt(name, first, second.empty() ? first : second);
     return true;
   }
   return false;
@@ -108,36 +118,41 @@ bool FreeAxes::try_to_free(const std::string& name, const std::vector<Axis>& axe
 
 // A graph's size comes from its files, and so is changed in the feeds of a trace.
 void FreeAxes::free_graph_sizes() {
-  for (const bool of_nodes : {true, false}) {
+  const auto shapes_with_more = [&](bool of_nodes, int64_t more) {
     FeedSpecs specs = net_.feed_specs();
     for (size_t feeder = 0; feeder < specs.size(); ++feeder) {
-      if (net_.layers()[net_.feeders()[feeder].layer].type != "GraphData") continue;
+      if (source_kind(*net_.layers()[net_.feeders()[feeder].layer].definition) != SourceKind::kGraphs) continue;
       std::vector<TensorSpec>& feeds = specs[feeder];
       const int64_t nodes = feeds[kGraphOfNode].shape[0];
       for (size_t i = 0; i < feeds.size(); ++i) {
         const bool by_node = i == kGraphOfNode || i == kTargetStarts || i == kSourceStarts ||
                              (i >= kFirstGraphTable && feeds[i].shape[0] == nodes);
-        if (of_nodes ? by_node : i == kGraphStarts) feeds[i].shape = feeds[i].shape.with(0, feeds[i].shape[0] + 1);
+        if (of_nodes ? by_node : i == kGraphStarts) feeds[i].shape = feeds[i].shape.with(0, feeds[i].shape[0] + more);
       }
     }
+    Builder builder("trial", Target{});
+    std::vector<Shape> shapes;
+    for (const Value blob : net_.trace(builder, specs).blobs) shapes.push_back(blob.shape());
+    return shapes;
+  };
+  for (const bool of_nodes : {true, false}) {
     try {
-      Builder builder("trial", Target{});
-      std::vector<Shape> shapes;
-      for (const Value blob : net_.trace(builder, specs).blobs) shapes.push_back(blob.shape());
-      adopt(of_nodes ? "nodes" : "graphs", shapes);
+      adopt(of_nodes ? "nodes" : "graphs", shapes_with_more(of_nodes, 1), shapes_with_more(of_nodes, 2));
     } catch (const UserError&) {
       continue;  // as with weights for each node
     }
   }
 }
 
-void FreeAxes::adopt(const std::string& name, const std::vector<Shape>& shapes) {
-  const size_t trial = names_.size();
+void FreeAxes::adopt(const std::string& name, const std::vector<Shape>& first, const std::vector<Shape>& second) {
+  const size_t known = names_.size(), sample = Dim::first_sample_of(known);
   for (int blob = 0; blob < std::ssize(dims_); ++blob) {
     for (int axis = 0; axis < std::ssize(dims_[blob]); ++axis) {
-      Dim& dim = dims_[blob][axis];
-      dim = dim.in_trial(trial, shapes[blob][axis]);
-      if (names_.size() == trial && shapes[blob][axis] != dim.size()) names_.emplace_back(name, Axis{blob, axis});
+      Dim::Samples<int64_t> sizes = dims_[blob][axis].sizes();
+      sizes.at(sample) = first[blob][axis];
+      sizes.at(sample + 1) = second[blob][axis];
+      dims_[blob][axis] = Dim(sizes);
+      if (names_.size() == known && sizes[sample] != sizes[0]) names_.emplace_back(name, Axis{blob, axis});
     }
   }
 }

@@ -7,24 +7,30 @@
 #include "deploy/deploy_net.h"
 #include "onnx/graph.h"
 
-// Layers infer plain numbers. To learn which of them follow the batch size, the net is set up again with another one.
+// Layers infer plain numbers. To learn which of them follow the batch size, the net is set up again with others.
 namespace cortado::onnx {
 
-// The size of an axis: at set-up, and then in the trial of each free axis.
+// The size of an axis in each sample: at set-up, and then with two other sizes of each free axis. Two would fit a line
+// through anything; the third shows whether a size follows that line.
 class Dim {
  public:
-  static constexpr size_t kTrials = 2;
+  static constexpr size_t kFreeAxes = 2, kSamples = 1 + 2 * kFreeAxes;
+  template <typename T>
+  using Samples = std::array<T, kSamples>;
+  // The first of the two samples in which that free axis has another size.
+  static size_t first_sample_of(size_t free_axis) { return 1 + 2 * free_axis; }
 
   Dim(int64_t fixed = 1) { sizes_.fill(fixed); }  // NOLINT(google-explicit-constructor)
-  Dim in_trial(size_t trial, int64_t size) const;
+  explicit Dim(const Samples<int64_t>& sizes) : sizes_(sizes) {}
 
   int64_t size() const { return sizes_[0]; }
+  const Samples<int64_t>& sizes() const { return sizes_; }
   bool is_free() const { return *this != Dim(size()); }
   Dim operator*(const Dim& other) const;
   bool operator==(const Dim& other) const = default;
 
  private:
-  std::array<int64_t, 1 + kTrials> sizes_{};
+  Samples<int64_t> sizes_{};
 };
 using Dims = std::vector<Dim>;
 
@@ -54,13 +60,13 @@ class FreeAxes {
   bool try_to_free(const std::string& name, const std::vector<Axis>& axes);
 
   void free_graph_sizes();
-  // Adds a trial, in which the blobs have these shapes. The first free axis that it changes gets the name.
-  void adopt(const std::string& name, const std::vector<Shape>& shapes);
+  // Adds a free axis, from the blobs' shapes in its two samples. The first axis that it changes gets the name.
+  void adopt(const std::string& name, const std::vector<Shape>& first, const std::vector<Shape>& second);
 
   const DeployNet& deploy_;
   const Net& net_;
   std::vector<Dims> dims_;
-  std::vector<std::pair<std::string, Axis>> names_;  // one for each trial
+  std::vector<std::pair<std::string, Axis>> names_;  // one for each free axis
 };
 
 }  // namespace cortado::onnx

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct ExportState {
   std::vector<Tensor> blobs;                             // like Net::blobs()
   std::vector<std::pair<Tensor, Port>> further_outputs;  // to follow the net's own
   std::map<int, Tensor> edges;                           // by the blob of a graph: rows of source, relation and target
+  bool drops_rows = false;                               // a layer has left fewer rows than the batch has
 };
 
 // One layer on its way into the graph. Its exporter reads the bottoms and sets the tops.
@@ -51,13 +53,22 @@ class LayerExport {
   // One value for each channel, lined up with the first bottom.
   Tensor per_channel(std::vector<float> values) const;
 
-  // Tensors of integers. A free size must be that of an axis of a bottom.
+  // Tensors of integers. A free size must be that of an axis of a bottom, or lie on a line with one.
   Tensor size_of(const Dim& dim) const;
   Tensor shape_of(const Dims& dims) const;
+  // A float scalar with those values in the samples. It, or else its reciprocal, must lie on such a line.
+  Tensor number_of(const Dim::Samples<double>& values) const;
   Tensor reshape(const Tensor& x, const Dims& from, const Dims& to) const;
 
  private:
+  // (size * rise + offset) / run, for the size of an axis of a bottom.
+  struct Line {
+    Dim axis;
+    double rise = 0, offset = 0, run = 1;
+  };
+
   Tensor find_size(const Dim& dim) const;
+  std::optional<Line> find_line(const Dim::Samples<double>& values) const;
 
   ExportState& state_;
   const NetLayer& layer_;
@@ -68,7 +79,18 @@ using Exporter = void (*)(const LayerExport& e);
 // By layer type.
 using Exporters = std::map<std::string, Exporter>;
 
-// One for each file of this folder that ends in _layers.cpp.
+// The exporter of every layer that has none of its own, a plug-in's too. It translates the calls of the forward pass.
+void export_from_tape(const LayerExport& e);
+// The hint of an error about a layer that cannot be exported.
+constexpr const char* kExportTheRestByHand =
+    "export the layers before it from a copy of the file, and do the rest in the program that runs them";
+
+// The calls of cortado/ops.h that share their form with a layer.
+enum class PoolResult { kMaxima, kMask, kAverages };
+Tensor pool(const LayerExport& e, const Tensor& x, const Dims& dims, const PoolingWindow& window, PoolResult result);
+Tensor lrn_across_channels(const Tensor& x, const LrnWindow& window);
+
+// For layers that ONNX has a better form of than their calls give. One for each file here that ends in _layers.cpp.
 Exporters pointwise_exporters();
 Exporters normalization_exporters();
 Exporters product_exporters();

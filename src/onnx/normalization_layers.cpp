@@ -1,7 +1,5 @@
 // Layers that reduce their bottom, or divide it by a statistic.
 
-#include <algorithm>
-
 #include "deploy/folding.h"
 #include "onnx/layer_export.h"
 #include "proto/caffe.pb.h"
@@ -9,69 +7,13 @@
 namespace cortado::onnx {
 namespace {
 
-struct Moments {
-  Moments(const Tensor& x, const Ints& axes)
-      : mean(reduce("ReduceMean", x, axes)),
-        centred(x - mean),
-        variance(reduce("ReduceMean", centred * centred, axes)) {}
-  Tensor mean, centred, variance;
-};
-
-// BatchNorm and both forks' BN. The scale and the shift, if there are any, are blob `scale` and the next.
-void batch_norm(const LayerExport& e, float eps, size_t scale) {
-  if (const std::optional<ChannelAffine> affine = as_channel_affine(e.layer(), e.bottom_shape(), e.blobs())) {
-    const Tensor scaled = e.bottom() * e.per_channel({affine->scale.begin(), affine->scale.end()});
-    return e.set_top(
-        e.reshape(scaled + e.per_channel({affine->shift.begin(), affine->shift.end()}), e.bottom_dims(), e.top_dims()));
-  }
-  Ints axes = range(0, e.bottom_shape().rank());
-  std::erase(axes, 1);
-  const Moments batch(e.bottom(), axes);
-  Tensor y = batch.centred / op("Sqrt", {batch.variance + eps});
-  if (scale < e.blobs().size()) {
-    y = y * e.per_channel(e.blobs()[scale].data);
-    y = y + e.per_channel(e.blobs()[scale + 1].data);
-  }
+// Stored statistics, scale and shift become one product and one sum.
+void batch_norm(const LayerExport& e) {
+  const std::optional<ChannelAffine> affine = as_channel_affine(e.layer(), e.bottom_shape(), e.blobs());
+  if (!affine) return export_from_tape(e);
+  const Tensor scaled = e.bottom() * e.per_channel({affine->scale.begin(), affine->scale.end()});
+  const Tensor y = scaled + e.per_channel({affine->shift.begin(), affine->shift.end()});
   e.set_top(e.reshape(y, e.bottom_dims(), e.top_dims()));
-  for (int i = 1; i < e.num_tops(); ++i)
-    e.set_top(e.reshape(i == 1 ? batch.mean : batch.variance, {}, e.top_dims(i)), i);
-}
-
-void bvlc_batch_norm(const LayerExport& e) {
-  const float eps = e.options().batch_norm_param().eps();
-  batch_norm(e, e.blobs().size() > 3 ? std::max(eps, 1e-5F) : eps, 3);
-}
-
-void fork_bn(const LayerExport& e) { batch_norm(e, e.blobs().size() > 2 ? e.options().bn_param().eps() : 1e-9F, 0); }
-
-// ONNX's own operator has a fixed eps.
-void mvn(const LayerExport& e) {
-  const caffe::MVNParameter& p = e.options().mvn_param();
-  const Tensor x = e.reshape(e.bottom(), e.bottom_dims(), e.top_dims());
-  const Moments sample(x, range(p.across_channels() ? 1 : 2, e.top_shape().rank()));
-  e.set_top(p.normalize_variance() ? sample.centred / (op("Sqrt", {sample.variance}) + p.eps()) : sample.centred);
-}
-
-Tensor neighbourhood_mean(const Tensor& x, int64_t height, int64_t width) {
-  return op("AveragePool", {x},
-            {{"kernel_shape", Ints{height, width}},
-             {"pads", Ints{height / 2, width / 2, height / 2, width / 2}},
-             {"count_include_pad", int64_t{1}}});
-}
-
-void lrn(const LayerExport& e) {
-  constexpr int64_t kLargestInTensorRt = 15;
-  const caffe::LRNParameter& p = e.options().lrn_param();
-  const Tensor& x = e.bottom();
-  const int64_t size = p.local_size();
-  const bool across = p.norm_region() == caffe::LRNParameter::ACROSS_CHANNELS;
-  if (across && p.alpha() > 0 && p.beta() > 0 && size <= kLargestInTensorRt) {
-    return e.set_top(op("LRN", {x}, {{"size", size}, {"alpha", p.alpha()}, {"beta", p.beta()}, {"bias", p.k()}}));
-  }
-  const Ints swap = {0, 2, 1, 3};
-  const Tensor mean = across ? transpose(neighbourhood_mean(transpose(x * x, swap), size, 1), swap)
-                             : neighbourhood_mean(x * x, size, size);
-  e.set_top(x * op("Pow", {mean * p.alpha() + (across ? p.k() : 1), e.graph().number(-p.beta())}));
 }
 
 void softmax(const LayerExport& e) {
@@ -115,9 +57,25 @@ void arg_max(const LayerExport& e) {
 
 }  // namespace
 
+Tensor lrn_across_channels(const Tensor& x, const LrnWindow& w) {
+  constexpr int64_t kLargestInTensorRt = 15;
+  const int64_t size = w.size;
+  if (w.alpha > 0 && w.beta > 0 && size <= kLargestInTensorRt) {
+    return op("LRN", {x}, {{"size", size}, {"alpha", w.alpha}, {"beta", w.beta}, {"bias", w.k}});
+  }
+  const Ints swap = {0, 2, 1, 3};
+  const Tensor mean = op(
+      "AveragePool", {transpose(x * x, swap)},
+      {{"kernel_shape", Ints{size, 1}}, {"pads", Ints{size / 2, 0, size / 2, 0}}, {"count_include_pad", int64_t{1}}});
+  return x * op("Pow", {transpose(mean, swap) * w.alpha + w.k, x.graph->number(-w.beta)});
+}
+
 Exporters normalization_exporters() {
-  return {{"ArgMax", arg_max}, {"BatchNorm", bvlc_batch_norm}, {"BN", fork_bn},     {"LRN", lrn},
-          {"MVN", mvn},        {"Reduction", reduction},       {"Softmax", softmax}};
+  return {{"ArgMax", arg_max},
+          {"BatchNorm", batch_norm},
+          {"BN", batch_norm},
+          {"Reduction", reduction},
+          {"Softmax", softmax}};
 }
 
 }  // namespace cortado::onnx

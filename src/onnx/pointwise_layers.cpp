@@ -1,7 +1,5 @@
 // Layers that work element by element, and those that make a blob from nothing.
 
-#include <cmath>
-
 #include "layers/builtin.h"
 #include "layers/filler.h"
 #include "onnx/layer_export.h"
@@ -17,8 +15,6 @@ Tensor clip(const Tensor& x, float least, float most) {
   return op("Clip", {x, x.graph->number(least), x.graph->number(most)});
 }
 
-double log_of_base(float base) { return base == -1 ? 1 : std::log(double{base}); }
-
 void relu(const LayerExport& e) { e.set_top(rectify(e.bottom(), e.options().relu_param().negative_slope())); }
 
 void relu6(const LayerExport& e) {
@@ -31,33 +27,6 @@ void prelu(const LayerExport& e) { e.set_top(op("PRelu", {e.bottom(), e.per_chan
 
 void elu(const LayerExport& e) { e.set_top(op("Elu", {e.bottom()}, {{"alpha", e.options().elu_param().alpha()}})); }
 
-void swish(const LayerExport& e) {
-  e.set_top(e.bottom() * op("Sigmoid", {e.bottom() * e.options().swish_param().beta()}));
-}
-
-void threshold(const LayerExport& e) {
-  e.set_top(
-      cast(op("Greater", {e.bottom(), e.graph().number(e.options().threshold_param().threshold())}), Type::kFloat));
-}
-
-void power(const LayerExport& e) {
-  const caffe::PowerParameter& p = e.options().power_param();
-  if (p.power() == 0 || p.scale() == 0)
-    return e.set_top(filled(std::pow(p.shift(), p.power()), op("Shape", {e.bottom()})));
-  const Tensor u = e.bottom() * p.scale() + p.shift();
-  e.set_top(p.power() == 1 ? u : p.power() == 2 ? u * u : op("Pow", {u, e.graph().number(p.power())}));
-}
-
-void exponential(const LayerExport& e) {
-  const caffe::ExpParameter& p = e.options().exp_param();
-  e.set_top(op("Exp", {e.bottom() * (p.scale() * log_of_base(p.base())) + p.shift() * log_of_base(p.base())}));
-}
-
-void logarithm(const LayerExport& e) {
-  const caffe::LogParameter& p = e.options().log_param();
-  e.set_top(op("Log", {e.bottom() * p.scale() + p.shift()}) * (1 / log_of_base(p.base())));
-}
-
 void dropout(const LayerExport& e) {
   const caffe::DropoutParameter& p = e.options().dropout_param();
   GraphBuilder& g = e.graph();
@@ -68,46 +37,6 @@ void dropout(const LayerExport& e) {
     y = op("Where", {dropped[1], dropped[0], g.number(0)});
   }
   e.set_top(p.scale_train() ? y : y * (1 - p.dropout_ratio()));
-}
-
-// The operand of a Scale or a Bias is its second bottom or its next blob, and starts at `axis` of the first bottom.
-class Operands {
- public:
-  Operands(const LayerExport& e, int axis) : e_(e) {
-    const int rank = (e.num_bottoms() == 2 ? e.bottom_shape(1) : e.blobs()[0].shape).rank();
-    if (rank > 0) ones_ = range(rank, e.bottom_shape().rank() - e.axis(axis));
-  }
-  Tensor first() const { return e_.num_bottoms() == 2 ? unsqueeze(e_.bottom(1), ones_) : blob(0); }
-  Tensor blob(int i) const { return e_.param(i, e_.blobs()[i].shape.append(Shape(Ints(ones_.size(), 1)))); }
-
- private:
-  const LayerExport& e_;
-  Ints ones_;  // the axes of size 1 that follow the operand's own
-};
-
-void scale(const LayerExport& e) {
-  const Operands operands(e, e.options().scale_param().axis());
-  const Tensor y = e.bottom() * operands.first();
-  e.set_top(e.options().scale_param().bias_term() ? y + operands.blob(e.num_bottoms() == 2 ? 0 : 1) : y);
-}
-
-void bias(const LayerExport& e) { e.set_top(e.bottom() + Operands(e, e.options().bias_param().axis()).first()); }
-
-void eltwise(const LayerExport& e) {
-  using Options = caffe::EltwiseParameter;
-  const Options& p = e.options().eltwise_param();
-  const auto term = [&](int i) {
-    return p.operation() == Options::SUM && p.coeff_size() > 0 ? e.bottom(i) * p.coeff(i) : e.bottom(i);
-  };
-  const char* type = p.operation() == Options::SUM ? "Add" : p.operation() == Options::PROD ? "Mul" : "Max";
-  Tensor y = term(0);
-  for (int i = 1; i < e.num_bottoms(); ++i) y = op(type, {y, term(i)});
-  e.set_top(y);
-}
-
-void axpy(const LayerExport& e) {
-  const Dims gate = sub(e.top_dims(), 0, 2) + Dims(e.top_dims().size() - 2);
-  e.set_top(e.bottom(1) * e.reshape(e.bottom(0), e.bottom_dims(0), gate) + e.bottom(2));
 }
 
 void dummy_data(const LayerExport& e) {
@@ -138,28 +67,17 @@ void dummy_data(const LayerExport& e) {
 
 Exporters pointwise_exporters() {
   using E = const LayerExport&;
-  return {{"AbsVal", [](E e) { e.set_top(op("Abs", {e.bottom()})); }},
-          {"Axpy", axpy},
-          {"Bias", bias},
-          {"BNLL", [](E e) { e.set_top(op("Softplus", {e.bottom()})); }},
-          {"Clip",
-           [](E e) { e.set_top(clip(e.bottom(), e.options().clip_param().min(), e.options().clip_param().max())); }},
-          {"Dropout", dropout},
-          {"DummyData", dummy_data},
-          {"Eltwise", eltwise},
-          {"ELU", elu},
-          {"Exp", exponential},
-          {"Log", logarithm},
-          {"Parameter", [](E e) { e.set_top(e.param(0)); }},
-          {"Power", power},
-          {"PReLU", prelu},
-          {"ReLU", relu},
-          {"ReLU6", relu6},
-          {"Scale", scale},
-          {"Sigmoid", [](E e) { e.set_top(op("Sigmoid", {e.bottom()})); }},
-          {"Swish", swish},
-          {"TanH", [](E e) { e.set_top(op("Tanh", {e.bottom()})); }},
-          {"Threshold", threshold}};
+  return {
+      {"BNLL", [](E e) { e.set_top(op("Softplus", {e.bottom()})); }},
+      {"Clip",
+       [](E e) { e.set_top(clip(e.bottom(), e.options().clip_param().min(), e.options().clip_param().max())); }},
+      {"Dropout", dropout},
+      {"DummyData", dummy_data},
+      {"ELU", elu},
+      {"PReLU", prelu},
+      {"ReLU", relu},
+      {"ReLU6", relu6},
+  };
 }
 
 }  // namespace cortado::onnx

@@ -34,10 +34,11 @@ struct Span {
 
 class Pooler {
  public:
-  Pooler(const LayerExport& e, const Span& down, const Span& across) : e_(e), down_(down), across_(across) {}
+  Pooler(const LayerExport& e, Tensor x, Dims dims, const Span& down, const Span& across)
+      : e_(e), x_(std::move(x)), dims_(std::move(dims)), down_(down), across_(across) {}
 
   Tensor pool(Options::PoolMethod method) const {
-    const Tensor& x = e_.bottom();
+    const Tensor& x = x_;
     if (method == Options::MAX)
       return with_empty_windows(is_global() ? op("GlobalMaxPool", {x}) : op("MaxPool", {x}, window()));
     if (method == Options::AVE) return with_empty_windows(average(x));
@@ -49,8 +50,8 @@ class Pooler {
   // The lowest position in its window that holds the maximum.
   Tensor mask() const {
     GraphBuilder& g = e_.graph();
-    Dims dims = e_.bottom_dims();
-    Tensor windows = e_.bottom();
+    Dims dims = dims_;
+    Tensor windows = x_;
     std::array<std::vector<float>, 2> offsets;
     for (const int axis : {2, 3}) {
       const Span& span = axis == 2 ? down_ : across_;
@@ -100,6 +101,8 @@ class Pooler {
   }
 
   const LayerExport& e_;
+  Tensor x_;
+  Dims dims_;
   Span down_, across_;
 };
 
@@ -116,7 +119,7 @@ void pooling(const LayerExport& e) {
                     : p.has_kernel_w() ? p.kernel_w()
                                        : p.kernel_size(),
                     p.has_stride_w() ? p.stride_w() : p.stride(), p.has_pad_w() ? p.pad_w() : p.pad(), y[3]};
-  const Pooler pooler(e, down, across);
+  const Pooler pooler(e, e.bottom(), e.bottom_dims(), down, across);
   e.set_top(pooler.pool(p.pool()));
   if (e.num_tops() > 1) e.set_top(pooler.mask(), 1);
 }
@@ -129,7 +132,7 @@ void spp(const LayerExport& e) {
       const int64_t kernel = (size + bins - 1) / bins;
       return Span{size, kernel, kernel, (kernel * bins - size + 1) / 2, bins};
     };
-    const Pooler pooler(e, span(e.bottom_shape()[2]), span(e.bottom_shape()[3]));
+    const Pooler pooler(e, e.bottom(), e.bottom_dims(), span(e.bottom_shape()[2]), span(e.bottom_shape()[3]));
     const Tensor pooled = pooler.pool(static_cast<Options::PoolMethod>(p.pool()));
     levels.push_back(p.pyramid_height() == 1 ? pooled : op("Flatten", {pooled}));
   }
@@ -157,6 +160,21 @@ void interp(const LayerExport& e) {
 }
 
 }  // namespace
+
+Tensor pool(const LayerExport& e, const Tensor& x, const Dims& dims, const PoolingWindow& w, PoolResult result) {
+  if (dims[2].is_free() || dims[3].is_free()) throw UserError("pooling along a free axis cannot be exported");
+  const std::array<Span, 2> spans = {Span{dims[2].size(), w.kernel_h, w.stride_h, w.pad_h, w.out_h},
+                                     Span{dims[3].size(), w.kernel_w, w.stride_w, w.pad_w, w.out_w}};
+  const Pooler pooler(e, x, dims, spans[0], spans[1]);
+  if (result == PoolResult::kMask) return pooler.mask();
+  Tensor y = pooler.pool(result == PoolResult::kMaxima ? Options::MAX : Options::AVE);
+  for (const int axis : {2, 3}) {
+    // The call may ask for fewer windows than fit.
+    const Span& span = spans[axis - 2];
+    if (span.start(span.outputs) + span.kernel <= span.size + span.pad_after()) y = slice(y, axis, 0, span.outputs);
+  }
+  return y;
+}
 
 Exporters pooling_exporters() {
   return {{"Interp", interp}, {"Pooling", pooling}, {"SPP", spp}, {"Upsample", upsample}};

@@ -82,11 +82,14 @@ def test_an_example_plugin_learns_and_has_right_gradients(installed, installatio
     installed.refused("train", "--solver=solver.prototxt", saying=["unknown layer type", "--plugin"])
 
 
-def test_a_plugins_layer_is_not_exported(installed, plugins):
-    installed.write("net.prototxt", input_layer({"x": (2, 3)}) + layer("LearnedSwish"))
-    export = ("export", "--model=net.prototxt", "--output=m.onnx", f"--plugin={plugins['swish']}")
-    installed.refused(*export, saying="'LearnedSwish' cannot be exported")
+def test_a_plugins_layer_is_exported_unless_it_has_a_kernel_of_its_own(installed, plugins):
+    export = ("export", "--model=net.prototxt", "--output=m.onnx")
+    installed.write("net.prototxt", input_layer({"x": (2, 3)}) + layer("RunningSum"))
+    installed.refused(*export, f"--plugin={plugins['running_sum']}", saying="custom kernel 'running_sum'")
     assert not (installed.folder / "m.onnx").exists()
+    installed.write("net.prototxt", input_layer({"x": (2, 3)}) + layer("LearnedSwish"))
+    installed.ok(*export, f"--plugin={plugins['swish']}")
+    assert (installed.folder / "m.onnx").exists()
 
 
 def test_plugins_load_by_a_bare_name_together_and_twice(installed, installation, plugins):

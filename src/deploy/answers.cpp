@@ -18,22 +18,26 @@ const NetLayer& producer_of(const Net& net, const std::string& blob) {
   return net.layers()[net.blobs()[net.find_blob(blob)].producer];
 }
 
+bool computes(const NetLayer& layer, LayerTraits::Activation activation) {
+  return layer.layer->traits().activation == activation;
+}
+
 int64_t positions_of(const Shape& shape, int axis) { return shape.count(1, shape.rank()) / shape[axis]; }
 
 // Channels first or last.
 bool is_image(const Shape& shape, int axis) { return shape.rank() == 4 && axis != 2 && positions_of(shape, axis) > 1; }
 
 void read_as_argmax(Answer& answer, const Net& net, const NetLayer& producer, const Shape& shape) {
-  const caffe::ArgMaxParameter& p = producer.definition->argmax_param();
+  const LayerTraits::Ranking ranking = *producer.layer->traits().ranking;
   const Blob& scores = net.blobs()[producer.bottoms[0]];
   answer.scores = scores.name;
-  if (p.out_max_val()) return;
-  if (!p.has_axis()) {
+  if (ranking.has_values) return;
+  if (!ranking.axis) {
     answer.kind = Kind::kClassIds;
     answer.classes = scores.shape.count(1, scores.shape.rank());
     return;
   }
-  answer.axis = shape.canonical_axis(p.axis());
+  answer.axis = shape.canonical_axis(*ranking.axis);
   if (answer.axis == 0) return;
   answer.classes = scores.shape[answer.axis];
   if (positions_of(shape, answer.axis) == 1) answer.kind = Kind::kClassIds;
@@ -43,7 +47,7 @@ void read_as_argmax(Answer& answer, const Net& net, const NetLayer& producer, co
 }
 
 void read_as_softmax(Answer& answer, const NetLayer& producer, const Shape& shape) {
-  answer.axis = shape.canonical_axis(producer.definition->softmax_param().axis());
+  answer.axis = shape.canonical_axis(producer.layer->traits().class_axis);
   if (answer.axis == 0) return;
   answer.classes = shape[answer.axis];
   // N x 1 x T x C is a row of symbols, not an image one pixel high.
@@ -62,7 +66,8 @@ void read_as_numbers(Answer& answer, const DeployNet& deploy, const NetLayer& pr
     const bool is_ranked = deploy.class_scores.contains(answer.blob);
     answer.kind = is_regression ? Kind::kValues : is_ranked ? Kind::kScores : Kind::kVector;
   } else if (is_image(shape, 1)) {
-    const bool has_classes = shape[1] == 1 ? producer.type == "Sigmoid" : shape[1] <= kMostMapClasses && !is_regression;
+    const bool has_classes = shape[1] == 1 ? computes(producer, LayerTraits::Activation::kSigmoid)
+                                           : shape[1] <= kMostMapClasses && !is_regression;
     if (has_classes) answer.kind = Kind::kScoreMap;
   }
 }
@@ -72,9 +77,9 @@ Answer find_answer(const std::string& name, const DeployNet& deploy, const Net& 
   const NetLayer& producer = producer_of(net, name);
   const Shape& shape = net.blobs()[net.find_blob(name)].shape;
   if (shape.rank() < 2 || shape.count() == 0) return answer;
-  if (producer.type == "ArgMax") {
+  if (producer.layer->traits().ranking && !producer.bottoms.empty()) {
     read_as_argmax(answer, net, producer, shape);
-  } else if (producer.type == "Softmax") {
+  } else if (computes(producer, LayerTraits::Activation::kSoftmax)) {
     read_as_softmax(answer, producer, shape);
   } else {
     read_as_numbers(answer, deploy, producer, shape);
@@ -99,7 +104,7 @@ std::vector<Answer> find_answers(const DeployNet& deploy, const Net& net) {
 
 size_t main_answer(const std::vector<Answer>& answers, const Net& net) {
   for (size_t i = answers.size(); i-- > 0;) {
-    if (producer_of(net, answers[i].blob).type == "Softmax") return i;
+    if (computes(producer_of(net, answers[i].blob), LayerTraits::Activation::kSoftmax)) return i;
   }
   return answers.size() - 1;
 }

@@ -6,6 +6,7 @@
 #include "deploy/inference_layers.h"
 #include "deploy/input_survey.h"
 #include "formats/prototxt/prototxt.h"
+#include "layers/sources.h"
 #include "net/overrides.h"
 #include "net/rules.h"
 #include "proto/caffe.pb.h"
@@ -41,14 +42,27 @@ caffe::NetParameter apply_rules(const caffe::NetParameter& written, const Deploy
   return net;
 }
 
+std::shared_ptr<const caffe::NetParameter> find_ties(const caffe::NetParameter& written) {
+  const auto ties = std::make_shared<caffe::NetParameter>();
+  for (const LayerParameter& layer : written.layer()) {
+    const auto is_named = [](const caffe::ParamSpec& spec) { return !spec.name().empty(); };
+    if (std::none_of(layer.param().begin(), layer.param().end(), is_named)) continue;
+    LayerParameter& tie = *ties->add_layer();
+    tie.set_name(layer.name());
+    *tie.mutable_param() = layer.param();
+    tie.add_exclude();  // an empty rule matches every net
+  }
+  return ties;
+}
+
 // Benchmarks have DummyData for their data. Beside other data it is a part of the net.
 bool becomes_input(const LayerParameter& layer, const caffe::NetParameter& net, const DeployOptions& options) {
-  if (!is_source_layer(layer) || layer.type() == "GraphData") return false;
-  if (layer.type() != "DummyData") return true;
+  if (!is_source_layer(layer) || source_kind(layer) == SourceKind::kGraphs) return false;
+  if (source_kind(layer) != SourceKind::kSynthetic) return true;
   const auto is_named = [&](const std::string& top) { return options.shapes.contains(top); };
   if (std::any_of(layer.top().begin(), layer.top().end(), is_named)) return true;
   const auto is_real = [](const LayerParameter& other) {
-    return is_source_layer(other) && other.type() != "DummyData";
+    return is_source_layer(other) && source_kind(other) != SourceKind::kSynthetic;
   };
   return std::none_of(net.layer().begin(), net.layer().end(), is_real) &&
          &*std::find_if(net.layer().begin(), net.layer().end(), is_source_layer) == &layer;
@@ -141,6 +155,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
   const auto net = std::make_shared<caffe::NetParameter>(apply_rules(written, options));
   const InferenceOutputs outputs = keep_inference_layers(*net, options.blobs);
   DeployNet deploy{.definition = net,
+                   .ties = find_ties(written),
                    .outputs = outputs.names,
                    .class_scores = outputs.class_scores,
                    .regressions = outputs.regressions};
@@ -153,7 +168,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
   for (LayerParameter& layer : *net->mutable_layer()) {
     layer.clear_loss_weight();
     layer.clear_propagate_down();
-    if (layer.type() == "GraphData") join_all_graphs(layer, options);
+    if (source_kind(layer) == SourceKind::kGraphs) join_all_graphs(layer, options);
     if (!becomes_input(layer, *net, options)) continue;
     const size_t before = deploy.inputs.size();
     for (int top = 0; top < layer.top_size(); ++top) {
@@ -177,7 +192,7 @@ std::string to_deploy_prototxt(const DeployNet& net) {
   std::string header;
   for (LayerParameter& layer : *noted.mutable_layer()) {
     for (const NetInput& input : net.inputs) {
-      if (layer.type() != "Input" || layer.top(0) != input.name || !input.preprocessing) continue;
+      if (source_kind(layer) != SourceKind::kInput || layer.top(0) != input.name || !input.preprocessing) continue;
       note_preprocessing(input, *input.preprocessing, layer);
       header =
           "# The Input layer's other fields note the preprocessing, which `cortado predict` and `cortado export`\n"

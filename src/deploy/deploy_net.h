@@ -41,6 +41,8 @@ struct DeployOptions {
 // stays.
 struct DeployNet {
   std::shared_ptr<const caffe::NetParameter> definition;
+  // The file's layers that tie blobs by name, each ruled out. A model may hold a blob under one of their names only.
+  std::shared_ptr<const caffe::NetParameter> ties;
   std::vector<NetInput> inputs;
   std::vector<std::string> outputs;
   std::set<std::string> class_scores, regressions;  // those outputs that a training file shows to be such

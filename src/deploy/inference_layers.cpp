@@ -7,18 +7,13 @@
 #include "base/suggest.h"
 #include "formats/prototxt/source_map.h"
 #include "layers/builtin.h"
+#include "layers/sources.h"
 
 namespace cortado {
 namespace {
 
-bool is_loss(const LayerParameter& layer) {
-  if (layer.type().ends_with("Loss")) return true;  // a fork's too, which need not be known to be left out
-  try {
-    return make_layer(layer)->is_loss();
-  } catch (const UserError&) {
-    return false;  // the Net refuses it, if it stays
-  }
-}
+using Role = LayerTraits::Role;
+using Activation = LayerTraits::Activation;
 
 bool has_loss_weight(const LayerParameter& layer) {
   return std::any_of(layer.loss_weight().begin(), layer.loss_weight().end(), [](float weight) { return weight != 0; });
@@ -34,7 +29,7 @@ class Pruner {
 
   InferenceOutputs prune(const std::vector<std::string>& wanted) {
     for (Step& step : steps_) {
-      if (step.role == Role::kLoss && !is_auxiliary(step)) add_prediction_of(step);
+      if (step.traits.role == Role::kLoss && !is_auxiliary(step)) add_prediction_of(step);
     }
     add_loose_ends();
     if (outputs_.empty()) add_inputs_of_composed_losses();
@@ -54,10 +49,9 @@ class Pruner {
   }
 
  private:
-  enum class Role { kComputes, kLoss, kAccuracy, kSink };
   struct Step {
     LayerParameter* layer;
-    Role role;
+    LayerTraits traits;
     std::vector<int> bottoms, tops;
   };
   struct Wire {
@@ -69,35 +63,29 @@ class Pruner {
     bool from_data = false, from_labels = false;
   };
 
-  static Role role_of(const LayerParameter& layer) {
-    if (layer.bottom_size() == 0) return Role::kComputes;
-    if (is_loss(layer)) return Role::kLoss;
-    if (layer.type() == "Accuracy") return Role::kAccuracy;
-    return layer.type() == "Silence" || layer.type() == "HDF5Output" ? Role::kSink : Role::kComputes;
-  }
-
+  // A layer without bottoms has nothing to judge or to hand on, whatever it says.
   void wire(LayerParameter& layer) {
-    Step step{&layer, role_of(layer)};
+    Step step{&layer, layer.bottom_size() > 0 ? traits_of(layer) : LayerTraits{}};
     Wire top{.producer = static_cast<int>(steps_.size()), .from_data = layer.bottom_size() == 0};
     for (int i = 0; i < layer.bottom_size(); ++i) {
       const auto found = by_name_.find(layer.bottom(i));
       if (found == by_name_.end()) {
-        if (step.role != Role::kComputes && i > 0) continue;  // a label that is not needed
+        if (step.traits.role != Role::kCompute && i > 0) continue;  // a label that is not needed
         throw UserError(where(layer, "bottom", i), "layer '{}' reads '{}', which no earlier layer produces",
                         layer.name(), layer.bottom(i))
             .hint(did_you_mean(layer.bottom(i), blob_names()));
       }
       Wire& bottom = blobs_[found->second];
       step.bottoms.push_back(found->second);
-      bottom.read = bottom.read || (layer.type() != "HDF5Output" && (step.role != Role::kAccuracy || i > 0));
-      bottom.ranked = bottom.ranked || (step.role == Role::kAccuracy && i == 0);
-      bottom.fitted = bottom.fitted || step.role == Role::kLoss;
+      bottom.read = bottom.read || (step.traits.role != Role::kSink && (step.traits.role != Role::kScore || i > 0));
+      bottom.ranked = bottom.ranked || (step.traits.role == Role::kScore && i == 0);
+      bottom.fitted = bottom.fitted || step.traits.role == Role::kLoss;
       top.from_data = top.from_data || bottom.from_data;
       top.from_labels = top.from_labels || bottom.from_labels;
     }
     for (int i = 0; i < layer.top_size(); ++i) {
       top.name = layer.top(i);
-      if (is_source_layer(layer) && layer.type() != "Input") {
+      if (is_source_layer(layer) && source_kind(layer) != SourceKind::kInput) {
         top.from_labels = i > 0;
         top.from_data = i == 0;
       }
@@ -120,17 +108,17 @@ class Pruner {
   // As in GoogLeNet: a weightier loss of the same type has the same target.
   bool is_auxiliary(const Step& loss) const {
     return std::any_of(steps_.begin(), steps_.end(), [&](const Step& other) {
-      return other.role == Role::kLoss && other.layer->type() == loss.layer->type() && loss.bottoms.size() > 1 &&
+      return other.traits.role == Role::kLoss && other.layer->type() == loss.layer->type() && loss.bottoms.size() > 1 &&
              other.bottoms.size() > 1 && other.bottoms[1] == loss.bottoms[1] &&
              weight_of(*other.layer) > weight_of(*loss.layer);
     });
   }
 
   void add_prediction_of(Step& loss) {
-    const std::string& type = loss.layer->type();
-    if (type == "SoftmaxWithLoss" || type == "InfogainLoss") return add_activation(loss, "Softmax");
-    if (type == "SigmoidCrossEntropyLoss") return add_activation(loss, "Sigmoid");
-    if (type == "ContrastiveLoss" && loss.bottoms.size() > 1) outputs_.insert(loss.bottoms[1]);
+    const Activation activation = loss.traits.activation;
+    if (activation == Activation::kSoftmax || activation == Activation::kSigmoid) return add_activation(loss);
+    for (int i = 1; i < std::min<int64_t>(loss.traits.predictions, std::ssize(loss.bottoms)); ++i)
+      outputs_.insert(loss.bottoms[i]);
     // A symmetric loss may name its target first.
     const bool target_first = loss.bottoms.size() == 2 && is_given(loss.bottoms[0]) && !is_given(loss.bottoms[1]);
     outputs_.insert(loss.bottoms[target_first ? 1 : 0]);
@@ -141,9 +129,10 @@ class Pruner {
   }
 
   // Unless the net has that layer already.
-  void add_activation(const Step& loss, const std::string& type) {
+  void add_activation(const Step& loss) {
     const auto does_it = [&](const Step& step) {
-      return step.layer->type() == type && step.bottoms == std::vector{loss.bottoms[0]} && step.tops.size() == 1;
+      return step.traits.role == Role::kCompute && step.traits.activation == loss.traits.activation &&
+             step.bottoms == std::vector{loss.bottoms[0]} && step.tops.size() == 1;
     };
     if (const auto found = std::find_if(steps_.begin(), steps_.end(), does_it); found != steps_.end()) {
       blobs_[found->tops[0]].ranked = true;
@@ -158,19 +147,21 @@ class Pruner {
 
     LayerParameter& layer = activations_[index];
     layer.set_name(blobs_[top].name);
-    layer.set_type(type);
     layer.add_bottom(written.bottom(0));
     layer.add_top(blobs_[top].name);
-    const int axis =
-        written.type() == "InfogainLoss" ? written.infogain_loss_param().axis() : written.softmax_param().axis();
-    if (axis != 1) layer.mutable_softmax_param()->set_axis(axis);
+    if (loss.traits.activation == Activation::kSigmoid) {
+      layer.set_type("Sigmoid");
+    } else {
+      layer.set_type("Softmax");
+      if (loss.traits.class_axis != 1) layer.mutable_softmax_param()->set_axis(loss.traits.class_axis);
+    }
     blobs_[top].ranked = true;
     outputs_.insert(top);
   }
 
   void add_loose_ends() {
     for (const Step& step : steps_) {
-      if (step.role != Role::kComputes || is_source_layer(*step.layer) || has_loss_weight(*step.layer)) continue;
+      if (step.traits.role != Role::kCompute || is_source_layer(*step.layer) || has_loss_weight(*step.layer)) continue;
       for (const int top : step.tops) {
         if (!blobs_[top].read && blobs_[top].from_data) outputs_.insert(top);
       }
@@ -197,7 +188,7 @@ class Pruner {
     if (found == by_name_.end())
       throw UserError("the net has no blob '{}'", name).hint(did_you_mean(name, blob_names()));
     const Step& producer = steps_[blobs_[found->second].producer];
-    if (producer.role != Role::kComputes && !outputs_.contains(found->second)) {
+    if (producer.traits.role != Role::kCompute && !outputs_.contains(found->second)) {
       throw UserError("blob '{}' needs labels, and so is not computed at inference", name)
           .hint("'cortado test' and 'cortado extract_features' run the whole TEST net");
     }
@@ -228,8 +219,6 @@ class Pruner {
 };
 
 }  // namespace
-
-bool is_source_layer(const LayerParameter& layer) { return layer.bottom_size() == 0 && layer.type() != "Parameter"; }
 
 InferenceOutputs keep_inference_layers(caffe::NetParameter& net, const std::vector<std::string>& wanted) {
   return Pruner(net).prune(wanted);

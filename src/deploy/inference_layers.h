@@ -8,12 +8,9 @@
 
 namespace cortado {
 
-// Whether the layer brings data into the net.
-bool is_source_layer(const caffe::LayerParameter& layer);
-
 struct InferenceOutputs {
   std::vector<std::string> names;
-  // What a training file tells of them. A regression is read by a loss, and by no Accuracy.
+  // What a training file tells of them. A regression is read by a loss, and by no score.
   std::set<std::string> class_scores, regressions;
 };
 

@@ -8,6 +8,7 @@
 #include "deploy/database_survey.h"
 #include "formats/prototxt/source_map.h"
 #include "layers/inputs.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -33,7 +34,7 @@ struct ImageFields {
   explicit ImageFields(const LayerParameter& layer) {
     const caffe::TransformationParameter& transform = layer.transform_param();
     crop = to_extent(transform.crop_size(), transform.crop_size());
-    if (layer.type() == "DenseImageData") {
+    if (source_kind(layer) == SourceKind::kImagePairs) {
       const caffe::DenseImageDataParameter& p = layer.dense_image_data_param();
       read_list_fields(p);
       crop = to_extent(p.crop_height(), p.crop_width());
@@ -67,8 +68,8 @@ class ImageSurvey {
     const caffe::TransformationParameter& transform = layer.transform_param();
     if (!options.preprocess) return;
     // The images of a database were resized by a converter, which decodes them whole.
-    steps_.scaled_jpeg_decode = transform.scaled_jpeg_decode() && layer.type() != "Data";
-    steps_.turns_upright = layer.type() != "Input" || !layer.data_param().has_force_encoded_color() ||
+    steps_.scaled_jpeg_decode = transform.scaled_jpeg_decode() && source_kind(layer) != SourceKind::kDatabase;
+    steps_.turns_upright = source_kind(layer) != SourceKind::kInput || !layer.data_param().has_force_encoded_color() ||
                            layer.data_param().force_encoded_color();
     steps_.scale = is_first && options.scale ? *options.scale : transform.scale();
     if (is_first && (!options.mean_file.empty() || !options.mean_values.empty())) {
@@ -113,7 +114,7 @@ class ImageSurvey {
 
   bool has_mean_image() const { return !mean_image_.data.empty(); }
   // DenseImageData's has the size of its crop.
-  bool mean_tells_full_size() const { return has_mean_image() && layer_.type() != "DenseImageData"; }
+  bool mean_tells_full_size() const { return has_mean_image() && source_kind(layer_) != SourceKind::kImagePairs; }
 
   Shape find_shape() {
     Shape sample;
@@ -137,7 +138,7 @@ class ImageSurvey {
     plain.mutable_dense_image_data_param()->clear_crop_height();
     plain.mutable_dense_image_data_param()->clear_crop_width();
     const Shape first = open_alone(plain, 1)->blobs()[0].shape;
-    if (layer_.type() == "Data") {
+    if (source_kind(layer_) == SourceKind::kDatabase) {
       const caffe::TransformationParameter& transform = layer_.transform_param();
       const bool forces_colors =
           transform.force_color() || transform.force_gray() || layer_.data_param().force_encoded_color();
@@ -170,12 +171,12 @@ class ImageSurvey {
   void choose_full_size(Extent top, bool shape_was_stated) {
     steps_.full = top;
     // A stated shape stands for the top, so a resize that no crop follows goes straight to it.
-    const bool keeps_resize = is_set(fields_.crop) || !shape_was_stated || layer_.type() == "Input";
+    const bool keeps_resize = is_set(fields_.crop) || !shape_was_stated || source_kind(layer_) == SourceKind::kInput;
     if (is_first_ && is_set(options_.resize)) {
       steps_.full = options_.resize;
     } else if (is_set(fields_.resize) && keeps_resize) {
       steps_.full = fields_.resize;
-    } else if (layer_.type() == "Input" && layer_.image_data_param().has_new_height()) {
+    } else if (source_kind(layer_) == SourceKind::kInput && layer_.image_data_param().has_new_height()) {
       steps_.resizes = false;  // a new_height of 0, as in a data layer
     } else if (mean_tells_full_size()) {
       steps_.full = extent_of(mean_image_.shape);
@@ -241,7 +242,9 @@ Shape shape_in_data(const LayerParameter& layer, int top) {
 }  // namespace
 
 NetInput survey_input(const LayerParameter& layer, int top, bool is_first, const DeployOptions& options) {
-  const bool reads_images = layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "DenseImageData";
+  const SourceKind kind = source_kind(layer);
+  const bool reads_images =
+      kind == SourceKind::kDatabase || kind == SourceKind::kImageList || kind == SourceKind::kImagePairs;
   const bool is_asked = is_first && options.has_own_preprocessing();
   try {
     std::optional<Shape> shape = stated_shape(layer, top, options);

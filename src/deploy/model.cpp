@@ -17,7 +17,7 @@ Trace declare_parameters(const Net& net, Builder& builder, const FeedSpecs& /*sp
   return {};
 }
 
-// A Threshold or an ArgMax would turn the NaN into an answer that looks sound.
+// Another runtime's ArgMax may turn the NaN into an answer that looks sound.
 void refuse_nan(const StoredLayer& layer) {
   for (const StoredBlob& blob : layer.blobs) {
     if (std::none_of(blob.data.begin(), blob.data.end(), [](float value) { return std::isnan(value); })) continue;
@@ -30,7 +30,9 @@ void refuse_nan(const StoredLayer& layer) {
 
 Model load_model(DeployNet net, const std::vector<std::string>& weight_files) {
   Job job({.seed = 0, .log = false}, Target{});
-  NetRunner& runner = job.add_net(*net.definition, job.net_options(/*training=*/false));
+  caffe::NetParameter with_ties = *net.definition;
+  if (net.ties) with_ties.MergeFrom(*net.ties);
+  NetRunner& runner = job.add_net(with_ties, job.net_options(/*training=*/false));
   runner.add_pass("weights", declare_parameters);
   job.start();
   initialize_weights(job, weight_files);

@@ -16,14 +16,17 @@ void write_shapes(const std::vector<Shape>& shapes, google::protobuf::RepeatedPt
 }  // namespace
 
 LayerTraits traits_of(const LayerParameter& layer) {
+  LayerTraits traits;
   try {
-    return make_layer(layer)->traits();
-  } catch (const UserError&) {  // which the Net reports, if the layer stays
-    return {.role = layer.type().ends_with("Loss") ? LayerTraits::Role::kLoss : LayerTraits::Role::kCompute};
+    traits = make_layer(layer)->traits();
+  } catch (const UserError&) {
+    traits = {};  // the Net reports the mistake, if the layer stays
   }
+  if (layer.type().ends_with("Loss")) traits.role = LayerTraits::Role::kLoss;
+  return traits;
 }
 
-SourceKind source_kind(const LayerParameter& layer) {
+SourceKind source_kind_of_type(const std::string& type) {
   static const std::map<std::string, SourceKind> kKinds = {{"Input", SourceKind::kInput},
                                                            {"MemoryData", SourceKind::kMemory},
                                                            {"DummyData", SourceKind::kSynthetic},
@@ -31,8 +34,13 @@ SourceKind source_kind(const LayerParameter& layer) {
                                                            {"Data", SourceKind::kDatabase},
                                                            {"ImageData", SourceKind::kImageList},
                                                            {"DenseImageData", SourceKind::kImagePairs}};
+  const auto found = kKinds.find(type);
+  return found == kKinds.end() ? SourceKind::kOther : found->second;
+}
+
+SourceKind source_kind(const LayerParameter& layer) {
   if (layer.bottom_size() > 0) return SourceKind::kNone;
-  if (const auto found = kKinds.find(layer.type()); found != kKinds.end()) return found->second;
+  if (const SourceKind kind = source_kind_of_type(layer.type()); kind != SourceKind::kOther) return kind;
   return traits_of(layer).role == LayerTraits::Role::kWeights ? SourceKind::kNone : SourceKind::kOther;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "cortado/layer.h"
@@ -9,8 +10,8 @@
 // --shape and at inference, so a source need not be one that Cortado can run.
 namespace cortado {
 
-// The traits of the layer that the definition makes. One that cannot be made has none, except that a fork's loss is
-// known by its name, so that inference can leave it out.
+// The traits of the layer that the definition makes, or none if it cannot be made. A type whose name ends in "Loss" is
+// a loss in any case, so that inference can leave out that of a fork.
 LayerTraits traits_of(const caffe::LayerParameter& layer);
 
 enum class SourceKind {
@@ -25,6 +26,9 @@ enum class SourceKind {
   kOther,
 };
 SourceKind source_kind(const caffe::LayerParameter& layer);
+inline bool is_source_layer(const caffe::LayerParameter& layer) { return source_kind(layer) != SourceKind::kNone; }
+// The same for a layer that is known to be a source.
+SourceKind source_kind_of_type(const std::string& type);
 
 // Makes a source give tops of these shapes without reading a file: a filler's values if it has one, else what the host
 // feeds it.

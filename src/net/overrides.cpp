@@ -40,7 +40,7 @@ void set_batch_axes(std::vector<Shape>& shapes, int64_t batch_size) {
 void check_shape_names(const caffe::NetParameter& net, const NetOptions& options) {
   std::vector<std::string> tops;
   for (const caffe::LayerParameter& layer : net.layer()) {
-    if (source_kind(layer) != SourceKind::kNone) tops.insert(tops.end(), layer.top().begin(), layer.top().end());
+    if (is_source_layer(layer)) tops.insert(tops.end(), layer.top().begin(), layer.top().end());
   }
   for (const auto& entry : options.shapes) {
     if (std::find(tops.begin(), tops.end(), entry.first) != tops.end()) continue;

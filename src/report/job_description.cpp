@@ -4,6 +4,7 @@
 
 #include "job/inspection.h"
 #include "job/recipes.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 #include "ranks/ranks.h"
 #include "solver/training_job.h"
@@ -13,7 +14,7 @@ namespace {
 
 bool has_memory_data(const caffe::NetParameter& net) {
   return std::any_of(net.layer().begin(), net.layer().end(),
-                     [](const caffe::LayerParameter& layer) { return layer.type() == "MemoryData"; });
+                     [](const caffe::LayerParameter& layer) { return source_kind(layer) == SourceKind::kMemory; });
 }
 
 }  // namespace

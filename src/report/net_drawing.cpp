@@ -40,22 +40,11 @@ std::string convolution_details(const caffe::ConvolutionParameter& p, const Shap
   return p.group() > 1 ? fmt::format("{}, {} groups", text, p.group()) : text;
 }
 
-std::string pooling_details(const caffe::PoolingParameter& p) {
-  const std::string method = caffe::PoolingParameter::PoolMethod_Name(p.pool());
-  if (p.global_pooling()) return method + ", global";
-  const bool is_square = !p.has_kernel_h();
-  return fmt::format("{} {}x{}, stride {}", method, is_square ? p.kernel_size() : p.kernel_h(),
-                     is_square ? p.kernel_size() : p.kernel_w(),
-                     p.has_stride_h() ? sides(p.stride_h(), p.stride_w()) : std::to_string(p.stride()));
-}
-
 std::string details(const NetLayer& layer) {
-  const caffe::LayerParameter& definition = *layer.definition;
-  if (layer.type == "Pooling") return pooling_details(definition.pooling_param());
-  if (layer.type == "Eltwise") return caffe::EltwiseParameter::EltwiseOp_Name(definition.eltwise_param().operation());
-  const bool convolves =
-      layer.type.find("onvolution") != std::string::npos && !layer.params.empty() && layer.params[0].shape.rank() > 2;
-  return convolves ? convolution_details(definition.convolution_param(), layer.params[0].shape) : "";
+  const LayerTraits traits = layer.layer->traits();
+  // A kernel's sizes are known only from the weights, since one number may stand for any count of axes.
+  const bool convolves = traits.linear && layer.definition->has_convolution_param() && layer.params[0].shape.rank() > 2;
+  return convolves ? convolution_details(layer.definition->convolution_param(), layer.params[0].shape) : traits.summary;
 }
 
 const char* color_of(const Net& net, const NetLayer& layer) {

@@ -74,6 +74,18 @@ def test_a_layer_of_the_test_net_alone_has_the_weights_that_it_is_tied_to(cortad
     assert losses() == expected
 
 
+def test_predict_finds_tied_weights_under_the_name_of_a_train_layer(cortado):
+    def product(top, phase):
+        options = f'include {{ phase: {phase} }} param {{ name: "w" }}'
+        return layer("InnerProduct", "x", top, options + " inner_product_param { num_output: 2 bias_term: false }")
+
+    cortado.write("net.prototxt", input_layer({"x": (2, 2)}) + product("trained", "TRAIN") + product("y", "TEST"))
+    cortado.write("w.caffemodel", caffemodel({"trained_InnerProduct": [[MEAN, SCALE]]}))
+    flags = ["--model=net.prototxt", "--weights=w.caffemodel"]
+    y = predict_blobs(cortado, flags, {"x": np.eye(2, dtype="f4")}, ["y"])["y"]
+    np.testing.assert_array_equal(y.T, [MEAN, SCALE])
+
+
 def test_frozen_weights_of_zero_draw_a_warning(cortado):
     options = 'convolution_param { num_output: 4 group: 4 kernel_size: 2 weight_filler { type: "bilinear" } }'
     write_project(cortado, BODY + layer("Deconvolution", "conv", "conv", "param { lr_mult: 0 } " + options))

@@ -17,10 +17,7 @@ constexpr double kDeadShare = 0.75;
 constexpr int64_t kMostValues = 1 << 14, kLeastUnits = 4, kLeastSamples = 16;
 constexpr size_t kMostNamed = 4;
 
-bool can_die(const NetLayer& layer) {
-  if (layer.type == "ReLU6") return layer.definition->relu6_param().negative_slope() == 0;
-  return layer.type == "ReLU" && layer.definition->relu_param().negative_slope() == 0;
-}
+bool can_die(const NetLayer& layer) { return layer.layer->traits().activation == LayerTraits::Activation::kRectifier; }
 
 // By layer: whether the gradient of a loss comes through it.
 std::vector<bool> find_layers_before_a_loss(const Net& net) {
@@ -46,7 +43,7 @@ const NetLayer* find_feeding_layer(const Net& net, const NetLayer& relu) {
     int latest = 0;
     for (const int bottom : layer->bottoms) latest = std::max(latest, net.blobs()[bottom].producer);
     layer = &net.layers()[latest];
-  } while (layer->type == "Pooling" || layer->type == "Dropout" || layer->type == "Eltwise");
+  } while (layer->layer->traits().keeps_channels_apart);
   return layer->params.empty() ? nullptr : layer;
 }
 
@@ -54,8 +51,8 @@ const NetLayer* find_feeding_layer(const Net& net, const NetLayer& relu) {
 int64_t count_units(const Net& net, const NetLayer& layer) {
   const Shape& blob = layer.params.back().shape;
   const Shape& top = net.blobs()[layer.tops[0]].shape;
-  const bool is_product = layer.type == "InnerProduct" || layer.type == "Convolution";
-  if (is_product && (blob.rank() == 1 || !layer.definition->inner_product_param().transpose())) return blob[0];
+  const auto linear = layer.layer->traits().linear;
+  if (linear && (blob.rank() == 1 || !linear->transposed)) return blob[0];
   return top.rank() > 1 && blob.count() == top[1] ? top[1] : 0;
 }
 

@@ -19,27 +19,11 @@ constexpr double kNearChance = 0.98, kLeastFall = 0.01;
 // A healthy run often ends a sixth above its lowest test loss, while its accuracy still improves.
 constexpr double kFarAbove = 1.3, kTrainFall = 0.9, kLeastRise = 0.02;
 
-// How many predictions the layer's loss sums, for each one that it divides by.
-double predictions_per_unit(const caffe::LossParameter& loss, bool by_batch_unless_told, double outer, double inner) {
-  using Loss = caffe::LossParameter;
-  Loss::NormalizationMode mode = by_batch_unless_told ? Loss::BATCH_SIZE : Loss::VALID;
-  if (loss.has_normalize()) mode = loss.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
-  if (loss.has_normalization()) mode = loss.normalization();
-  return mode == Loss::NONE ? outer * inner : mode == Loss::BATCH_SIZE ? inner : 1;
-}
-
 std::optional<Chance> chance_of(const Net& net, const NetLayer& layer) {
-  const bool is_sigmoid = layer.type == "SigmoidCrossEntropyLoss";
-  if (!is_sigmoid && layer.type != "SoftmaxWithLoss") return std::nullopt;
-  const caffe::LossParameter& loss = layer.definition->loss_param();
+  const LayerTraits traits = layer.layer->traits();
+  if (!traits.loss_at_chance || layer.bottoms.empty()) return std::nullopt;
   const Shape& scores = net.blobs()[layer.bottoms[0]].shape;
-  if (loss.class_weighting_size() > 0 || scores.rank() == 0 || scores.count() == 0) return std::nullopt;
-
-  const int axis = is_sigmoid ? 1 : (layer.definition->softmax_param().axis() + scores.rank()) % scores.rank();
-  const int classes = is_sigmoid ? 2 : static_cast<int>(scores[axis]);
-  const auto outer = static_cast<double>(scores.count(0, axis));
-  const auto inner = static_cast<double>(scores.count(is_sigmoid ? axis : axis + 1, scores.rank()));
-  return Chance{std::log(classes) * predictions_per_unit(loss, is_sigmoid, outer, inner), classes};
+  return Chance{traits.loss_at_chance(scores), traits.labels ? static_cast<int>(scores[traits.class_axis]) : 2};
 }
 
 }  // namespace

@@ -14,15 +14,15 @@ namespace {
 // A slip that comes with turning a deploy file into one for training.
 void warn_of_squashing_twice(const Net& net) {
   for (const NetLayer& loss : net.layers()) {
-    const char* built_in = loss.type == "SoftmaxWithLoss"           ? "Softmax"
-                           : loss.type == "SigmoidCrossEntropyLoss" ? "Sigmoid"
-                                                                    : nullptr;
-    if (built_in == nullptr) continue;
+    const LayerTraits traits = loss.layer->traits();
+    const bool squashes = traits.activation == LayerTraits::Activation::kSoftmax ||
+                          traits.activation == LayerTraits::Activation::kSigmoid;
+    if (traits.role != LayerTraits::Role::kLoss || !squashes || loss.bottoms.empty()) continue;
     const NetLayer& before = net.layers()[net.blobs()[loss.bottoms[0]].producer];
-    if (before.type != built_in) continue;
+    if (before.layer->traits().activation != traits.activation) continue;
     LOG(WARNING) << fmt::format(
         "The loss '{}' applies a {} of its own, so after '{}' it can hardly fall. Give it that layer's bottom.",
-        loss.name, built_in, before.name);
+        loss.name, before.type, before.name);
   }
 }
 

@@ -18,8 +18,7 @@ UpdateSizes::UpdateSizes(const Net& net, Engine& engine) : net_(net), engine_(en
   std::vector<int> learning;
   for (int i = 0; i < std::ssize(net.params()); ++i) {
     const Parameter& param = net.params()[i];
-    // Most rows of an embedding rest in any one iteration.
-    const bool is_dense = param.shape.rank() > 1 && net.layers()[param.layer].type != "Embed";
+    const bool is_dense = param.shape.rank() > 1 && !net.layers()[param.layer].layer->traits().has_sparse_gradients;
     if (param.lr_mult != 0 && is_dense && engine.has_state(param.key)) learning.push_back(i);
   }
   const size_t count = std::min(learning.size(), kMostLayers);

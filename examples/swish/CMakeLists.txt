@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(Swish LANGUAGES CXX)
 
-find_package(Cortado 1.0 REQUIRED)
+find_package(Cortado 1.1 REQUIRED)
 add_library(swish MODULE swish.cpp)
 target_link_libraries(swish PRIVATE Cortado::cortado)

@@ -20,21 +20,13 @@ class LearnedSwish final : public cortado::Layer {
     s.set_top(0, s.bottom(0));
   }
 
+  // The gradients and the ONNX form follow from these calls.
   void forward(cortado::Forward& f) const override {
-    const Value x = f.bottom(0);
-    f.set_top(0, x * sigmoid(beta_of(f) * x));
-  }
-
-  void backward(cortado::Backward& b) const override {
-    const Value x = b.bottom(0), beta = beta_of(b), dy = b.top_grad(0);
-    const Value gate = sigmoid(beta * x), slope = gate * (1 - gate);
-    b.add_bottom_grad(0, dy * (gate + beta * x * slope));
-    b.add_param_grad(0, sum_to(dy * x * x * slope, beta.shape()));
+    const Value x = f.bottom(0), beta = along(f.param(0), 1, x.shape().rank());
+    f.set_top(0, x * sigmoid(beta * x));
   }
 
  private:
-  static Value beta_of(const cortado::Pass& pass) { return along(pass.param(0), 1, pass.bottom(0).shape().rank()); }
-
   float first_beta_;
   bool shared_;
 };

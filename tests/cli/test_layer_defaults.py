@@ -21,7 +21,7 @@ MODEL = "--model=net.prototxt"
 
 @pytest.fixture
 def plugin(cortado):
-    path = cortado.binary.parents[1] / "tests/libformulas.so"
+    path = cortado.binary.parents[1] / "lib/libformulas.so"
     if not path.exists():
         pytest.skip("the binary is not in a build folder with the tests")
     return f"--plugin={path}"

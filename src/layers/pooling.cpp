@@ -75,11 +75,12 @@ class Pooler {
     return where(less_equal(average(x), 0), 0, average(x * x) / average(x));
   }
 
-  // An element has the largest log(u) / x of its window with a probability in proportion to x.
+  // An element has the largest log(u) / x of its window with a probability in proportion to x. A NaN always wins.
   Value lots(const Pass& pass, int draw) const {
     constexpr float kNever = std::numeric_limits<float>::lowest() / 2;
     const Value x = exact(pass.bottom(0));
-    return where(less_equal(x, 0), kNever, maximum(log(pass.uniform(input_, draw)) / x, kNever / 2));
+    const Value lot = where(greater(x, 0), maximum(log(pass.uniform(input_, draw)) / x, kNever / 2), kNever);
+    return where(equal(x, x), lot, 1);
   }
 
   bool is_global() const {

@@ -5,7 +5,6 @@
 #include "api/net_state.h"
 #include "base/suggest.h"
 #include "formats/prototxt/prototxt.h"
-#include "job/recipes.h"
 #include "job/weights.h"
 #include "layers/plugins.h"
 #include "proto/caffe.pb.h"
@@ -34,44 +33,14 @@ const NetLayer& find_layer(const cortado::Net& net, const std::string& name) {
   throw UserError("the net has no layer '{}'", name).hint(did_you_mean(name, names));
 }
 
-// Notes the tensors' shapes in a request, and makes them inputs of its Program.
-void add_written(const std::map<int, Tensor>& tensors, std::string (*input_name)(int), std::map<int, Shape>& shapes,
-                 Inputs& inputs) {
-  for (const auto& entry : tensors) {
-    shapes[entry.first] = entry.second.shape;
-    inputs.emplace_back(input_name(entry.first), std::as_bytes(std::span(entry.second.values)));
-  }
+Tensor to_tensor(const HostTensor& tensor) {
+  const std::span<const float> values = tensor.as<float>();
+  return {tensor.spec.shape, {values.begin(), values.end()}};
 }
 
-Outputs read_state_written_by(const Program& program, Engine& engine) {
-  Outputs state;
-  for (const Op& op : program.ops) {
-    for (const View& view : op.outputs) {
-      const Buffer& buffer = program.buffers[view.buffer];
-      if (buffer.storage == Storage::kState) state[buffer.name] = engine.read_state(buffer.name);
-    }
-  }
-  return state;
-}
-
-void swap_state(Outputs& state, Engine& engine) {
-  for (auto& entry : state) {
-    std::vector<float> present = engine.read_state(entry.first);
-    engine.write_state(entry.first, entry.second);
-    entry.second = std::move(present);
-  }
-}
-
-std::map<int, Tensor> read_results(const PassRequest& request, PendingPass& pass) {
-  std::map<int, Tensor> results;
-  for (const int blob : request.read) results[blob] = {pass.blob_shape(blob), pass.output(blob_output(blob))};
-  return results;
-}
-
-Tensor find_result(const std::optional<std::map<int, Tensor>>& results, int blob, const std::string& name,
-                   const char* pass) {
-  if (!results) throw UserError("there is no {} pass to read '{}' from", pass, name);
-  if (const auto found = results->find(blob); found != results->end()) return found->second;
+void expect_kept(const std::optional<std::set<int>>& kept, int blob, const std::string& name, const char* pass) {
+  if (!kept) throw UserError("there is no {} pass to read '{}' from", pass, name);
+  if (kept->contains(blob)) return;
   throw UserError("the last {} pass did not keep '{}'", pass, name)
       .hint(fmt::format("call keep(\"{}\") before {}()", name, pass));
 }
@@ -83,7 +52,10 @@ Net::State::State(std::shared_ptr<void> owner, Job& net_job, NetRunner& net_runn
       job(net_job),
       runner(net_runner),
       weights_version(std::move(version)),
-      inputs(runner.net()) {
+      inputs(runner.net()),
+      store(runner) {
+  for (const NetOutput& output : net().outputs()) keep_data(output.blob);
+  for (const std::string& name : inputs.names()) keep_diff(find_gradient(net(), name));
   runner.set_host_feed([this](int feeder) { return inputs.batch(feeder, runner.cursor().passes); });
   for (const NetLayer& layer : net().layers()) {
     if (layer.type != "MemoryData" || !layer.definition->has_transform_param()) continue;
@@ -92,20 +64,14 @@ Net::State::State(std::shared_ptr<void> owner, Job& net_job, NetRunner& net_runn
   }
 }
 
-PassRequest Net::State::forward_request() const {
-  PassRequest request;
-  for (const NetOutput& output : net().outputs()) request.read.insert(output.blob);
-  for (const std::string& name : kept) request.read.insert(find_blob(net(), name));
-  return request;
+void Net::State::keep_data(int blob) {
+  store.keep_data(blob);
+  kept_data.insert(blob);
 }
 
-int Net::State::kind_of(const PassRequest& request) {
-  for (const auto& known : kinds) {
-    if (known.first == request) return known.second;
-  }
-  const int kind = runner.add_pass(request.backward ? "backward" : "forward", requested_pass(request));
-  kinds.emplace_back(request, kind);
-  return kind;
+void Net::State::keep_diff(int blob) {
+  store.keep_diff(blob);
+  kept_diffs.insert(blob);
 }
 
 Net::Net(const std::string& prototxt, const std::string& weights, Phase phase, const Options& options) {
@@ -117,7 +83,7 @@ Net::Net(const std::string& prototxt, const std::string& weights, Phase phase, c
   const auto job = std::make_shared<Job>(job_options, choose_target(job_options, definition));
   NetRunner& runner = job->add_net(definition, job->net_options(phase == Phase::kTrain));
   state_ = std::make_unique<State>(job, *job, runner, std::make_shared<int64_t>());
-  state_->kind_of(state_->forward_request());
+  state_->store.plan_forward({});
   job->start();
   initialize_weights(*job, files);
 }
@@ -148,46 +114,36 @@ void Net::set_input(const std::string& name, Tensor tensor) {
 }
 
 void Net::keep(const std::string& blob) {
-  find_blob(state_->net(), blob);
-  state_->kept.insert(blob);
+  state_->keep_data(find_blob(state_->net(), blob));
+  state_->keep_diff(find_gradient(state_->net(), blob));
 }
 
 float Net::forward(const Blobs& written) {
   State& state = *state_;
-  state.replay.reset();
-  state.blobs.reset();
-  state.gradients.reset();
-
-  State::Replay replay{.weights_version = *state.weights_version};
-  for (const auto& entry : written) {
-    if (state.inputs.has(entry.first)) {
-      set_input(entry.first, entry.second);
-    } else {
-      check_tensor(entry.second, "'" + entry.first + "'");
-      replay.written[find_blob(state.net(), entry.first)] = entry.second;
+  state.readable_data.reset();
+  state.readable_diffs.reset();
+  std::set<int> held;
+  for (const auto& [name, tensor] : written) {
+    if (state.inputs.has(name)) {
+      set_input(name, tensor);
+      continue;
     }
+    check_tensor(tensor, "'" + name + "'");
+    const int blob = find_blob(state.net(), name);
+    state.store.write_data(blob, tensor.shape, tensor.values);
+    held.insert(blob);
   }
-  PassRequest request = state.forward_request();
-  Inputs more;
-  add_written(replay.written, written_blob_input, request.written_blobs, more);
-  const int kind = state.kind_of(request);
-
-  replay.feed = state.runner.next_feed();
-  replay.state_before = read_state_written_by(state.runner.plan(kind, replay.feed.specs).program, state.job.engine());
-  PendingPass pass = state.runner.start(kind, replay.feed, more);
-  pass.finish();
-  state.net().flush_sinks();
-  state.blobs = read_results(request, pass);
-  state.replay = std::move(replay);
-  return pass.output(kLossOutput)[0];
+  const float loss = state.store.forward({.held = held});
+  state.readable_data = state.kept_data;
+  state.forward_version = *state.weights_version;
+  return loss;
 }
 
 void Net::backward(const Blobs& gradients) {
   State& state = *state_;
-  state.gradients.reset();
-  if (!state.replay) throw UserError("there is no forward pass to differentiate").hint("call forward() first");
-  State::Replay& replay = *state.replay;
-  if (replay.weights_version != *state.weights_version) {
+  state.readable_diffs.reset();
+  if (!state.readable_data) throw UserError("there is no forward pass to differentiate").hint("call forward() first");
+  if (state.forward_version != *state.weights_version) {
     throw UserError("the weights have changed since the last forward pass").hint("call forward() again");
   }
   const std::vector<Blob>& blobs = state.net().blobs();
@@ -195,37 +151,27 @@ void Net::backward(const Blobs& gradients) {
     throw UserError("the net has no loss to differentiate").hint("give backward() the gradient of a blob");
   }
 
-  std::map<int, Tensor> seeds;
-  for (const auto& entry : gradients) {
-    check_tensor(entry.second, "the gradient of '" + entry.first + "'");
-    seeds[find_blob(state.net(), entry.first)] = entry.second;
+  std::set<int> seeds;
+  for (const auto& [name, tensor] : gradients) {
+    check_tensor(tensor, "the gradient of '" + name + "'");
+    const int blob = find_blob(state.net(), name);
+    state.store.write_diff(blob, tensor.shape, tensor.values);
+    seeds.insert(blob);
   }
-  PassRequest request{.backward = true};
-  for (const std::string& name : state.inputs.names()) request.read.insert(find_gradient(state.net(), name));
-  for (const std::string& name : state.kept) request.read.insert(find_gradient(state.net(), name));
-  Inputs more;
-  add_written(replay.written, written_blob_input, request.written_blobs, more);
-  add_written(seeds, written_gradient_input, request.written_gradients, more);
-  const int kind = state.kind_of(request);
-
-  swap_state(replay.state_before, state.job.engine());
-  try {
-    PendingPass pass = state.runner.start(kind, replay.feed, more);
-    pass.finish();
-    state.gradients = read_results(request, pass);
-  } catch (...) {
-    swap_state(replay.state_before, state.job.engine());
-    throw;
-  }
-  swap_state(replay.state_before, state.job.engine());
+  state.store.backward({.gradients = TraceOptions::Gradients::kAll, .seeds = seeds, .adds_to_param_diffs = false});
+  state.readable_diffs = state.kept_diffs;
 }
 
 Tensor Net::blob(const std::string& name) const {
-  return find_result(state_->blobs, find_blob(state_->net(), name), name, "forward");
+  const int blob = find_blob(state_->net(), name);
+  expect_kept(state_->readable_data, blob, name, "forward");
+  return to_tensor(state_->store.read_data(blob));
 }
 
 Tensor Net::gradient(const std::string& name) const {
-  return find_result(state_->gradients, find_gradient(state_->net(), name), name, "backward");
+  const int blob = find_gradient(state_->net(), name);
+  expect_kept(state_->readable_diffs, blob, name, "backward");
+  return to_tensor(state_->store.read_diff(blob));
 }
 
 std::vector<Tensor> Net::weights(const std::string& layer) const {
@@ -238,11 +184,11 @@ std::vector<Tensor> Net::weights(const std::string& layer) const {
 }
 
 std::vector<Tensor> Net::weight_gradients(const std::string& layer) const {
-  if (!state_->gradients) throw UserError("there is no backward pass to read the gradients of '{}' from", layer);
+  if (!state_->readable_diffs) throw UserError("there is no backward pass to read the gradients of '{}' from", layer);
   const cortado::Net& net = state_->net();
   std::vector<Tensor> blobs;
   for (const NetLayer::Use& use : find_layer(net, layer).params) {
-    blobs.push_back({use.shape, state_->job.engine().read_state(requested_gradient_key(net, net.params()[use.param]))});
+    blobs.push_back({use.shape, state_->store.read_param_diff(use.param)});
   }
   return blobs;
 }
@@ -279,7 +225,7 @@ void Net::load_weights(const std::string& caffemodel) {
       loaded.merge(copy_weights(stored, caffemodel, runner->net(), engine));
     }
   } catch (const UserError&) {
-    swap_state(before, engine);
+    for (const auto& entry : before) engine.write_state(entry.first, entry.second);
     throw;
   }
   if (loaded.empty() && !before.empty()) {

@@ -58,7 +58,8 @@ class Executable {
   virtual ~Executable() = default;
   // Runs of one backend take place in the order in which they were started.
   virtual std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) = 0;
-  // Runs the ops one at a time, `repeats` times over, and returns the mean time of each.
+  // Runs the ops one at a time, `repeats` times over, and returns the mean time of each. It may warm up with
+  // one more run, unless `repeats` is 1.
   virtual std::vector<OpTiming> profile(std::span<const Upload> uploads, int repeats) = 0;
 };
 

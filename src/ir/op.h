@@ -105,8 +105,13 @@ struct CustomOp {
 // recomputed, and has a piece of the previous sum as a second input.
 struct AllReduceOp : CustomOp {};
 
+// Hands control to the host, which reads the inputs and fills the outputs, by itself or by running another Program, the
+// tail, on them. Operands are dense, of any storage type. It runs exactly once, and a Program has at most one. Its
+// workspace, if it has one, is the tail's arena. The Engine runs it; backends never see it.
+struct CallOp {};
+
 using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
-                            ConcatOp, CustomOp, AllReduceOp>;
+                            ConcatOp, CustomOp, AllReduceOp, CallOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

@@ -28,6 +28,7 @@ struct OpNamer {
   }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }
   std::string operator()(const CustomOp& custom) const { return custom.kernel.name; }
+  std::string operator()(const CallOp& /*op*/) const { return "call"; }
 };
 
 std::string describe(const Program& program, const std::vector<View>& views) {

@@ -38,9 +38,14 @@ struct Buffer {
   bool is_gradient = false;
   // The buffer whose numbers it holds again, if it is recomputed.
   BufferId repeat_of = kNoBuffer;
+  // For state of a tail that is really an operand of its CallOp: its place among that op's inputs and then outputs.
+  int call_operand = -1;
+  // For state whose size may differ between Programs. It has an allocation of its own, which can grow.
+  bool resizable = false;
 
   int64_t bytes() const { return count * size_of(dtype); }
   bool in_arena() const { return storage != Storage::kState; }
+  bool is_job_state() const { return storage == Storage::kState && call_operand < 0; }
 };
 
 // A list of ops that runs from first to last.
@@ -52,6 +57,8 @@ struct Program {
   std::vector<Op> ops;
   // Whether it would have been traced otherwise under Target::minimize_memory.
   bool traded_memory_for_speed = false;
+  // Whether it runs within the CallOp of another Program. In a job's list, that is the one before it.
+  bool is_tail = false;
 
   BufferId add_buffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));

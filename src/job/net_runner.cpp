@@ -1,22 +1,17 @@
 #include "job/net_runner.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "ir/builder.h"
+#include "job/own_effects.h"
+#include "memory/tails.h"
+#include "net/host_call.h"
 
 namespace cortado {
 namespace {
 
 constexpr size_t kMaxCachedPrograms = 64;
-constexpr const char* kSelectorOutput = "runner/selector";
-
-Inputs inputs_of(const Feed& feed, const Inputs& more) {
-  Inputs inputs;
-  inputs.reserve(feed.inputs.size() + more.size());
-  for (const auto& [name, tensor] : feed.inputs) inputs.emplace_back(name, tensor.bytes);
-  inputs.insert(inputs.end(), more.begin(), more.end());
-  return inputs;
-}
 
 }  // namespace
 
@@ -29,22 +24,52 @@ void PendingPass::finish() {
 
 const std::vector<float>& PendingPass::output(const std::string& name) { return outputs_.get().at(name); }
 
-NetRunner::NetRunner(std::unique_ptr<Net> net, const Target& target) : net_(std::move(net)), target_(target) {}
+NetRunner::NetRunner(std::shared_ptr<const Net> net, const Target& target) : net_(std::move(net)), target_(target) {}
 
 int NetRunner::add_pass(const std::string& name, PassRecipe recipe) {
   kinds_.push_back({name, std::move(recipe)});
   return static_cast<int>(kinds_.size()) - 1;
 }
 
-Program NetRunner::trace(CacheEntry& entry) const {
-  const Kind& kind = kinds_[entry.kind];
-  Builder builder(net_->options().name + "/" + kind.name, target_);
-  Trace traced = kind.recipe(*net_, builder, entry.specs);
-  entry.pass = std::make_shared<CompiledPass>();
-  entry.pass->checks = std::move(traced.checks);
-  entry.pass->sinks = std::move(traced.sinks);
-  for (const Value blob : traced.blobs) entry.pass->blob_shapes.push_back(blob ? blob.shape() : Shape{});
-  return std::move(builder).finish();
+Program NetRunner::trace(CompiledPass& pass, const CompiledPass* caller) const {
+  const Kind& kind = kinds_[pass.kind];
+  std::string name = net_->options().name + "/" + kind.name;
+  if (caller != nullptr) {
+    name += "/from " + net_->layers()[caller->call->layer].name;
+    pass.checks = caller->checks;
+    pass.sinks = caller->sinks;
+    pass.effects = caller->effects;
+  }
+  Builder builder(name, target_);
+  const Trace traced = kind.recipe(*net_, builder, pass.specs);
+  pass.checks.insert(pass.checks.end(), traced.checks.begin(), traced.checks.end());
+  pass.sinks.insert(pass.sinks.end(), traced.sinks.begin(), traced.sinks.end());
+  for (const Value blob : traced.blobs) pass.blob_shapes.push_back(blob ? blob.shape() : Shape{});
+  pass.call = traced.call;
+
+  Program program = std::move(builder).finish();
+  program.is_tail = caller != nullptr;
+  if (program.is_tail || pass.call) keep_own_effects(program, pass.effects);
+  return program;
+}
+
+// The tails are traced for the shapes that the host's layers gave at set-up.
+void NetRunner::trace_with_tails(int kind, FeedSpecs specs, std::vector<Program>& programs) {
+  const bool is_set_up_batch = specs == net_->feed_specs();
+  const CompiledPass* caller = nullptr;
+  do {
+    const auto pass = std::make_shared<CompiledPass>(CompiledPass{.kind = kind, .specs = specs});
+    try {
+      programs.push_back(trace(*pass, caller));
+    } catch (const UserError&) {
+      // Those shapes need not go with a larger batch. Its tail is then planned when it comes.
+      if (caller == nullptr || is_set_up_batch) throw;
+      return;
+    }
+    cache_.push_back({.pass = pass, .planned = true});
+    caller = pass.get();
+    specs.tail_of = pass->call;
+  } while (specs.tail_of);
 }
 
 std::vector<Program> NetRunner::trace_programs() {
@@ -55,10 +80,7 @@ std::vector<Program> NetRunner::trace_programs() {
   std::vector<FeedSpecs> shapes = {net_->largest_feed_specs()};
   if (net_->feed_specs() != shapes[0]) shapes.push_back(net_->feed_specs());
   for (const FeedSpecs& specs : shapes) {
-    for (int kind = 0; kind < static_cast<int>(kinds_.size()); ++kind) {
-      cache_.push_back({.kind = kind, .specs = specs, .planned = true});
-      programs.push_back(trace(cache_.back()));
-    }
+    for (int kind = 0; kind < static_cast<int>(kinds_.size()); ++kind) trace_with_tails(kind, specs, programs);
   }
   return programs;
 }
@@ -80,72 +102,85 @@ void NetRunner::upload_constants() {
   }
 }
 
+void NetRunner::evict(const CompiledPass& pass) {
+  const auto is_its_tail = [&](const CacheEntry& entry) { return pass.call && entry.pass->specs.tail_of == pass.call; };
+  for (auto tail = std::ranges::find_if(cache_, is_its_tail); tail != cache_.end();
+       tail = std::ranges::find_if(cache_, is_its_tail)) {
+    evict(*tail->pass);
+  }
+  engine_->remove(pass.program);
+  cache_.erase(std::ranges::find_if(cache_, [&](const CacheEntry& entry) { return entry.pass.get() == &pass; }));
+}
+
 void NetRunner::make_room_in_cache() {
   if (cache_.size() < kMaxCachedPrograms) return;
   const auto stalest = std::min_element(cache_.begin(), cache_.end(), [](const CacheEntry& a, const CacheEntry& b) {
     return std::pair(a.planned, a.last_use) < std::pair(b.planned, b.last_use);
   });
-  engine_->remove(stalest->pass->program);
-  cache_.erase(stalest);
+  // The Programs of the present pass may be waiting in their calls.
+  if (!stalest->planned && stalest->last_use < starts_) evict(*stalest->pass);
 }
 
-std::shared_ptr<const CompiledPass> NetRunner::compiled(int kind, const FeedSpecs& specs) {
+// The most that the job's plan holds for a tail of the same call.
+int64_t NetRunner::planned_tail_bytes(const CompiledPass& pass) const {
+  int64_t bytes = 0;
+  for (const CacheEntry& entry : cache_) {
+    const HostCall* call = entry.pass->specs.tail_of.get();
+    if (!entry.planned || entry.pass->kind != pass.kind || call == nullptr || call->layer != pass.call->layer) continue;
+    bytes = std::max(bytes, engine_->plan(entry.pass->program).arena_bytes);
+  }
+  return bytes;
+}
+
+std::shared_ptr<const CompiledPass> NetRunner::compiled(int kind, const FeedSpecs& specs, const CompiledPass* caller) {
   CORTADO_ASSERT(engine_ != nullptr);
+  if (caller == nullptr) {
+    engine_->expect_no_open_call();
+    ++starts_;
+  }
   for (CacheEntry& entry : cache_) {
-    if (entry.kind != kind || entry.specs != specs) continue;
-    entry.last_use = ++uses_;
+    if (entry.pass->kind != kind || entry.pass->specs.tail_of != specs.tail_of || entry.pass->specs != specs) continue;
+    entry.last_use = starts_;
     return entry.pass;
   }
   make_room_in_cache();
-  CacheEntry entry{.kind = kind, .specs = specs, .last_use = ++uses_};
-  Program program = trace(entry);
-  entry.pass->program = engine_->add(std::move(program));
-  cache_.push_back(std::move(entry));
-  return cache_.back().pass;
+  const auto pass = std::make_shared<CompiledPass>(CompiledPass{.kind = kind, .specs = specs});
+  Program program = trace(*pass, caller);
+  // Under a budget, the Program would otherwise take all that is left.
+  if (pass->call) reserve_for_tail(program, planned_tail_bytes(*pass));
+  pass->program = engine_->add(std::move(program), caller != nullptr ? caller->program : -1);
+  cache_.push_back({.pass = pass, .last_use = starts_});
+  return pass;
 }
 
-// A Filter's shape depends on values, so the layers before it run once more, first.
-Batch NetRunner::select_rows(int feeder, const std::vector<Batch>& earlier) {
-  if (!selector_kinds_.contains(feeder)) {
-    selector_kinds_[feeder] = add_pass("selector", [feeder](const Net& net, Builder& builder, const FeedSpecs& specs) {
-      builder.output(kSelectorOutput, net.trace_selector(builder, specs, feeder));
-      return Trace{};
-    });
-  }
-  PendingPass pass = start(selector_kinds_[feeder], {net_->specs_of(earlier), net_->inputs(earlier, passes_)});
-  return net_->select_rows(feeder, pass.output(kSelectorOutput));
-}
-
-Batch NetRunner::next_batch(int feeder, const std::vector<Batch>& earlier) {
+Batch NetRunner::next_batch(int feeder) {
   const Feeder& from = net_->feeders()[feeder];
-  switch (from.kind) {
-    case Feeder::Kind::kSource:
-      return from.source->next();
-    case Feeder::Kind::kSelection:
-      return select_rows(feeder, earlier);
-    case Feeder::Kind::kHost:
-      return host_feed_ ? host_feed_(feeder) : Batch(from.specs.begin(), from.specs.end());
-    case Feeder::Kind::kConstant:
-      break;
-  }
-  return {};
+  if (from.kind == Feeder::Kind::kSource) return from.source->next();
+  if (from.kind != Feeder::Kind::kHost) return {};
+  return host_feed_ ? host_feed_(feeder) : Batch(from.specs.begin(), from.specs.end());
 }
 
 Feed NetRunner::next_feed() {
-  std::vector<Batch> batches;
-  batches.reserve(net_->feeders().size());
-  for (int feeder = 0; feeder < static_cast<int>(net_->feeders().size()); ++feeder) {
-    batches.push_back(next_batch(feeder, batches));
-  }
-  Feed feed{.specs = net_->specs_of(batches)};
-  feed.inputs = net_->inputs(std::move(batches), passes_++);
+  Feed feed{.specs = net_->feed_specs()};
+  refill(feed, 0, INT_MAX);
   return feed;
 }
 
-PendingPass NetRunner::start(int kind, const Feed& feed, const Inputs& more) {
-  std::shared_ptr<const CompiledPass> pass = compiled(kind, feed.specs);
-  PendingOutputs outputs = engine_->run(pass->program, inputs_of(feed, more));
-  return {*net_, std::move(pass), std::move(outputs)};
+void NetRunner::refill(Feed& feed, int first, int last, const std::set<int>& skipped_feeders) {
+  const auto is_in_range = [&](int layer) { return first <= layer && layer <= last; };
+  std::vector<Batch> batches(net_->feeders().size());
+  for (int feeder = 0; feeder < std::ssize(batches); ++feeder) {
+    if (is_in_range(net_->feeders()[feeder].layer) && !skipped_feeders.contains(feeder)) {
+      batches[feeder] = next_batch(feeder);
+    }
+  }
+  FeedSpecs specs = net_->specs_of(batches);
+  for (size_t feeder = 0; feeder < batches.size(); ++feeder) {
+    if (!batches[feeder].empty()) feed.specs[feeder] = std::move(specs[feeder]);
+  }
+  feed.pass = passes_++;
+  for (auto& [name, tensor] : net_->inputs(std::move(batches), feed.pass)) feed.inputs[name] = std::move(tensor);
+  std::erase_if(*feed.host_results, [&](const auto& entry) { return is_in_range(entry.first); });
 }
 
 void NetRunner::recycle(Feed feed) {
@@ -166,10 +201,6 @@ PendingPass NetRunner::start(int kind) {
 }
 
 const Plan& NetRunner::plan(int kind, const FeedSpecs& specs) { return engine_->plan(compiled(kind, specs)->program); }
-
-std::vector<OpTiming> NetRunner::profile(int kind, const Feed& feed, const Inputs& more, int repeats) {
-  return engine_->profile(compiled(kind, feed.specs)->program, inputs_of(feed, more), repeats);
-}
 
 NetRunner::Cursor NetRunner::cursor() const {
   Cursor cursor{.passes = passes_};

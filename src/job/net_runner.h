@@ -4,8 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "net/net.h"
@@ -13,21 +16,46 @@
 
 namespace cortado {
 
-// What one forward pass takes from the host. It can be run more than once, with the same random numbers.
+// What a layer in mid-net has computed on the host for one Feed.
+struct HostResults {
+  // By whether it is that of a weight blob or of a bottom, and its place among those.
+  using Gradients = std::map<std::pair<bool, int>, std::vector<float>>;
+  std::optional<Batch> tops;
+  Gradients gradients;
+  double forward_seconds = 0, backward_seconds = 0;
+};
+
+// What one forward pass takes from the host. It can be run more than once, with the same random numbers. The host's
+// layers may have state, so they run only the first time, and later runs take what they gave.
 struct Feed {
   FeedSpecs specs;
   std::map<std::string, HostTensor> inputs;
+  int64_t pass = 0;
+  bool is_blank = false;  // the host's layers do not run, and give zeros
+  std::shared_ptr<std::map<int, HostResults>> host_results =
+      std::make_shared<std::map<int, HostResults>>();  // by layer
 };
 
-// Traces the net into the builder, and adds the outputs and stores that one kind of pass wants.
+// Traces the net into the builder, and adds the outputs and stores that one kind of pass wants. It traces the
+// net once, and is called for each Program of the pass.
 using PassRecipe = std::function<Trace(const Net& net, Builder& builder, const FeedSpecs& specs)>;
 
-// One kind of pass for one set of input shapes.
+// One Program of one kind of pass, for one set of shapes. The lists of a tail include those of its callers.
 struct CompiledPass {
+  int kind = 0;
+  FeedSpecs specs;
   int program = -1;  // in the Engine
   std::vector<Check> checks;
   std::vector<SinkCall> sinks;
   std::vector<Shape> blob_shapes;  // like Net::blobs()
+  std::shared_ptr<const HostCall> call;
+  std::set<std::string> effects;  // see job/own_effects.h; empty for a pass of one Program
+};
+
+// The ops of all Programs of a pass, in the order in which they run, with the mean time of each.
+struct Profile {
+  Program program;
+  std::vector<OpTiming> timings;
 };
 
 // How many passes a loop keeps started and unread, so that a GPU never waits for the host.
@@ -64,7 +92,7 @@ class NetRunner {
     std::vector<int64_t> positions;  // by feeder
   };
 
-  NetRunner(std::unique_ptr<Net> net, const Target& target);
+  NetRunner(std::shared_ptr<const Net> net, const Target& target);
 
   const Net& net() const { return *net_; }
   Engine& engine() { return *engine_; }  // once the Job has started
@@ -83,16 +111,18 @@ class NetRunner {
 
   // Takes a batch from each source, and counts a forward pass.
   Feed next_feed();
-  // Returns at once on a GPU. `more` are inputs that the recipe added.
+  // The same for a pass through the layers `first` to `last`. What the feed holds for the others stays.
+  void refill(Feed& feed, int first, int last, const std::set<int>& skipped_feeders = {});
+  // Returns at once on a GPU, unless the host has work in mid-net. `more` are inputs that the recipe added.
   PendingPass start(int kind, const Feed& feed, const Inputs& more = {});
   // Lets the sources reuse the memory of a feed that no pass will be started with again.
   void recycle(Feed feed);
   // All three in turn.
   PendingPass start(int kind);
 
-  const Plan& plan(int kind, const FeedSpecs& specs);
-  // Runs the ops of plan(kind, feed.specs) one at a time.
-  std::vector<OpTiming> profile(int kind, const Feed& feed, const Inputs& more, int repeats);
+  const Plan& plan(int kind, const FeedSpecs& specs);  // of the outermost Program
+  // Runs the ops one at a time.
+  Profile profile(int kind, const Feed& feed, const Inputs& more, int repeats);
 
   Cursor cursor() const;
   void seek(const Cursor& cursor);
@@ -103,28 +133,30 @@ class NetRunner {
     PassRecipe recipe;
   };
   struct CacheEntry {
-    int kind = 0;
-    FeedSpecs specs;
     std::shared_ptr<CompiledPass> pass;
     bool planned = false;  // part of the JobPlan, and so never evicted
     int64_t last_use = 0;
   };
 
-  Program trace(CacheEntry& entry) const;
-  std::shared_ptr<const CompiledPass> compiled(int kind, const FeedSpecs& specs);
+  class CallServer;
+
+  // `caller` is null unless the specs are those of a tail.
+  Program trace(CompiledPass& pass, const CompiledPass* caller) const;
+  void trace_with_tails(int kind, FeedSpecs specs, std::vector<Program>& programs);
+  std::shared_ptr<const CompiledPass> compiled(int kind, const FeedSpecs& specs, const CompiledPass* caller = nullptr);
+  int64_t planned_tail_bytes(const CompiledPass& pass) const;
   void make_room_in_cache();
-  Batch next_batch(int feeder, const std::vector<Batch>& earlier);
-  Batch select_rows(int feeder, const std::vector<Batch>& earlier);
+  void evict(const CompiledPass& pass);  // with its tails
+  Batch next_batch(int feeder);
   void upload_constants();
 
-  std::unique_ptr<Net> net_;
+  std::shared_ptr<const Net> net_;
   Target target_;
   Engine* engine_ = nullptr;
   std::vector<Kind> kinds_;
-  std::map<int, int> selector_kinds_;  // by feeder
   std::vector<CacheEntry> cache_;
   std::function<Batch(int)> host_feed_;
-  int64_t passes_ = 0, uses_ = 0;
+  int64_t passes_ = 0, starts_ = 0;
 };
 
 }  // namespace cortado

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cortado/host_layer.h"
 #include "cortado/layer.h"
 #include "data/source.h"
 #include "proto/caffe.pb.h"
@@ -37,8 +38,12 @@ class DataLayer : public FedLayer {
   virtual std::unique_ptr<Source> open(const SourceOptions& options) = 0;
 };
 
-// Its one feed lists the rows at which its last bottom is not zero, so its tops' shapes can depend on them.
-class SelectingLayer : public FedLayer {};
+// Its one feed is the top of a HostLayer that sees only its last bottom, which gets no gradient. So its shapes can
+// depend on values, while its other bottoms stay on the device.
+class HostAssistedLayer : public FedLayer {
+ public:
+  virtual HostLayer& assistant() = 0;
+};
 
 // A layer with state of its net's own, which each forward pass hands to the next. It starts as zeros.
 class CarryingLayer : public Layer {

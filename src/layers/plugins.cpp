@@ -56,11 +56,7 @@ auto in_plugin(const Action& action) {
 
 class PluginLayer final : public Layer {
  public:
-  PluginLayer(detail::PluginFactory factory, const LayerParameter& definition) {
-    const PluginOptions options(definition);
-    layer_ = in_plugin([&] { return factory(options); });
-    options.refuse_unread();
-  }
+  explicit PluginLayer(std::unique_ptr<Layer> layer) : layer_(std::move(layer)) {}
 
   void infer(Shapes& s) const override {
     in_plugin([&] { layer_->infer(s); });
@@ -81,6 +77,15 @@ class PluginLayer final : public Layer {
  private:
   std::unique_ptr<Layer> layer_;
 };
+
+std::unique_ptr<Layer> make_plugin_layer(detail::PluginFactory factory, const LayerParameter& definition) {
+  const PluginOptions options(definition);
+  std::unique_ptr<Layer> layer = in_plugin([&] { return factory(options); });
+  options.refuse_unread();
+  // The Net knows a host layer by its class, and guards the calls to it.
+  if (dynamic_cast<HostLayer*>(layer.get()) != nullptr) return layer;
+  return std::make_unique<PluginLayer>(std::move(layer));
+}
 
 void check_stamp(std::string_view stamp, const std::string& file) {
   if (stamp == kStamp) return;
@@ -121,7 +126,7 @@ void register_offers(const std::vector<Offer>& offers, const std::string& file) 
   }
   for (const Offer& offer : offers) {
     register_layer(offer.type, [factory = offer.factory](const LayerParameter& definition) {
-      return std::make_unique<PluginLayer>(factory, definition);
+      return make_plugin_layer(factory, definition);
     });
   }
 }

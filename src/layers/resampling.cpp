@@ -37,9 +37,28 @@ class BatchReindex final : public Layer {
 };
 CORTADO_REGISTER_LAYER(BatchReindex);
 
-// Keeps the rows of each bottom at which the last bottom is not zero.
-class Filter final : public SelectingLayer {
+// Lists the places at which its bottom is not zero. Until it has run, that is all of them.
+class NonZeroRows final : public HostLayer {
  public:
+  void reshape(HostPass& pass) override {
+    pass.tops[0].reshape({pass.bottoms.empty() ? 1 : pass.bottoms[0].shape().count()});
+  }
+  void forward(HostPass& pass) override {
+    const std::span<const float> selector = pass.bottoms[0].data();
+    const std::span<float> rows = pass.tops[0].data();
+    int64_t kept = 0;
+    for (size_t row = 0; row < selector.size(); ++row) {
+      if (selector[row] != 0) rows[kept++] = static_cast<float>(row);
+    }
+    if (kept == 0) throw UserError("the selector is zero for the whole batch, so no row is left");
+    pass.tops[0].reshape({kept});
+  }
+};
+
+// Keeps the rows of each bottom at which the last bottom is not zero.
+class Filter final : public HostAssistedLayer {
+ public:
+  HostLayer& assistant() override { return rows_; }
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
     s.expect_bottoms(2, -1);
     s.expect_tops(s.num_bottoms() - 1, s.num_bottoms() - 1);
@@ -62,6 +81,9 @@ class Filter final : public SelectingLayer {
       b.add_bottom_grad(i, pick_rows_gradient(b.top_grad(i), b.saved("rows"), b.bottom(i).shape()[0]));
     }
   }
+
+ private:
+  NonZeroRows rows_;
 };
 CORTADO_REGISTER_LAYER(Filter);
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "job/net_probe.h"
+#include "job/probing.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -34,6 +34,35 @@ struct Slopes {
   double central() const { return (left + right) / 2; }
 };
 
+// One pass of a small net, which is run again and again on one batch and with the same random numbers.
+class Trial {
+ public:
+  // `inputs` are the tops of its Input layer, if it has one.
+  Trial(std::shared_ptr<const Net> net, PassRecipe recipe, const Batch& inputs, Backend& backend, const Target& target)
+      : runner_(std::move(net), target),
+        kind_(runner_.add_pass("check", std::move(recipe))),
+        engine_(start_alone(runner_, backend)) {
+    runner_.set_host_feed([inputs](int /*feeder*/) { return inputs; });
+    feed_ = runner_.next_feed();
+  }
+
+  ProbeResult run() {
+    feed_.host_results->clear();  // since the inputs or the weights have moved
+    return probe(runner_, kind_, feed_);
+  }
+  std::span<float> input(int top) { return feed_.inputs.at(runner_.net().feeders()[0].names.at(top)).as<float>(); }
+  std::vector<float> read_param(int param) { return engine_->read_state(runner_.net().params()[param].key); }
+  void write_param(int param, std::span<const float> values) {
+    engine_->write_state(runner_.net().params()[param].key, values);
+  }
+
+ private:
+  NetRunner runner_;
+  int kind_;
+  std::unique_ptr<Engine> engine_;
+  Feed feed_;
+};
+
 // One layer in a net of its own. The objective is the sum of its tops' elements, each with a random weight.
 class IsolatedLayer {
  public:
@@ -42,10 +71,10 @@ class IsolatedLayer {
                 size_t tops, uint64_t seed, Backend& backend, const GradientCheckOptions& options)
       : options_(options), graph_(graph), random_(Random(seed).fork(definition.name())), bottoms_(std::move(bottoms)) {
     const NetOptions net_options{.seed = seed, .feed_inputs = true, .log = false};
-    net_ = std::make_unique<Net>(isolate(definition, tops), net_options);
+    net_ = std::make_shared<Net>(isolate(definition, tops), net_options);
     layer_ = &net_->layers().back();
-    const ProbeOptions forward{.target = options.target, .trace = {.side_effects = false}, .blobs = layer_->tops};
-    forward_ = std::make_unique<NetProbe>(*net_, backend, forward, batches());
+    forward_ = std::make_unique<Trial>(net_, probing_pass({.side_effects = false}, layer_->tops, {}), inputs(), backend,
+                                       options.target);
     for (const NetLayer::Use& use : layer_->params) {
       params_.push_back(first_values(use.param));
       forward_->write_param(use.param, params_.back());
@@ -56,18 +85,15 @@ class IsolatedLayer {
     // With the objective's weights as further inputs. Parameters keep their numbers, and so do the bottoms, except a
     // graph, which has no gradient.
     for (size_t i = 0; i < tops; ++i) weights_.push_back(random_tensor(top(i).shape, random_.fork(i), -1, 1));
-    const Net with_objective(isolate(definition, tops), net_options);
-    NetProbe backward(
-        with_objective, backend,
-        {.target = options.target,
-         .trace = {.gradients = TraceOptions::Gradients::kAll, .side_effects = false},
-         .blob_gradients = {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()}},
-        batches());
+    Trial backward(std::make_shared<Net>(isolate(definition, tops), net_options),
+                   probing_pass({.gradients = TraceOptions::Gradients::kAll, .side_effects = false}, {},
+                                {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()}),
+                   inputs(), backend, options.target);
     for (size_t i = 0; i < params_.size(); ++i) backward.write_param(layer_->params[i].param, params_[i]);
     gradients_ = backward.run();
   }
 
-  Tensor top(size_t i) const { return {forward_->blob_shape(layer_->tops[i]), tops_.blobs.at(layer_->tops[i])}; }
+  Tensor top(size_t i) const { return {tops_.blob_shapes[layer_->tops[i]], tops_.blobs.at(layer_->tops[i])}; }
   int param_count() const { return static_cast<int>(params_.size()); }
 
   // Fills in the rest of a finding that says which tensor it is about.
@@ -133,16 +159,13 @@ class IsolatedLayer {
     return net;
   }
 
-  std::vector<Batch> batches() const {
-    std::vector<Batch> result(net_->feeders().size());
+  Batch inputs() const {
+    Batch result;
     for (const Tensors* tensors : {&bottoms_, &weights_}) {
       for (const Tensor& tensor : *tensors) {
-        HostTensor& feed = result[0].emplace_back(TensorSpec{tensor.shape});
+        HostTensor& feed = result.emplace_back(TensorSpec{tensor.shape});
         std::copy(tensor.values.begin(), tensor.values.end(), feed.as<float>().begin());
       }
-    }
-    if (layer_->feeder >= 0 && net_->feeders()[layer_->feeder].kind == Feeder::Kind::kSelection) {
-      result[layer_->feeder] = net_->select_rows(layer_->feeder, bottoms_.back().values);
     }
     return result;
   }
@@ -197,7 +220,7 @@ class IsolatedLayer {
   }
 
   std::span<float> values(const GradientFinding& tensor) {
-    return tensor.is_param ? std::span<float>(params_[tensor.index]) : forward_->feed(0, tensor.index);
+    return tensor.is_param ? std::span<float>(params_[tensor.index]) : forward_->input(tensor.index);
   }
 
   Slopes measure(const GradientFinding& tensor, int64_t element, double step) {
@@ -211,7 +234,7 @@ class IsolatedLayer {
       const auto moved = static_cast<float>(slope == &slopes.left ? centre - step : centre + step);
       set(moved);
       // The difference is taken element by element, so that those that did not move add no rounding.
-      const NetProbe::Result result = forward_->run();
+      const ProbeResult result = forward_->run();
       double rise = 0, size = 0;
       for (size_t i = 0; i < weights_.size(); ++i) {
         const std::vector<float>&before = tops_.blobs.at(layer_->tops[i]), &after = result.blobs.at(layer_->tops[i]);
@@ -233,10 +256,10 @@ class IsolatedLayer {
   Random random_;
   Tensors bottoms_, weights_;
   std::vector<std::vector<float>> params_;
-  std::unique_ptr<Net> net_;
+  std::shared_ptr<const Net> net_;
   const NetLayer* layer_ = nullptr;
-  std::unique_ptr<NetProbe> forward_;
-  NetProbe::Result tops_, gradients_;
+  std::unique_ptr<Trial> forward_;
+  ProbeResult tops_, gradients_;
 };
 
 // What is needed of a layer once its Net is gone.

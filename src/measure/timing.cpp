@@ -73,8 +73,7 @@ void time_pass(Job& job, NetRunner& runner, int kind, const Inputs& more, int it
     LOG(INFO) << "Iteration: " << i << " forward-backward time: " << milliseconds << " ms.";
   }
 
-  const std::vector<OpTiming> timings = runner.profile(kind, first, more, std::min(iterations, kMostProfileRepeats));
-  const Program& program = runner.plan(kind, first.specs).program;
+  const auto [program, timings] = runner.profile(kind, first, more, std::min(iterations, kMostProfileRepeats));
   StageTimes stages = log_layer_times(runner.net(), program, timings);
   // A whole run has no seam between its stages, so its time is shared out as the ops' own times are.
   const double mean = total / iterations, scale = mean / std::max(stages[0] + stages[1] + stages[2], 1e-12);

@@ -94,6 +94,7 @@ std::string describe(const Program& program, const Buffer& buffer, const Usage& 
   }
   if (buffer.storage == Storage::kInput) return "input";
   if (buffer.storage == Storage::kOutput || use.writer == nullptr) return "result for the host";
+  if (buffer.storage == Storage::kWorkspace && use.writer->as<CallOp>() != nullptr) return "arena of the later layers";
   if (buffer.storage == Storage::kWorkspace) return "workspace of " + op_name(*use.writer);
   if (buffer.is_gradient) return "gradient of weights";
   const bool is_forward = use.writer->stage == Stage::kForward || use.writer->recomputed;
@@ -136,7 +137,7 @@ std::vector<LedgerEntry> entries_of(const Plan& plan) {
   std::vector<LedgerEntry> entries;
   for (size_t id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
-    if (buffer.in_arena() && plan.placements[id].bytes == 0) continue;
+    if (!buffer.is_job_state() && plan.placements[id].bytes == 0) continue;
     const Usage& use = usage[id];
     entries.push_back({.part = part_of(program, buffer, use),
                        .layer = buffer.layer,
@@ -163,7 +164,7 @@ Ledger ledger_of(std::span<const Plan> plans) {
   for (const Plan& plan : plans) {
     staging_bytes = std::max(staging_bytes, plan.staging_bytes);
     for (const Buffer& buffer : plan.program.buffers) {
-      if (buffer.in_arena() || !counted.insert(buffer.name).second) continue;
+      if (!buffer.is_job_state() || !counted.insert(buffer.name).second) continue;
       ledger[part_of_state(buffer.role)] += buffer.bytes();
       state_bytes += aligned(buffer.bytes());
     }

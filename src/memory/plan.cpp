@@ -9,6 +9,7 @@
 #include "memory/placement.h"
 #include "memory/recompute.h"
 #include "memory/smallest_plan.h"
+#include "memory/tails.h"
 #include "memory/workspace.h"
 #include "rewrites/rewrites.h"
 
@@ -103,25 +104,24 @@ Plan plan_program(Program program, int64_t arena_limit) {
 
 JobPlan plan_job(std::vector<Program> programs, int64_t budget_bytes) {
   JobPlan job;
-  std::unordered_map<std::string, int64_t> state_sizes;
+  std::unordered_map<std::string, size_t> places;  // in job.state
   for (const Program& program : programs) {
     job.staging_bytes = std::max(job.staging_bytes, staging_bytes_of(program));
     for (const Buffer& buffer : program.buffers) {
-      if (buffer.storage != Storage::kState) continue;
-      const auto [known, is_new] = state_sizes.try_emplace(buffer.name, buffer.bytes());
-      CORTADO_ASSERT(known->second == buffer.bytes());
-      if (!is_new) continue;
-      job.state.push_back(buffer);
-      job.state_bytes += aligned(buffer.bytes());
+      if (!buffer.is_job_state()) continue;
+      const auto [place, is_new] = places.try_emplace(buffer.name, job.state.size());
+      if (is_new) job.state.push_back(buffer);
+      Buffer& known = job.state[place->second];
+      CORTADO_ASSERT(known.bytes() == buffer.bytes() || buffer.resizable);
+      known.count = std::max(known.count, buffer.count);
     }
   }
+  for (const Buffer& buffer : job.state) job.state_bytes += aligned(buffer.bytes());
 
   const int64_t limit = budget_bytes > 0 ? std::max<int64_t>(budget_bytes - job.state_bytes - job.staging_bytes, 1) : 0;
-  for (Program& program : programs) {
-    job.plans.push_back(plan_without_scratch(std::move(program), limit));
-    job.arena_bytes = std::max(job.arena_bytes, job.plans.back().arena_bytes);
-  }
-  for (Plan& plan : job.plans) assign_scratch(plan, job.arena_bytes);
+  job.plans = plan_with_tails(std::move(programs), limit, plan_without_scratch);
+  for (const Plan& plan : job.plans) job.arena_bytes = std::max(job.arena_bytes, plan.arena_bytes);
+  for (Plan& plan : job.plans) assign_scratch(plan, plan.program.is_tail ? plan.arena_bytes : job.arena_bytes);
   return job;
 }
 

@@ -179,7 +179,7 @@ class Round {
     if (!eviction.remade.insert(id).second) return true;
     for (const int at : writers_[id]) {
       const Op& op = program_.ops[at];
-      if (at >= eviction.needed_at || op.stage == Stage::kUpdate) return false;
+      if (at >= eviction.needed_at || op.stage == Stage::kUpdate || op.as<CallOp>() != nullptr) return false;
       if (eviction.ops.insert(at).second && charged) eviction.seconds += model_.seconds(program_, op);
       if (eviction.ops.size() > kLongestChain) return false;
       for (const View& view : op.inputs) {

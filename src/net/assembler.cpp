@@ -11,6 +11,7 @@
 #include "layers/labels.h"
 #include "layers/sources.h"
 #include "net/graph_wiring.h"
+#include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
 #include "net/net.h"
 #include "net/overrides.h"
@@ -208,8 +209,12 @@ class NetAssembler {
                       .ranks = options_.ranks});
       add_feeder(index, source->is_constant() ? Feeder::Kind::kConstant : Feeder::Kind::kSource, source->specs());
       net_.feeders_.back().source = std::move(source);
-    } else if (dynamic_cast<SelectingLayer*>(layer.layer.get()) != nullptr) {
-      add_feeder(index, Feeder::Kind::kSelection, {{Shape{bottoms.empty() ? 1 : bottoms.back().count()}}});
+    }
+    layer.hosted = HostedLayer::set_up(layer, bottoms, options_);
+    if (layer.hosted) {
+      const bool is_source = bottoms.empty() && layer.hosted->first_params().empty();
+      add_feeder(index, is_source ? Feeder::Kind::kSource : Feeder::Kind::kCall, layer.hosted->first_specs());
+      if (is_source) net_.feeders_.back().source = make_host_source(layer);
     }
 
     const int feeder = feeder_read_by(layer, net_.layers_);

@@ -4,6 +4,7 @@
 
 #include "layers/builtin.h"
 #include "layers/filler.h"
+#include "net/hosted_layer.h"
 
 namespace cortado {
 namespace {
@@ -42,7 +43,10 @@ void in_layer(const NetLayer& layer, const std::function<void()>& action) {
 
 LayerShapes::LayerShapes(const NetLayer& layer, std::vector<Shape> bottoms, const std::vector<TensorSpec>& feeds)
     : layer_(layer), bottoms_(std::move(bottoms)), tops_(layer.tops.size()) {
-  if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
+  if (runs_on_host(layer)) {
+    for (int i = 0; i < std::ssize(feeds); ++i) set_top(i, feeds[i].shape);
+    for (const HostTensor& param : layer.hosted->first_params()) add_param(param.spec.shape, {});
+  } else if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
     fed->infer_from_feeds(*this, feeds);
   } else {
     layer.layer->infer(*this);

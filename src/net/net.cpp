@@ -9,6 +9,7 @@
 #include "formats/weights/stored_blob.h"
 #include "layers/builtin.h"
 #include "layers/filler.h"
+#include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
 
 namespace cortado {
@@ -34,6 +35,8 @@ int Net::find_layer(const std::string& name) const {
   return found == layer_by_name_.end() ? -1 : found->second;
 }
 
+bool Net::has_host_layers() const { return std::ranges::any_of(layers_, runs_on_host); }
+
 int64_t Net::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& param : params_) count += param.shape.count();
@@ -47,6 +50,10 @@ void Net::fill(int param, std::span<float> values) const {
     const StoredBlob written = from_proto(layer.definition->blobs(blob.index));
     CORTADO_ASSERT(written.data.size() == values.size());
     std::copy(written.data.begin(), written.data.end(), values.begin());
+    return;
+  }
+  if (runs_on_host(layer)) {
+    std::ranges::copy(layer.hosted->first_params()[blob.index].as<float>(), values.begin());
     return;
   }
   // The same on every rank, and in every net that has the layer.
@@ -74,20 +81,6 @@ FeedSpecs Net::specs_of(const std::vector<Batch>& batches) const {
     for (const HostTensor& tensor : batches[i]) specs[i].push_back(tensor.spec);
   }
   return specs;
-}
-
-Batch Net::select_rows(int feeder, std::span<const float> selector) const {
-  std::vector<float> kept;
-  for (size_t row = 0; row < selector.size(); ++row) {
-    if (selector[row] != 0) kept.push_back(static_cast<float>(row));
-  }
-  if (kept.empty()) {
-    in_layer(layers_[feeders_.at(feeder).layer],
-             [] { throw UserError("the selector is zero for the whole batch, so no row is left"); });
-  }
-  Batch batch = {HostTensor({Shape{static_cast<int64_t>(kept.size())}})};
-  std::copy(kept.begin(), kept.end(), batch[0].as<float>().begin());
-  return batch;
 }
 
 std::map<std::string, HostTensor> Net::inputs(std::vector<Batch> batches, int64_t pass) const {
@@ -144,9 +137,9 @@ void Net::flush_sinks() const {
 void Net::resume_sinks(int64_t passes) const {
   if (passes == 0 || options_.rank != 0) return;
   // Where passes differ in size, the rows of each cannot be told apart, so none is given up.
-  const bool selects = std::any_of(feeders_.begin(), feeders_.end(),
-                                   [](const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSelection; });
-  if (selects || feed_specs() != largest_feed_specs()) passes = std::numeric_limits<int64_t>::max();
+  const bool host_gives_shapes =
+      std::ranges::any_of(layers_, [](const NetLayer& layer) { return layer.hosted != nullptr; });
+  if (host_gives_shapes || feed_specs() != largest_feed_specs()) passes = std::numeric_limits<int64_t>::max();
   for (const NetLayer& layer : layers_) {
     auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get());
     if (sink == nullptr) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -18,7 +19,9 @@
 
 namespace cortado {
 
+class HostedLayer;
 class Net;
+struct HostCall;
 
 struct NetOptions {
   // Tells this net's state and random numbers from those of a job's other nets: "train", "test0".
@@ -82,19 +85,24 @@ struct Carry {
 // A layer that takes tensors from the host at every pass.
 struct Feeder {
   enum class Kind {
-    kSource,     // source->next()
-    kConstant,   // source->next() once, written to the state under `names`; its Batch stays empty in a pass
-    kHost,       // one float tensor for each top, from the caller (NetOptions::feed_inputs)
-    kSelection,  // a Filter: run Net::trace_selector first, and give its values to select_rows
+    kSource,    // source->next()
+    kConstant,  // source->next() once, written to the state under `names`; its Batch stays empty in a pass
+    kHost,      // one float tensor for each top, from the caller (NetOptions::feed_inputs)
+    kCall,      // what NetLayer::hosted gives in mid-pass (net/host_call.h); its Batch stays empty
   };
   Kind kind = Kind::kSource;
   int layer = 0;
-  std::unique_ptr<Source> source;  // null for kHost and kSelection
+  std::unique_ptr<Source> source;  // null for kHost and kCall
   std::vector<TensorSpec> specs;   // at set-up
   std::vector<std::string> names;  // of the Program's input, or the state, for each spec
 };
-// One entry for each Feeder.
-using FeedSpecs = std::vector<std::vector<TensorSpec>>;
+
+// The shapes that a Program is traced for: one entry for each Feeder.
+struct FeedSpecs : std::vector<std::vector<TensorSpec>> {
+  using vector::vector;
+  // If set, the Program is the tail of this call, and the entry of the call's layer is what the host has given.
+  std::shared_ptr<const HostCall> tail_of;
+};
 
 struct NetLayer {
   struct Use {
@@ -105,6 +113,7 @@ struct NetLayer {
   Location where;
   std::shared_ptr<const caffe::LayerParameter> definition;  // with `phase` set
   std::unique_ptr<Layer> layer;
+  std::shared_ptr<HostedLayer> hosted;  // null unless the host does some of its work
   bool training = false;
   std::vector<int> bottoms, tops;    // in Net::blobs()
   std::vector<bool> propagate_down;  // for each bottom
@@ -127,6 +136,26 @@ struct TraceOptions {
   Value loss_scale;  // optional; every gradient comes out multiplied by it
   // Without it, running statistics and carries stay as they are, and sinks are left out.
   bool side_effects = true;
+
+  // The layers to trace, both included. What they read of earlier layers must be in `blobs`.
+  int first = 0, last = INT_MAX;
+  // By index in Net::blobs(). Each value must have the shape that its blob has in this pass.
+  std::map<int, Value> blobs;           // are read in place of what their layers compute
+  std::map<int, Value> blob_gradients;  // are added to those that the losses give
+  std::set<int> unweighted;             // losses that start from those alone, and not from their weights
+  std::set<int> detached;               // pass no gradient back to their layers
+
+  // For a backward pass in a Program of its own, which must see what its forward pass saw.
+  enum class EarlierState {
+    kIgnore,
+    kSave,  // keeps a copy of the running statistics and carries that it changes
+    kRead,  // reads those copies
+  };
+  EarlierState earlier_state = EarlierState::kIgnore;
+  Value random_keys;  // optional, [2 * layers]: a kRandomKeyInput for each layer
+
+  // Without it, the net is not cut at the host's layers, and their feeds are plain inputs. That serves to find shapes.
+  bool calls_host = true;
 };
 
 // A Forward::require or warn_unless. The Program has an output of this name: one float, the largest offender.
@@ -146,6 +175,9 @@ struct SinkCall {
 };
 
 // One pass of a Net in a Builder. Nothing but checks and sinks is an output of the Program until the caller says so.
+//
+// Where the host's layers cut a pass into several Programs, the caller traces each of them in the same way. A value
+// that belongs to another of them is a stand-in, and the NetRunner drops whatever is computed from one.
 struct Trace {
   Value loss;  // a scalar; 0 for a net without one
   // Like Net::blobs() and Net::params(). A gradient that is not needed or is zero throughout is a null Value.
@@ -154,6 +186,10 @@ struct Trace {
   std::vector<Check> checks;
   Value passes_checks;  // a scalar: 0 if a check that stops the run fails, else 1. Null if there is no such check
   std::vector<SinkCall> sinks;
+  // By layer and bottom, the terms that this reader adds to the blob's gradient.
+  std::map<std::pair<int, int>, std::vector<Value>> bottom_gradients;
+  std::set<int> changed_params;          // by the forward passes of this Program's layers
+  std::shared_ptr<const HostCall> call;  // if the Program has a CallOp
 };
 
 // The elements of one of a finished run's outputs.
@@ -191,6 +227,11 @@ class Net {
   // The layer of that name, preferring one that has parameters; -1 if there is none.
   int find_layer(const std::string& name) const;
 
+  // Whether a HostLayer may have state that no pass can take back or skip ahead.
+  bool has_host_layers() const;
+  // Whether a forward pass stores to it.
+  bool changes_param(int param) const;
+
   int64_t memory_required_for_data() const { return memory_required_for_data_; }
   int64_t parameter_count() const;
   // A parameter's first values: from its filler, or the blobs written in the net's file.
@@ -201,13 +242,8 @@ class Net {
   // Adds one pass to `builder`. May be called any number of times, with other shapes too, as long as the parameters
   // keep theirs.
   Trace trace(Builder& builder, const FeedSpecs& specs, const TraceOptions& options = {}) const;
-  // Adds the layers before a kSelection feeder, without side effects, and returns its selector. Only the specs of
-  // earlier feeders are read.
-  Value trace_selector(Builder& builder, const FeedSpecs& specs, int feeder) const;
-  // The Batch of a kSelection feeder.
-  Batch select_rows(int feeder, std::span<const float> selector) const;
 
-  // The specs of `batches`, which has one entry for each Feeder (or for the first few, before a selection).
+  // The specs of `batches`, which has one entry for each Feeder. An empty one has those of set-up.
   FeedSpecs specs_of(const std::vector<Batch>& batches) const;
   // The Program's inputs by name, for this net's forward pass number `pass`. Some may have been pruned from it.
   std::map<std::string, HostTensor> inputs(std::vector<Batch> batches, int64_t pass) const;
@@ -236,6 +272,7 @@ class Net {
   std::vector<Feeder> feeders_;
   std::map<std::string, int> blob_by_name_, layer_by_name_;
   int64_t memory_required_for_data_ = 0;
+  mutable std::optional<std::set<int>> changed_params_;
   mutable std::set<std::pair<int, std::string>> warnings_given_;  // by layer and message
 };
 

@@ -132,7 +132,7 @@ void FreeAxes::free_graph_sizes() {
     }
     Builder builder("trial", Target{});
     std::vector<Shape> shapes;
-    for (const Value blob : net_.trace(builder, specs).blobs) shapes.push_back(blob.shape());
+    for (const Value blob : net_.trace(builder, specs, {.calls_host = false}).blobs) shapes.push_back(blob.shape());
     return shapes;
   };
   for (const bool of_nodes : {true, false}) {

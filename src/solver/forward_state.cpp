@@ -17,7 +17,8 @@ std::string carry_stamp(const std::string& key) { return "backup_stamp/" + key; 
 
 // The carries that a pass with these shapes changes. Only a trace tells which they are.
 std::vector<Carry> carries_for(const Net& net, const Target& target, const FeedSpecs& specs) {
-  if (net.carries().empty() || specs == net.feed_specs()) return net.carries();
+  // A tail does not know whether its step counts, so it stores carries of other shapes as they come.
+  if (net.carries().empty() || specs == net.feed_specs() || specs.tail_of) return net.carries();
   Builder trial("carries", target);
   net.trace(trial, specs);
   const Program program = std::move(trial).finish();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "job/call_error.h"
 #include "job/inspection.h"
 #include "job/recipes.h"
 #include "proto/caffe.pb.h"
@@ -18,7 +19,7 @@ constexpr float kLossLimit = 10;
 
 // Zeros of the set-up shapes, for which there is always a Program.
 Feed blank_feed(const Net& net) {
-  Feed feed{.specs = net.feed_specs()};
+  Feed feed{.specs = net.feed_specs(), .is_blank = true};
   std::vector<Batch> batches;
   batches.reserve(feed.specs.size());
   for (const std::vector<TensorSpec>& specs : feed.specs) batches.emplace_back(specs.begin(), specs.end());
@@ -99,6 +100,8 @@ void Stepper::start_pass(Feed feed, bool updates, const StepNumbers& numbers) {
   std::optional<PendingPass> pass;
   try {
     if (!halt_.error) pass = runner().start(kind, feed, inputs);
+  } catch (const CallError&) {
+    attempt([] { throw; });
   } catch (const std::exception&) {
     // Nothing has run if the batch cannot be planned.
     attempt([&] { runner().plan(kind, feed.specs); });

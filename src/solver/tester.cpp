@@ -13,6 +13,7 @@ namespace cortado {
 namespace {
 
 bool writes_state(const TrainingJob::TestNet& test) {
+  if (test.runner->net().has_host_layers()) return true;  // whose state is their own
   const Program& program = test.runner->plan(test.score, test.runner->net().largest_feed_specs()).program;
   return std::any_of(program.ops.begin(), program.ops.end(), [&](const Op& op) {
     return std::any_of(op.outputs.begin(), op.outputs.end(),
@@ -58,6 +59,7 @@ Tester::Tester(TrainingJob& training, Stepper& stepper) : training_(training), s
 bool Tester::needs_statistics(int iteration) const {
   const auto& feeders = training_.train().runner->net().feeders();
   return iteration == 0 && training_.job().target().precision == Precision::kFp16 &&
+         !training_.train().runner->net().has_host_layers() &&
          std::ranges::none_of(feeders, [](const Feeder& feeder) { return feeder.kind == Feeder::Kind::kHost; });
 }
 

@@ -238,8 +238,6 @@ std::vector<std::vector<float>> results_of(const Case& c, const TestDevice& devi
 
 TEST(Layers, MatchTheReferenceInEveryLayoutAndPrecision) {
   for (const Case& c : kCases) {
-    // Its rows are found by a pass of their own.
-    if (std::string(c.type) == "Filter") continue;
     const auto reference = results_of(c, test_devices()[0], {.optimize = false}, /*as_images=*/false);
     for (const TestDevice& device : test_devices()) {
       for (const Precision precision : {Precision::kFp32, Precision::kBf16, Precision::kFp16}) {

@@ -189,14 +189,11 @@ TEST(Net, FeedsAFilterTheRowsThatItsSelectorKeeps) {
   const auto net = net_from(kInput + layer("s", "Reduction", "x", "s", "reduction_param { axis: 1 }") +
                                 "layer { name: 'f' type: 'Filter' bottom: 'x' bottom: 's' top: 'y' }",
                             {.feed_inputs = true});
-  Builder builder("selector", {});
-  EXPECT_EQ(net->trace_selector(builder, net->feed_specs(), 1).shape(), Shape({2}));
-
-  std::vector<Batch> batches = fed_values(*net, {{0, 0, 0, 4, 5, 6}});
-  batches[1] = net->select_rows(1, std::vector<float>{0, 15});
-  NetProbe probe(*net, *test_devices()[0].backend, {.blobs = {2}}, std::move(batches));
-  EXPECT_EQ(probe.run().blobs.at(2), std::vector<float>({4, 5, 6}));
-  EXPECT_NE(error_from([&] { net->select_rows(1, std::vector<float>{0, 0}); }).find("layer 'f'"), std::string::npos);
+  const auto kept_of = [&](const std::vector<float>& x) {
+    return NetProbe(*net, *test_devices()[0].backend, {.blobs = {2}}, fed_values(*net, {x})).run().blobs.at(2);
+  };
+  EXPECT_EQ(kept_of({0, 0, 0, 4, 5, 6}), std::vector<float>({4, 5, 6}));
+  EXPECT_NE(error_from([&] { kept_of({0, 0, 0, 0, 0, 0}); }).find("layer 'f'"), std::string::npos);
 }
 
 TEST(Net, DrawsNewRandomNumbersForEachPassNetAndRank) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backends/backend.h"
-#include "job/net_probe.h"
 #include "net/net.h"
+#include "support/net_probe.h"
 
 namespace cortado {
 

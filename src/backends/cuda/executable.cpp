@@ -44,8 +44,8 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
         return prepare_convolution(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
         return prepare_matmul(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, ConcatOp>) {
-        fail_assertion(__FILE__, __LINE__, "concatenations to be lowered");
+      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp>) {
+        fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
       } else {
         return prepare(kind, operands);
       }
@@ -124,7 +124,7 @@ class CudaExecutable final : public Executable {
     std::vector<OpTiming> timings;
     timings.reserve(launches_.size());
     for (const Launch& launch : launches_) timings.push_back({0, launch.kernel});
-    for (int repeat = -1; repeat < repeats; ++repeat) {
+    for (int repeat = repeats > 1 ? -1 : 0; repeat < repeats; ++repeat) {
       transfers_.start(uploads, bound_.staging, enqueue_once, {})->wait();
       const double empty = milliseconds_between(marks[timings.size()], marks.back());
       for (size_t at = 0; repeat >= 0 && at < timings.size(); ++at) {

@@ -1,0 +1,232 @@
+#include "job/blob_store.h"
+
+#include <algorithm>
+
+#include "job/recipes.h"
+
+namespace cortado {
+namespace {
+
+using Gradients = TraceOptions::Gradients;
+
+// By blob: whether a loss depends on it.
+std::vector<bool> find_blobs_under_a_loss(const Net& net) {
+  std::vector<bool> is_under(net.blobs().size());
+  for (auto layer = net.layers().rbegin(); layer != net.layers().rend(); ++layer) {
+    bool reaches = false;
+    for (const int top : layer->tops) {
+      if (net.blobs()[top].loss_weight != 0) is_under[top] = true;
+      reaches = reaches || is_under[top];
+    }
+    for (size_t i = 0; reaches && i < layer->bottoms.size(); ++i) {
+      if (layer->propagate_down[i]) is_under[layer->bottoms[i]] = true;
+    }
+  }
+  return is_under;
+}
+
+StoredPass pass_through(const Net& net, int first, int last) {
+  const int layers = static_cast<int>(net.layers().size());
+  if (last == INT_MAX) last = layers - 1;
+  if (first < 0 || first > last || last >= layers) {
+    throw UserError("a pass cannot run through layers {} to {} of a net that has {}", first, last, layers);
+  }
+  return {.first = first, .last = last};
+}
+
+bool runs(const StoredPass& pass, int layer) { return pass.first <= layer && layer <= pass.last; }
+
+}  // namespace
+
+BlobStore::BlobStore(NetRunner& runner)
+    : runner_(runner),
+      readers_(net().blobs().size()),
+      data_(net().blobs().size()),
+      diffs_(net().blobs().size()),
+      feed_{.specs = net().feed_specs()},
+      random_keys_(2 * net().layers().size()),
+      has_run_(net().layers().size()) {
+  std::map<std::string, int> firsts;
+  for (int blob = 0; blob < std::ssize(net().blobs()); ++blob) {
+    const std::string& name = net().blobs()[blob].name;
+    const int first = name.empty() ? blob : firsts.try_emplace(name, blob).first->second;
+    first_of_name_.push_back(first);
+    names_[first].data = names_[first].diff = blob;
+  }
+  for (int layer = 0; layer < std::ssize(net().layers()); ++layer) {
+    const std::vector<int>& bottoms = net().layers()[layer].bottoms;
+    for (int i = 0; i < std::ssize(bottoms); ++i) readers_[bottoms[i]].emplace_back(layer, i);
+  }
+}
+
+void BlobStore::keep_all() {
+  for (int blob = 0; blob < std::ssize(data_); ++blob) {
+    keep_data(blob);
+    keep_diff(blob);
+    // State is zero when it is allocated.
+    if (!data_[blob]) data_[blob] = net().blobs()[blob].shape;
+  }
+}
+
+int BlobStore::kind_of(const StoredPass& pass) {
+  for (const auto& known : kinds_) {
+    if (known.first == pass) return known.second;
+  }
+  const int kind = runner_.add_pass(pass.gradients == Gradients::kNone ? "forward" : "backward", stored_pass(pass));
+  kinds_.emplace_back(pass, kind);
+  return kind;
+}
+
+// What the layers read of those before them. As in Caffe, a forward pass takes whatever was last written under a name.
+void BlobStore::add_earlier_blobs(StoredPass& pass) {
+  const auto add = [&](int blob) {
+    if (net().blobs()[blob].producer >= pass.first) return;
+    const int source = pass.gradients == Gradients::kNone ? name_of(blob).data : blob;
+    if (!has_data(source)) {
+      throw UserError("a pass from layer '{}' needs the blob '{}', which no earlier pass has kept",
+                      net().layers()[pass.first].name, net().blobs()[blob].name);
+    }
+    pass.read[blob] = {data_key(net(), source), *data_[source]};
+  };
+  for (int index = pass.first; index <= pass.last; ++index) {
+    const NetLayer& layer = net().layers()[index];
+    for (const int blob : layer.bottoms) add(blob);
+    if (layer.padding_from >= 0) add(net().layers()[layer.padding_from].tops[0]);
+    if (layer.graph_from >= 0 && layer.graph_from < pass.first && !has_run_[layer.graph_from]) {
+      throw UserError("layer '{}' needs the graph of layer '{}', which has not run", layer.name,
+                      net().layers()[layer.graph_from].name);
+    }
+  }
+}
+
+StoredPass BlobStore::describe(const ForwardOptions& options) {
+  StoredPass pass = pass_through(net(), options.first, options.last);
+  add_earlier_blobs(pass);
+  for (const int blob : options.held) {
+    CORTADO_ASSERT(has_data(blob));
+    if (runs(pass, net().blobs()[blob].producer)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
+  }
+  for (const int blob : kept_data_) {
+    if (runs(pass, net().blobs()[blob].producer) && !options.held.contains(blob)) pass.written.insert(blob);
+  }
+  return pass;
+}
+
+void BlobStore::plan_forward(const ForwardOptions& options) { kind_of(describe(options)); }
+
+// Returns their feeders.
+std::set<int> BlobStore::take_shapes_of_held_inputs(const std::set<int>& held) {
+  std::set<int> feeders;
+  for (int feeder = 0; feeder < std::ssize(net().feeders()); ++feeder) {
+    const std::vector<int>& tops = net().layers()[net().feeders()[feeder].layer].tops;
+    const auto is_held = [&](int top) { return held.contains(top); };
+    if (net().feeders()[feeder].kind != Feeder::Kind::kHost || !std::ranges::all_of(tops, is_held)) continue;
+    for (size_t i = 0; i < tops.size(); ++i) feed_.specs[feeder][i] = {*data_[tops[i]]};
+    feeders.insert(feeder);
+  }
+  return feeders;
+}
+
+float BlobStore::forward(const ForwardOptions& options) {
+  upload_mirrors();
+  const StoredPass pass = describe(options);
+  std::fill(has_run_.begin() + pass.first, has_run_.begin() + pass.last + 1, false);
+  runner_.refill(feed_, pass.first, pass.last, take_shapes_of_held_inputs(options.held));
+  PendingPass pending = runner_.start(kind_of(pass), feed_);
+
+  // The blobs have changed by now, even if a check has failed.
+  const std::span<const float> key = feed_.inputs.at(Net::kRandomKeyInput).as<float>();
+  for (int layer = pass.first; layer <= pass.last; ++layer) {
+    has_run_[layer] = true;
+    std::ranges::copy(key, random_keys_.begin() + 2 * int64_t{layer});
+    for (const int blob : net().layers()[layer].tops) {
+      held_.erase(blob);
+      if (options.held.contains(blob)) held_.insert(blob);
+      data_[blob].reset();
+      if (!pass.written.contains(blob) && !options.held.contains(blob)) continue;
+      data_[blob] = pending.blob_shape(blob);
+      name_of(blob).data = blob;
+    }
+  }
+  download_mirrors();
+  pending.finish();
+  net().flush_sinks();
+  return pending.output(kLossOutput)[0];
+}
+
+// A blob that only later layers read starts from its diff. One that is also read in the range starts from what the
+// later readers gave, since its diff may hold the share of the others already.
+void BlobStore::add_seeds_of_range(StoredPass& pass) {
+  const bool all = pass.gradients == Gradients::kAll || net().force_backward();
+  const std::vector<bool> is_under_a_loss = find_blobs_under_a_loss(net());
+  for (int blob = 0; blob < std::ssize(data_); ++blob) {
+    if (!has_data(blob) || !(all || is_under_a_loss[blob])) continue;
+    if (std::ranges::any_of(readers_[blob], [&](const BlobReader& reader) { return runs(pass, reader.first); })) {
+      for (const BlobReader& reader : readers_[blob]) {
+        const auto stored = reader_diffs_.find(reader);
+        if (reader.first <= pass.last || stored == reader_diffs_.end() || stored->second != *data_[blob]) continue;
+        pass.seeds[blob].push_back({reader_diff_key(net(), reader), stored->second});
+      }
+    } else if (const int source = name_of(blob).diff;
+               runs(pass, net().blobs()[blob].producer) && diffs_[source] == data_[blob]) {
+      pass.seeds[blob].push_back({diff_key(net(), source), *diffs_[source]});
+      // That of a loss holds its weight, unless only its later readers have written it.
+      if (readers_[blob].empty()) pass.unweighted.insert(blob);
+    }
+  }
+}
+
+StoredPass BlobStore::describe(const BackwardOptions& options) {
+  StoredPass pass = pass_through(net(), options.first, options.last);
+  CORTADO_ASSERT(options.gradients != Gradients::kNone);
+  pass.gradients = options.gradients;
+  pass.adds_to_param_diffs = options.adds_to_param_diffs;
+  add_earlier_blobs(pass);
+  for (int index = pass.first; index <= pass.last; ++index) {
+    const NetLayer& layer = net().layers()[index];
+    if (!has_run_[index]) throw UserError("layer '{}' has not run forward, so it cannot run backward", layer.name);
+    for (const int blob : layer.tops) {
+      if (has_data(blob)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
+      if (held_.contains(blob)) pass.detached.insert(blob);
+      if (kept_diffs_.contains(blob)) pass.written.insert(blob);
+    }
+    for (int i = 0; i < std::ssize(layer.bottoms); ++i) {
+      if (!kept_diffs_.contains(layer.bottoms[i])) continue;
+      pass.written.insert(layer.bottoms[i]);
+      if (readers_[layer.bottoms[i]].size() > 1 && !options.seeds) pass.written_readers.emplace(index, i);
+    }
+  }
+  if (!options.seeds) {
+    add_seeds_of_range(pass);
+    return pass;
+  }
+  for (const int blob : *options.seeds) {
+    CORTADO_ASSERT(has_diff(blob) && runs(pass, net().blobs()[blob].producer));
+    pass.seeds[blob].push_back({diff_key(net(), blob), *diffs_[blob]});
+  }
+  return pass;
+}
+
+void BlobStore::backward(const BackwardOptions& options) {
+  upload_mirrors();
+  const StoredPass pass = describe(options);
+  for (auto& entry : *feed_.host_results) entry.second.gradients.clear();
+  PendingPass pending =
+      runner_.start(kind_of(pass), feed_, {{kRandomKeysInput, std::as_bytes(std::span(random_keys_))}});
+
+  for (int layer = pass.first; layer <= pass.last; ++layer) {
+    for (const int blob : net().layers()[layer].tops) diffs_[blob].reset();
+  }
+  // Of the blobs of one name, the first is the last to be written.
+  for (auto blob = pass.written.rbegin(); blob != pass.written.rend(); ++blob) {
+    diffs_[*blob] = pending.blob_shape(*blob);
+    name_of(*blob).diff = *blob;
+  }
+  for (const BlobReader& reader : pass.written_readers) {
+    reader_diffs_[reader] = pending.blob_shape(net().layers()[reader.first].bottoms[reader.second]);
+  }
+  download_mirrors();
+  pending.finish();
+}
+
+}  // namespace cortado

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <climits>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cortado/host_layer.h"
+#include "job/net_runner.h"
+#include "job/stored_pass.h"
+
+namespace cortado {
+
+// A net's blobs and gradients as state on the device, for a program that drives the net pass by pass. A pass is then a
+// Program from state to state, through any range of layers.
+//
+// Only the blobs that are kept take memory. A backward pass computes the others again from those before them.
+// Blobs are indices into Net::blobs(), where an in-place top is a blob of its own.
+class BlobStore {
+ public:
+  struct ForwardOptions {
+    int first = 0, last = INT_MAX;  // layers, both included
+    // Blobs that keep the data that they have, in place of what their layers give. No gradient passes back from them.
+    // An Input layer whose tops are all held takes its shapes from them, and nothing from the runner.
+    std::set<int> held;
+  };
+  struct BackwardOptions {
+    int first = 0, last = INT_MAX;
+    TraceOptions::Gradients gradients = TraceOptions::Gradients::kLearning;
+    // The blobs whose diffs are added to the gradients that the losses give. Without it, the pass starts as Caffe's
+    // does, from the diffs of the blobs that leave the range.
+    std::optional<std::set<int>> seeds;
+    bool adds_to_param_diffs = true;  // or overwrites them
+  };
+
+  explicit BlobStore(NetRunner& runner);
+
+  // Later passes store these.
+  void keep_data(int blob) { kept_data_.insert(blob); }
+  void keep_diff(int blob) { kept_diffs_.insert(blob); }
+  // As in Caffe: every blob has data and a diff from now on, which start as zeros, or as its loss weight.
+  void keep_all();
+
+  // Before Job::start, it makes that pass part of the memory plan.
+  void plan_forward(const ForwardOptions& options);
+  // Both wait. Forward returns the loss of its layers.
+  float forward(const ForwardOptions& options);
+  // It sees the batch, the random numbers, the carries and the running statistics that each layer last ran forward
+  // with.
+  void backward(const BackwardOptions& options);
+
+  // Whether the last pass through its layer stored it, or it was written since.
+  bool has_data(int blob) const { return data_[blob].has_value(); }
+  bool has_diff(int blob) const { return diffs_[blob].has_value(); }
+  HostTensor read_data(int blob);
+  HostTensor read_diff(int blob);
+  std::vector<float> read_param_diff(int param);
+  void write_data(int blob, const Shape& shape, std::span<const float> values);
+  void write_diff(int blob, const Shape& shape, std::span<const float> values);
+  void clear_param_diffs();
+
+  // A mirror is a copy on the host for live views. From the first call on, it goes up before every pass and comes down
+  // after it, in the same memory unless it grows. The blobs of one name have one mirror, as they are one blob in Caffe,
+  // and reshaping it reshapes them. They must be kept.
+  HostBlob& mirror(int blob);
+  HostBlob& param_mirror(int param);
+  // For a caller that changes or reads the state in another way, as a solver does.
+  void upload_mirrors();
+  void download_mirrors();
+
+ private:
+  // The blobs of one name.
+  struct Name {
+    int data = 0, diff = 0;  // those that were written last
+    std::optional<HostBlob> mirror;
+  };
+
+  const Net& net() const { return runner_.net(); }
+  Name& name_of(int blob) { return names_.at(first_of_name_[blob]); }
+  StoredPass describe(const ForwardOptions& options);
+  StoredPass describe(const BackwardOptions& options);
+  void add_earlier_blobs(StoredPass& pass);
+  void add_seeds_of_range(StoredPass& pass);
+  int kind_of(const StoredPass& pass);
+  std::set<int> take_shapes_of_held_inputs(const std::set<int>& held);
+  void download(const std::string& key, std::span<float> values);
+  void upload(const std::string& key, std::span<const float> values);
+  void download_mirror(Name& name);
+  void download_param_mirror(int param, HostBlob& mirror);
+
+  NetRunner& runner_;
+  std::set<int> kept_data_, kept_diffs_;
+  std::vector<std::vector<BlobReader>> readers_;  // by blob
+  std::vector<int> first_of_name_;                // by blob
+  std::map<int, Name> names_;                     // by their first blob
+  std::map<int, HostBlob> param_mirrors_;
+
+  // The shapes of what is stored.
+  std::vector<std::optional<Shape>> data_, diffs_;  // by blob
+  std::map<BlobReader, Shape> reader_diffs_;
+
+  // What each layer last ran forward with.
+  Feed feed_;
+  std::vector<float> random_keys_;
+  std::vector<bool> has_run_;
+  std::set<int> held_;
+
+  std::vector<std::pair<StoredPass, int>> kinds_;
+};
+
+}  // namespace cortado

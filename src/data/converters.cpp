@@ -9,6 +9,8 @@
 #include "base/limits.h"
 #include "base/threads.h"
 #include "cortado/error.h"
+#include "data/image_warnings.h"
+#include "data/kept_labels.h"
 #include "data/pixels.h"
 #include "data/record_order.h"
 #include "formats/databases/datum.h"
@@ -53,33 +55,34 @@ Shape shape_of(const Image& image) { return {image.channels, image.height, image
 
 struct ConvertedImage {
   std::string record;
-  Shape shape;  // as a Data layer will read it
+  Shape shape;                        // as a Data layer will read it
+  std::optional<ImageInfo> replaced;  // the file, if the record keeps only its pixels
 };
 
 ConvertedImage convert_image(const std::string& file, int label, const ImageSetOptions& options) {
-  const std::unique_ptr<ImageDecoder> decoder = open_image(file, options.gray ? Colors::kGray : Colors::kBgr);
-  Image image;
-  decoder->decode(image);  // also of a file that is stored as it is, to find damage now
+  Image image = decode_image(file, options.gray ? Colors::kGray : Colors::kBgr);  // even if unused, to find damage now
+  const ImageInfo stored = open_image(file, Colors::kAsStored)->info();
+  const ImageFormat format = options.encoding.value_or(stored.format);
   const bool resized = options.resize.height > 0;
+  const bool keeps_channels = stored.channels == image.channels || (!options.gray && !options.encoding);
+  if (options.encoded && format == stored.format && !resized && keeps_channels) {
+    return {serialize_datum({.label = label, .encoded = true, .data = file}),
+            {stored.channels, stored.extent.height, stored.extent.width}};
+  }
+
+  const KeptLabels kept =
+      options.gray ? labels_to_keep(file, image, resized ? options.resize : image.extent()) : KeptLabels{};
   if (resized) {
     Image original = std::move(image);
     image = {};
     resize_bilinear(pixels_of(original), canvas(image, original.channels, options.resize));
   }
-  if (!options.encoded) {
-    const std::string planes = planes_of(image);
-    return {serialize_datum({image.channels, image.height, image.width, label, false, planes}), shape_of(image)};
-  }
-
-  const ImageInfo stored = open_image(file, Colors::kAsStored)->info();
-  const ImageFormat format = options.encoding.value_or(stored.format);
-  const bool keeps_channels = stored.channels == image.channels || (!options.gray && !options.encoding);
-  if (format == stored.format && !resized && keeps_channels) {
-    return {serialize_datum({.label = label, .encoded = true, .data = file}),
-            {stored.channels, stored.extent.height, stored.extent.width}};
-  }
-  const std::string encoded = format == ImageFormat::kJpeg ? encode_jpeg(image) : encode_png(image);
-  return {serialize_datum({.label = label, .encoded = true, .data = encoded}), shape_of(image)};
+  const std::string data = !options.encoded               ? planes_of(image)
+                           : format == ImageFormat::kJpeg ? encode_jpeg(image)
+                                                          : encode_png(image);
+  DatumView datum{image.channels, image.height, image.width, label, options.encoded, data};
+  datum.label_file = kept.png;
+  return {serialize_datum(datum), shape_of(image), kept.has_classes ? std::nullopt : std::optional(stored)};
 }
 
 // A record's values in C x H x W order, as bytes or as floats.
@@ -181,6 +184,7 @@ void convert_imageset(const ImageSetOptions& options, const Progress& progress) 
   DatabaseWriter writer(options.database, options.kind);
   Shape first;
   int64_t other_channels = 0;
+  const ImageWarnings warnings;
   for_each_in_order(count, convert, [&](int64_t i, ConvertedImage converted) {
     const LabelledImage& image = image_at(i);
     if (i == 0) first = converted.shape;
@@ -188,6 +192,9 @@ void convert_imageset(const ImageSetOptions& options, const Progress& progress) 
       throw UserError(Location{options.list, image.line}, "image '{}' is {}, but the first, '{}', is {}", image.name,
                       converted.shape.to_string(), image_at(0).name, first.to_string())
           .hint("give --resize_height and --resize_width");
+    }
+    if (converted.replaced) {
+      warnings.check_pixels(*converted.replaced, [&] { return fmt::format("image '{}'", image.name); });
     }
     other_channels += converted.shape[0] != first[0] ? 1 : 0;
     writer.put(fmt::format("{:08}_{}", i, image.name).substr(0, DatabaseWriter::kMaxKeyBytes),

@@ -1,15 +1,17 @@
 #include "data/hdf5_source.h"
 
 #include <algorithm>
+#include <iterator>
+#include <optional>
 #include <sstream>
 
 #include "base/input_file.h"
 #include "base/suggest.h"
 #include "cortado/error.h"
 #include "data/prefetcher.h"
-#include "data/record_order.h"
 #include "formats/hdf5.h"
 #include "formats/lists.h"
+#include "formats/unchanging_file.h"
 
 namespace cortado {
 namespace {
@@ -29,7 +31,7 @@ std::vector<std::string> files_on_line(const std::string& line) {
 // For one thread: it remembers the rows that it read last, and the HDF5 library would take turns anyway.
 class Hdf5Batches final : public BatchMaker {
  public:
-  Hdf5Batches(Hdf5SourceOptions options, const Random& random) : options_(std::move(options)), random_(random) {
+  Hdf5Batches(Hdf5SourceOptions options, const Random& random) : options_(std::move(options)) {
     for (const ListedFile& listed : read_file_list(options_.list)) {
       try {
         for (const std::string& path : files_on_line(listed.name)) add_file(path);
@@ -37,7 +39,23 @@ class Hdf5Batches final : public BatchMaker {
         throw error.at({options_.list, listed.line});
       }
     }
-    if (epoch_rows_ == 0) throw UserError(Location{options_.list}, "the listed files hold no rows");
+    if (size() == 0) throw UserError(Location{options_.list}, "the listed files hold no rows");
+    std::set_union(file_ends_.begin(), file_ends_.end(), options_.order.part_ends.begin(),
+                   options_.order.part_ends.end(), std::back_inserter(part_ends_));
+    options_.order.part_ends = part_ends_;
+    order_.emplace(options_.order, random);
+  }
+
+  bool has(int64_t index) const { return index < size(); }
+  int64_t size() const { return file_ends_.empty() ? 0 : file_ends_.back(); }
+
+  RecordSurvey survey() const {
+    RecordSurvey survey{size(), file_ends_};
+    for (const Shape& row : row_shapes_) {
+      survey.extents.push_back(row.rank() < 2 ? Extent{}
+                                              : Extent{static_cast<int>(row[-2]), static_cast<int>(row[-1])});
+    }
+    return survey;
   }
 
   std::vector<TensorSpec> specs_at(int64_t /*position*/) const override {
@@ -49,11 +67,11 @@ class Hdf5Batches final : public BatchMaker {
 
   void fill(int64_t position, int begin, int end, Batch& batch) const override {
     for (int i = begin; i < end; ++i) {
-      const Row row = row_at(position + i);
-      load_block_with(row);
+      const int64_t row = order_->index_at(position + i, *this);
+      if (row < block_.first || row >= block_.first + block_.count) load_block_with(row);
       for (size_t d = 0; d < batch.size(); ++d) {
         const int64_t count = row_shapes_[d].count();
-        std::copy_n(block_.values[d].data() + (row.index - block_.first) * count, count,
+        std::copy_n(block_.values[d].data() + (row - block_.first) * count, count,
                     batch[d].as<float>().data() + i * count);
       }
     }
@@ -62,27 +80,17 @@ class Hdf5Batches final : public BatchMaker {
  private:
   struct File {
     std::string path;
+    std::optional<FileVersion> version;
     int64_t rows = 0;
   };
-  struct Row {
-    const File* file;
-    int64_t index;
-  };
-  // The order of the files in one epoch.
-  struct Epoch {
-    int64_t number = -1;
-    std::vector<const File*> files;
-    std::vector<int64_t> ends;  // the rows up to the end of each
-  };
   struct Block {
-    const File* file = nullptr;
-    int64_t first = 0, count = 0;
+    int64_t first = 0, count = 0;            // rows, counted through all the files
     std::vector<std::vector<float>> values;  // of each dataset
   };
 
   void add_file(const std::string& path) {
+    File file{path, version_of_file(path)};
     const Hdf5Reader reader(path);
-    File file{path};
     for (size_t d = 0; d < options_.datasets.size(); ++d) {
       const std::string& name = options_.datasets[d];
       if (!reader.has(name)) {
@@ -101,7 +109,7 @@ class Hdf5Batches final : public BatchMaker {
       check_row_shape(d, shape.sub(1, shape.rank()), path);
     }
     if (file.rows > Shape::kMaxCount) throw UserError("'{}' has more than {} rows", path, Shape::kMaxCount);
-    epoch_rows_ += file.rows;
+    file_ends_.push_back(size() + file.rows);
     files_.push_back(file);
   }
 
@@ -118,50 +126,60 @@ class Hdf5Batches final : public BatchMaker {
     }
   }
 
-  Row row_at(int64_t position) const {
-    const Random random = random_.fork(position / epoch_rows_);
-    if (epoch_.number != position / epoch_rows_) {
-      epoch_ = {position / epoch_rows_};
-      for (int64_t i = 0, rows = 0; i < std::ssize(files_); ++i) {
-        epoch_.files.push_back(&files_[options_.shuffle ? permuted(i, std::ssize(files_), random.fork(0)) : i]);
-        epoch_.ends.push_back(rows += epoch_.files.back()->rows);
-      }
+  void load_block_with(int64_t row) const {
+    const size_t number = std::upper_bound(file_ends_.begin(), file_ends_.end(), row) - file_ends_.begin();
+    const File& file = files_[number];
+    int64_t first = row, end = file_ends_[number];
+    if (options_.order.shuffle) {
+      const auto part = std::upper_bound(part_ends_.begin(), part_ends_.end(), row);
+      first = part == part_ends_.begin() ? 0 : part[-1];
+      end = *part;
+    } else {
+      int64_t row_values = 1;
+      for (const Shape& shape : row_shapes_) row_values += shape.count();
+      const int64_t rows = kBlockValues / row_values + 1;
+      first -= (row - (end - file.rows)) % rows;
+      end = std::min(end, first + rows);
     }
-    position %= epoch_rows_;
-    const size_t turn = std::upper_bound(epoch_.ends.begin(), epoch_.ends.end(), position) - epoch_.ends.begin();
-    const File* file = epoch_.files[turn];
-    const int64_t index = position - (epoch_.ends[turn] - file->rows);
-    return {file, options_.shuffle ? permuted(index, file->rows, random.fork(turn + 1)) : index};
+    block_.count = 0;
+    try {
+      read_rows(file, first - (file_ends_[number] - file.rows), end - first);
+    } catch (const UserError&) {
+      check_version(file);  // a change is the true cause of whatever the library found
+      throw;
+    }
+    check_version(file);
+    block_.first = first;
+    block_.count = end - first;
   }
 
-  void load_block_with(const Row& row) const {
-    if (block_.file == row.file && row.index >= block_.first && row.index < block_.first + block_.count) return;
-    int64_t row_values = 1;
-    for (const Shape& shape : row_shapes_) row_values += shape.count();
-    const int64_t rows = options_.shuffle ? row.file->rows : kBlockValues / row_values + 1;
-    block_.file = nullptr;
-    block_.first = row.index / rows * rows;
-    block_.count = std::min(rows, row.file->rows - block_.first);
+  void read_rows(const File& file, int64_t first, int64_t count) const {
     block_.values.resize(row_shapes_.size());
-    const Hdf5Reader reader(row.file->path);
+    const Hdf5Reader reader(file.path);
     for (size_t d = 0; d < row_shapes_.size(); ++d) {
       try {
-        block_.values[d].resize(block_.count * row_shapes_[d].count());
+        block_.values[d].resize(count * row_shapes_[d].count());
       } catch (const std::exception&) {
-        throw UserError("there is not enough memory for {} rows of '{}'", block_.count, row.file->path)
+        throw UserError("there is not enough memory for {} rows of '{}'", count, file.path)
             .hint("shuffle reads a whole file at a time, so split it into smaller ones");
       }
-      reader.read_rows(options_.datasets[d], block_.first, block_.count, block_.values[d]);
+      reader.read_rows(options_.datasets[d], first, count, block_.values[d]);
     }
-    block_.file = row.file;
+  }
+
+  static void check_version(const File& file) {
+    try {
+      check_unchanged(file.path, file.version);
+    } catch (const UserError& error) {
+      throw error.within(fmt::format("cannot read HDF5 file '{}'", file.path));
+    }
   }
 
   Hdf5SourceOptions options_;
-  Random random_;
   std::vector<File> files_;
+  std::vector<int64_t> file_ends_, part_ends_;
   std::vector<Shape> row_shapes_;
-  int64_t epoch_rows_ = 0;
-  mutable Epoch epoch_;
+  std::optional<RecordOrder> order_;  // set once the files are known
   mutable Block block_;
 };
 
@@ -172,5 +190,7 @@ std::unique_ptr<Source> open_hdf5_source(const Hdf5SourceOptions& hdf5, const So
   one_thread.threads = 1;
   return prefetch(std::make_unique<Hdf5Batches>(hdf5, options.random), hdf5.batch_size, one_thread);
 }
+
+RecordSurvey survey_hdf5(const Hdf5SourceOptions& hdf5) { return Hdf5Batches(hdf5, Random(0)).survey(); }
 
 }  // namespace cortado

@@ -1,8 +1,8 @@
-#include <glog/logging.h>
-
 #include "cortado/error.h"
 #include "data/image_samples.h"
 #include "data/image_source.h"
+#include "data/image_warnings.h"
+#include "data/label_samples.h"
 #include "data/prefetcher.h"
 #include "formats/lists.h"
 
@@ -17,12 +17,17 @@ class PairBatches final : public BatchMaker {
         pairs_(read_image_pairs(list)),
         images_(images),
         order_(images.order, random),
-        samples_(random.fork("samples")) {
-    warn_of_misread_labels(pairs_.front());
-  }
+        samples_(random.fork("samples")) {}
 
   bool has(int64_t index) const { return index < size(); }
   int64_t size() const { return std::ssize(pairs_); }
+
+  RecordSurvey survey() const {
+    Extent extent;
+    with_file(pairs_.front(), pairs_.front().image, images_.colors,
+              [&](ImageDecoder& decoder) { extent = extent_after_resize(decoder, images_); });
+    return {.count = size(), .extents = {extent, extent}};
+  }
 
   std::vector<TensorSpec> specs_at(int64_t position) const override {
     const ImagePair& pair = pair_at(position);
@@ -33,7 +38,7 @@ class PairBatches final : public BatchMaker {
       const int channels = decoder.info().channels;
       check_against_mean(images_.mean, channels, extent);
       specs = {pixels_spec(images_.batch_size, channels, extent, DType::kU8, /*channels_last=*/true),
-               pixels_spec(images_.batch_size, 1, extent, DType::kU8, /*channels_last=*/false)};
+               pixels_spec(images_.batch_size, 1, extent, DType::kF32, /*channels_last=*/false)};
     });
     return specs;
   }
@@ -46,6 +51,7 @@ class PairBatches final : public BatchMaker {
       Extent extent;
       SamplePlacement placement;
       with_file(pair, pair.image, images_.colors, [&](ImageDecoder& decoder) {
+        warnings_.check_pixels(decoder.info(), [&] { return describe(pair.image); });
         extent = extent_after_resize(decoder, images_);
         placement = choose_placement(images_.transform, extent, random);
         const Pixels<uint8_t> to = sample_of<uint8_t>(batch[kPixelsFeed], i);
@@ -54,8 +60,8 @@ class PairBatches final : public BatchMaker {
         disturb(images_.transform, to, random);
       });
       with_file(pair, pair.label_image, Colors::kGray, [&](ImageDecoder& decoder) {
-        const Pixels<const uint8_t> labels = decode_labels(decoder, extent, pair, buffers);
-        place(images_.transform, placement, labels.part(placement.visible), sample_of<uint8_t>(batch[kLabelsFeed], i));
+        place_classes(images_.transform, placement, decode_labels(decoder, extent, pair, buffers),
+                      sample_of<float>(batch[kLabelsFeed], i));
       });
     }
   }
@@ -63,15 +69,18 @@ class PairBatches final : public BatchMaker {
  private:
   const ImagePair& pair_at(int64_t position) const { return pairs_[order_.index_at(position, *this)]; }
 
-  // Whatever goes wrong in `use` is laid at the file's door.
+  std::string describe(const std::string& name) const {
+    return fmt::format("image '{}'", locate_listed_file(root_, name));
+  }
+
+  // Any error in `use` gets the file's name and its line in the list.
   template <typename Use>
   void with_file(const ImagePair& pair, const std::string& name, Colors colors, const Use& use) const {
-    const std::string path = locate_listed_file(root_, name);
     try {
-      const std::string file = read_image_file(path);
+      const std::string file = read_image_file(locate_listed_file(root_, name));
       use(*open_image(file, colors));
     } catch (const UserError& error) {
-      throw error.within(fmt::format("image '{}'", path)).at({list_, pair.line});
+      throw error.within(describe(name)).at({list_, pair.line});
     }
   }
 
@@ -82,32 +91,22 @@ class PairBatches final : public BatchMaker {
         .hint("set new_height and new_width, set crop_height and crop_width, or use a batch_size of 1");
   }
 
-  Pixels<const uint8_t> decode_labels(ImageDecoder& decoder, Extent extent, const ImagePair& pair,
-                                      DecodeBuffers& buffers) const {
+  Pixels<const float> decode_labels(ImageDecoder& decoder, Extent extent, const ImagePair& pair,
+                                    DecodeBuffers& buffers) const {
     const Extent stored = decoder.info().extent;
     if (extent_after_resize(decoder, images_) != extent) {
       throw UserError("it is {}x{}, but holds the labels of '{}', which is {}x{}", stored.height, stored.width,
                       pair.image, extent.height, extent.width);
     }
+    thread_local LabelBuffers labels;
+    const auto describe_labels = [&] { return describe(pair.label_image); };
+    if (!images_.labels_are_gray_levels) {
+      warnings_.check_classes(decoder.info(), describe_labels);
+      return decode_classes(decoder, extent, labels);
+    }
+    warnings_.check_pixels(decoder.info(), describe_labels);
     decoder.decode(buffers.decoded);
-    if (stored == extent) return pixels_of(buffers.decoded);
-    resize_nearest(pixels_of(buffers.decoded), canvas(buffers.resized, 1, extent));
-    return pixels_of(buffers.resized);
-  }
-
-  // These are read as Caffe reads them, which is seldom what their maker meant.
-  void warn_of_misread_labels(const ImagePair& pair) const {
-    with_file(pair, pair.label_image, Colors::kAsStored, [&](ImageDecoder& decoder) {
-      const ImageInfo& info = decoder.info();
-      const char* trouble = nullptr;
-      if (info.format == ImageFormat::kJpeg) trouble = "is a JPEG, whose compression changes classes at their edges";
-      if (info.stored_bits == 16) trouble = "has 16 bits a pixel, of which only the high 8 are read";
-      if (info.has_palette && info.format == ImageFormat::kPng) {
-        trouble = "has a palette; the class is the gray level of a pixel's colour, not its index";
-      }
-      LOG_IF(WARNING, trouble != nullptr)
-          << "Label image '" << pair.label_image << "' " << trouble << ". Save label images as 8-bit gray PNGs.";
-    });
+    return widen_classes(pixels_of(buffers.decoded), extent, labels);
   }
 
   std::string list_, root_;
@@ -115,6 +114,7 @@ class PairBatches final : public BatchMaker {
   ImageSourceOptions images_;
   RecordOrder order_;
   Random samples_;
+  ImageWarnings warnings_;
 };
 
 }  // namespace
@@ -123,6 +123,10 @@ std::unique_ptr<Source> open_image_pair_source(const std::string& list, const st
                                                const ImageSourceOptions& images, const SourceOptions& options) {
   CORTADO_ASSERT(images.transform.padding == 0 && !images.transform.resized_crop);
   return prefetch(std::make_unique<PairBatches>(list, root, images, options.random), images.batch_size, options);
+}
+
+RecordSurvey survey_image_pairs(const std::string& list, const std::string& root, const ImageSourceOptions& images) {
+  return PairBatches(list, root, images, Random(0)).survey();
 }
 
 }  // namespace cortado

@@ -3,84 +3,14 @@
 #include <algorithm>
 
 #include "cortado/error.h"
+#include "data/image_records.h"
 #include "data/image_samples.h"
+#include "data/image_warnings.h"
+#include "data/label_samples.h"
 #include "data/prefetcher.h"
-#include "formats/databases/database.h"
-#include "formats/databases/datum.h"
-#include "formats/lists.h"
 
 namespace cortado {
 namespace {
-
-// Labelled images by number, for any thread.
-class Records {
- public:
-  virtual ~Records() = default;
-  virtual bool has(int64_t index) const = 0;
-  virtual int64_t size() const = 0;
-  // The result may point into `buffer`. Errors name the record.
-  virtual DatumView read(int64_t index, std::string& buffer) const = 0;
-
-  virtual std::string describe(int64_t index) const = 0;
-  virtual Location place_of(int64_t /*index*/) const { return {}; }
-  virtual const char* how_to_match_sizes() const = 0;
-
-  UserError blame(const UserError& error, int64_t index) const {
-    return error.within(describe(index)).at(place_of(index));
-  }
-};
-
-class DatabaseRecords final : public Records {
- public:
-  explicit DatabaseRecords(const std::string& path) : path_(path), database_(open_database(path)) {}
-
-  bool has(int64_t index) const override { return database_->has(index); }
-  int64_t size() const override { return database_->size(); }
-  DatumView read(int64_t index, std::string& buffer) const override {
-    const std::string_view record = database_->value(index, buffer);
-    try {
-      return parse_datum(record);
-    } catch (const UserError& error) {
-      throw blame(error, index);
-    }
-  }
-  std::string describe(int64_t index) const override { return describe_record(*database_, path_, index); }
-  const char* how_to_match_sizes() const override {
-    return "convert the images with --resize_height and --resize_width, set crop_size, or use a batch_size of 1";
-  }
-
- private:
-  std::string path_;
-  std::unique_ptr<Database> database_;
-};
-
-class ListRecords final : public Records {
- public:
-  ListRecords(const std::string& list, std::string root)
-      : list_(list), root_(std::move(root)), images_(read_image_list(list)) {}
-
-  bool has(int64_t index) const override { return index < size(); }
-  int64_t size() const override { return std::ssize(images_); }
-  DatumView read(int64_t index, std::string& buffer) const override {
-    try {
-      buffer = read_image_file(path_of(index));
-    } catch (const UserError& error) {
-      throw blame(error, index);
-    }
-    return {.label = images_[index].label, .encoded = true, .data = buffer};
-  }
-  std::string describe(int64_t index) const override { return fmt::format("image '{}'", path_of(index)); }
-  Location place_of(int64_t index) const override { return {list_, images_[index].line}; }
-  const char* how_to_match_sizes() const override {
-    return "set new_height and new_width, set crop_size, or use a batch_size of 1";
-  }
-
- private:
-  std::string path_of(int64_t index) const { return locate_listed_file(root_, images_[index].name); }
-
-  std::string list_, root_;
-  std::vector<LabelledImage> images_;
-};
 
 // A record whose sizes are known, and whose pixels may be yet to decode.
 struct Sample {
@@ -88,8 +18,7 @@ struct Sample {
   std::unique_ptr<ImageDecoder> decoder;
   int channels = 0;
   Extent extent;
-
-  DType dtype() const { return datum.data.empty() ? DType::kF32 : DType::kU8; }
+  DType dtype = DType::kU8;  // in a batch
 };
 
 // The nearest pixel of the image stands for the padding, and for one between pixels.
@@ -100,11 +29,23 @@ float source_of(int i, int count, int window_start, int window_size, int image_s
 
 class ImageBatches final : public BatchMaker {
  public:
-  ImageBatches(std::unique_ptr<Records> records, const ImageSourceOptions& images, const Random& random)
+  ImageBatches(std::unique_ptr<ImageRecords> records, const ImageSourceOptions& images, const Random& random)
       : records_(std::move(records)), images_(images), order_(images.order, random), samples_(random.fork("samples")) {
     std::string buffer;
-    with_sample(0, buffer, [this](const Sample& first) { decoded_channels_ = first.decoder ? first.channels : 0; });
+    with_sample(0, buffer, [this](const Sample& first) {
+      const bool keeps_palette =
+          first.decoder && first.decoder->info().has_palette && images_.colors == Colors::kAsStored;
+      holds_classes_ = images_.content == ImageContent::kClasses && (first.channels == 1 || keeps_palette);
+      decoded_channels_ = first.decoder && !holds_classes_ ? first.channels : 0;
+      first_extent_ = first.extent;
+    });
+    if (holds_classes_ && (images_.transform.jitter || images_.transform.erasing)) {
+      throw UserError("its images are class labels, which color_jitter and random_erasing would change")
+          .hint("leave those fields to the layer that reads the pictures");
+    }
   }
+
+  RecordSurvey survey() const { return {.count = records_->size(), .extents = {first_extent_}}; }
 
   std::vector<TensorSpec> specs_at(int64_t position) const override {
     std::vector<TensorSpec> specs;
@@ -113,7 +54,7 @@ class ImageBatches final : public BatchMaker {
       choose_placement(images_.transform, first.extent, samples_);  // a crop that cannot fit is refused at set-up
       const int n = images_.batch_size;
       const Extent extent = images_.transform.result(first.extent);
-      specs = {pixels_spec(n, first.channels, extent, first.dtype(), first.datum.encoded), {Shape{n}}};
+      specs = {pixels_spec(n, first.channels, extent, first.dtype, first.datum.encoded), {Shape{n}}};
       if (images_.mean && images_.transform.moves_pixels()) {
         specs.push_back({Shape{n, 1, extent.height, 1}});
         specs.push_back({Shape{n, 1, 1, extent.width}});
@@ -125,11 +66,17 @@ class ImageBatches final : public BatchMaker {
   void fill(int64_t position, int begin, int end, Batch& batch) const override {
     std::string buffer;
     for (int i = begin; i < end; ++i) {
-      with_sample(index_at(position + i), buffer, [&](const Sample& sample) {
+      const int64_t index = index_at(position + i);
+      with_sample(index, buffer, [&](const Sample& sample) {
+        warn_of_lost_values(sample, index);
         check_fits_batch(sample, batch[kPixelsFeed].spec, position);
         const Random random = samples_.fork(position + i);
         const SamplePlacement placement = choose_placement(images_.transform, sample.extent, random);
-        write_pixels(sample, placement, random, batch[kPixelsFeed], i);
+        if (holds_classes_) {
+          write_classes(sample, placement, sample_of<float>(batch[kPixelsFeed], i));
+        } else {
+          write_pixels(sample, placement, random, batch[kPixelsFeed], i);
+        }
         batch[kLabelsFeed].as<float>()[i] = static_cast<float>(sample.datum.label);
         if (batch.size() > kMeanRowsFeed) write_mean_positions(sample.extent, placement, batch, i);
       });
@@ -139,7 +86,7 @@ class ImageBatches final : public BatchMaker {
  private:
   int64_t index_at(int64_t position) const { return order_.index_at(position, *records_); }
 
-  // Whatever goes wrong in `use` is laid at the record's door.
+  // Any error in `use` gets the record's name.
   template <typename Use>
   void with_sample(int64_t index, std::string& buffer, const Use& use) const {
     Sample sample{.datum = records_->read(index, buffer)};
@@ -148,6 +95,14 @@ class ImageBatches final : public BatchMaker {
       sample.channels = sample.decoder ? sample.decoder->info().channels : sample.datum.channels;
       sample.extent = sample.decoder ? extent_after_resize(*sample.decoder, images_)
                                      : Extent{sample.datum.height, sample.datum.width};
+      if (holds_classes_ && !sample.datum.label_file.empty()) {
+        sample.decoder = open_image(sample.datum.label_file, Colors::kGray);
+      }
+      if (holds_classes_ && sample.decoder) sample.channels = 1;
+      if (holds_classes_ && sample.channels != 1) {
+        throw UserError("it has {} channels, like an image in colour, but class labels have one", sample.channels);
+      }
+      if (holds_classes_ || sample.datum.data.empty()) sample.dtype = DType::kF32;
       if (sample.decoder && decoded_channels_ != 0 && sample.channels != decoded_channels_) {
         throw UserError("it has {} channels, but the first record has {}", sample.channels, decoded_channels_)
             .hint("set force_color or force_gray in transform_param");
@@ -163,12 +118,35 @@ class ImageBatches final : public BatchMaker {
     const std::span<const int64_t> dims = spec.shape.dims();
     const Extent extent = images_.transform.result(sample.extent);
     const bool same_size = sample.channels == dims[1] && extent.height == dims[2] && extent.width == dims[3];
-    if (same_size && sample.dtype() == spec.dtype) return;
+    if (same_size && sample.dtype == spec.dtype) return;
     const std::string first = records_->describe(index_at(batch_position));
     if (same_size) throw UserError("it cannot share a batch with {}, since only one of them holds floats", first);
     throw UserError("it is {}x{}x{}, but {}, the first of its batch, is {}", sample.channels, extent.height,
                     extent.width, first, spec.shape.sub(1, 4).to_string())
         .hint(sample.channels == dims[1] ? records_->how_to_match_sizes() : "");
+  }
+
+  void warn_of_lost_values(const Sample& sample, int64_t index) const {
+    const auto describe = [&] { return records_->describe(index); };
+    if (holds_classes_) {
+      if (sample.decoder) warnings_.check_classes(sample.decoder->info(), describe);
+    } else if (!sample.datum.label_file.empty()) {
+      warnings_.check_pixels(open_image(sample.datum.label_file, Colors::kGray)->info(), describe);
+    } else if (sample.decoder) {
+      warnings_.check_pixels(sample.decoder->info(), describe);
+    }
+  }
+
+  void write_classes(const Sample& sample, const SamplePlacement& placement, const Pixels<float>& to) const {
+    thread_local LabelBuffers buffers;
+    Pixels<const float> classes = Pixels<const float>::planar(sample.datum.floats.data(), 1, sample.extent);
+    if (sample.decoder) {
+      classes = decode_classes(*sample.decoder, sample.extent, buffers);
+    } else if (!sample.datum.data.empty()) {
+      const auto* bytes = reinterpret_cast<const uint8_t*>(sample.datum.data.data());
+      classes = widen_classes(Pixels<const uint8_t>::planar(bytes, 1, sample.extent), sample.extent, buffers);
+    }
+    place_classes(images_.transform, placement, classes, to);
   }
 
   void write_pixels(const Sample& sample, const SamplePlacement& placement, const Random& random, HostTensor& pixels,
@@ -177,6 +155,7 @@ class ImageBatches final : public BatchMaker {
       const Pixels<T> to = sample_of<T>(pixels, i);
       place(images_.transform, placement, visible, to);
       disturb(images_.transform, to, random);
+      if (images_.content == ImageContent::kScaledClasses) check_scaled_classes(to, images_.scaling);
     };
     const auto write_planes = [&]<typename T>(const T* values) {
       write(Pixels<const T>::planar(values, sample.channels, sample.extent).part(placement.visible));
@@ -184,7 +163,7 @@ class ImageBatches final : public BatchMaker {
     if (sample.decoder) {
       thread_local DecodeBuffers buffers;
       write(decode_window(*sample.decoder, images_, placement.visible, buffers));
-    } else if (sample.dtype() == DType::kU8) {
+    } else if (sample.dtype == DType::kU8) {
       write_planes(reinterpret_cast<const uint8_t*>(sample.datum.data.data()));
     } else {
       write_planes(sample.datum.floats.data());
@@ -205,14 +184,17 @@ class ImageBatches final : public BatchMaker {
     }
   }
 
-  std::unique_ptr<Records> records_;
+  std::unique_ptr<ImageRecords> records_;
   ImageSourceOptions images_;
   RecordOrder order_;
   Random samples_;
   int decoded_channels_ = 0;  // of record 0, if it is an image file
+  Extent first_extent_;
+  bool holds_classes_ = false;
+  ImageWarnings warnings_;
 };
 
-std::unique_ptr<Source> open_source(std::unique_ptr<Records> records, const ImageSourceOptions& images,
+std::unique_ptr<Source> open_source(std::unique_ptr<ImageRecords> records, const ImageSourceOptions& images,
                                     const SourceOptions& options) {
   return prefetch(std::make_unique<ImageBatches>(std::move(records), images, options.random), images.batch_size,
                   options);
@@ -222,12 +204,20 @@ std::unique_ptr<Source> open_source(std::unique_ptr<Records> records, const Imag
 
 std::unique_ptr<Source> open_database_source(const std::string& path, const ImageSourceOptions& images,
                                              const SourceOptions& options) {
-  return open_source(std::make_unique<DatabaseRecords>(path), images, options);
+  return open_source(open_database_records(path), images, options);
 }
 
 std::unique_ptr<Source> open_image_list_source(const std::string& list, const std::string& root,
                                                const ImageSourceOptions& images, const SourceOptions& options) {
-  return open_source(std::make_unique<ListRecords>(list, root), images, options);
+  return open_source(open_list_records(list, root), images, options);
+}
+
+RecordSurvey survey_database(const std::string& path, const ImageSourceOptions& images) {
+  return ImageBatches(open_database_records(path), images, Random(0)).survey();
+}
+
+RecordSurvey survey_image_list(const std::string& list, const std::string& root, const ImageSourceOptions& images) {
+  return ImageBatches(open_list_records(list, root), images, Random(0)).survey();
 }
 
 }  // namespace cortado

@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "data/label_samples.h"
 #include "data/record_order.h"
+#include "data/record_survey.h"
 #include "data/source.h"
 #include "data/transform.h"
 
@@ -18,6 +20,13 @@ struct MeanFile {
   Extent extent;
 };
 
+// What the images of a source stand for.
+enum class ImageContent : uint8_t {
+  kPixels,
+  kClasses,        // they are label images, if they have one channel or a palette
+  kScaledClasses,  // their gray levels become classes by the layer's mean and scale
+};
+
 struct ImageSourceOptions {
   int batch_size = 1;
   OrderOptions order;
@@ -26,12 +35,15 @@ struct ImageSourceOptions {
   bool scaled_jpeg_decode = false;
   Transform transform;
   std::optional<MeanFile> mean;
+  ImageContent content = ImageContent::kPixels;  // of the pixels feed
+  ClassScaling scaling;                          // for kScaledClasses
+  bool labels_are_gray_levels = false;           // of pairs: the second image is a target for regression
 };
 
 // The feeds of these sources.
 enum ImageFeed : uint8_t {
-  kPixelsFeed,  // N x C x H x W bytes, or floats if the records hold floats
-  kLabelsFeed,  // N floats; for pairs, N x 1 x H x W bytes
+  kPixelsFeed,  // N x C x H x W bytes, or floats if the records hold floats or classes
+  kLabelsFeed,  // N floats; for pairs, N x 1 x H x W floats
   // With a mean file and a transform that moves pixels, where in the mean's plane each value comes from: the sum of
   kMeanRowsFeed,     // N x 1 x H x 1 floats, and
   kMeanColumnsFeed,  // N x 1 x 1 x W floats
@@ -45,5 +57,10 @@ std::unique_ptr<Source> open_image_list_source(const std::string& list, const st
 // does not move with it.
 std::unique_ptr<Source> open_image_pair_source(const std::string& list, const std::string& root,
                                                const ImageSourceOptions& images, const SourceOptions& options);
+
+// These use only the options' colours and resizing.
+RecordSurvey survey_database(const std::string& path, const ImageSourceOptions& images);
+RecordSurvey survey_image_list(const std::string& list, const std::string& root, const ImageSourceOptions& images);
+RecordSurvey survey_image_pairs(const std::string& list, const std::string& root, const ImageSourceOptions& images);
 
 }  // namespace cortado

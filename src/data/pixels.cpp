@@ -115,7 +115,8 @@ void resize_bilinear(const Pixels<const uint8_t>& from, const Pixels<uint8_t>& t
   }
 }
 
-void resize_nearest(const Pixels<const uint8_t>& from, const Pixels<uint8_t>& to) {
+template <typename T>
+void resize_nearest(const Pixels<const T>& from, const Pixels<T>& to) {
   std::vector<int> columns(to.width);
   for (int x = 0; x < to.width; ++x) columns[x] = nearest(x, from.width, to.width);
   for (int c = 0; c < to.channels; ++c) {
@@ -125,5 +126,7 @@ void resize_nearest(const Pixels<const uint8_t>& from, const Pixels<uint8_t>& to
     }
   }
 }
+template void resize_nearest(const Pixels<const uint8_t>&, const Pixels<uint8_t>&);
+template void resize_nearest(const Pixels<const float>&, const Pixels<float>&);
 
 }  // namespace cortado

@@ -40,9 +40,10 @@ inline Pixels<const uint8_t> pixels_of(const Image& image) {
 template <typename T>
 void copy_pixels(const Pixels<const T>& from, const Pixels<T>& to);
 
-// Both give exactly the bytes of OpenCV's resize, with INTER_LINEAR and INTER_NEAREST.
+// Both give exactly the bytes of OpenCV's resize, with INTER_LINEAR and INTER_NEAREST. The second takes floats too.
 void resize_bilinear(const Pixels<const uint8_t>& from, const Pixels<uint8_t>& to);
-void resize_nearest(const Pixels<const uint8_t>& from, const Pixels<uint8_t>& to);
+template <typename T>
+void resize_nearest(const Pixels<const T>& from, const Pixels<T>& to);
 
 // Gives `image` these sizes, and returns all of it to be written.
 inline Pixels<uint8_t> canvas(Image& image, int channels, Extent extent) {

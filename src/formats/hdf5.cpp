@@ -59,8 +59,14 @@ void check(int64_t status, const std::string& path, const char* action, const st
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause);
+  const bool is_too_new = cause.find("version number") != std::string::npos;
   throw UserError(Location{path}, "cannot {} {}this HDF5 file: {}", action,
-                  name.empty() ? "" : fmt::format("'{}' in ", name), cause);
+                  name.empty() ? "" : fmt::format("'{}' in ", name), cause)
+      .hint(is_too_new
+                ? fmt::format("it may be in a newer format than this HDF5 library, {}.{}, reads; in h5py, save it "
+                              "without the argument libver",
+                              H5_VERS_MAJOR, H5_VERS_MINOR)
+                : "");
 }
 
 hid_t open_dataset(const Hdf5Reader& reader, hid_t file, const std::string& name) {

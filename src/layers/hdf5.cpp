@@ -7,35 +7,45 @@
 
 #include "data/hdf5_source.h"
 #include "formats/prototxt/source_map.h"
-#include "layers/builtin.h"
+#include "layers/record_layer.h"
 
 namespace cortado {
 namespace {
 
 // Each top is read from the dataset of its name.
-class HDF5Data final : public DataLayer {
+class HDF5Data final : public RecordLayer {
  public:
-  explicit HDF5Data(const LayerParameter& layer) : layer_(layer) {}
+  explicit HDF5Data(const LayerParameter& layer) : RecordLayer(layer) {}
 
-  std::unique_ptr<Source> open(const SourceOptions& options) override {
-    const caffe::HDF5DataParameter& p = layer_.hdf5_data_param();
-    if (layer_.has_transform_param()) {
-      throw UserError(where(layer_, "transform_param"), "HDF5Data takes no transform_param")
+  Settings settings(bool /*training*/) const override {
+    const caffe::HDF5DataParameter& p = layer().hdf5_data_param();
+    std::string datasets;
+    for (const std::string& top : layer().top()) datasets += top + "\n";
+    return {p.source(), datasets, p.batch_size(), {.shuffle = p.shuffle()}, {}, /*has_files=*/true};
+  }
+
+  RecordSurvey survey() const override {
+    return survey_hdf5({layer().hdf5_data_param().source(), {layer().top().begin(), layer().top().end()}});
+  }
+
+  std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
+    const caffe::HDF5DataParameter& p = layer().hdf5_data_param();
+    if (layer().has_transform_param()) {
+      throw UserError(where(layer(), "transform_param"), "HDF5Data takes no transform_param")
           .hint("transform the data before it is saved, or with a Power, Scale or Crop layer");
     }
-    if (layer_.top().empty()) throw UserError("it needs a top for each dataset to read");
-    if (p.source().empty()) throw UserError(where(layer_, "hdf5_data_param"), "hdf5_data_param.source is missing");
+    if (layer().top().empty()) throw UserError("it needs a top for each dataset to read");
+    if (p.source().empty()) throw UserError(where(layer(), "hdf5_data_param"), "hdf5_data_param.source is missing");
     if (p.batch_size() == 0 || p.batch_size() > INT32_MAX) {
-      throw UserError(where(layer_, "hdf5_data_param.batch_size"),
+      throw UserError(where(layer(), "hdf5_data_param.batch_size"),
                       "hdf5_data_param.batch_size is {}, but must be from 1 to {}", p.batch_size(), INT32_MAX);
     }
     if (is_hdf5_file(p.source())) {
-      throw UserError(where(layer_, "hdf5_data_param.source"), "'{}' is an HDF5 file, not a list of them", p.source())
+      throw UserError(where(layer(), "hdf5_data_param.source"), "'{}' is an HDF5 file, not a list of them", p.source())
           .hint("write its name in a text file, and give that file as the source");
     }
     return open_hdf5_source(
-        {p.source(), {layer_.top().begin(), layer_.top().end()}, static_cast<int>(p.batch_size()), p.shuffle()},
-        options);
+        {p.source(), {layer().top().begin(), layer().top().end()}, static_cast<int>(p.batch_size()), order}, options);
   }
 
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
@@ -46,9 +56,6 @@ class HDF5Data final : public DataLayer {
   void forward_from_feeds(Forward& f, const std::vector<Value>& feeds) const override {
     for (int i = 0; i < f.num_tops(); ++i) f.set_top(i, feeds[i]);
   }
-
- private:
-  LayerParameter layer_;
 };
 CORTADO_REGISTER_LAYER(HDF5Data);
 

@@ -1,12 +1,16 @@
 // Data, ImageData and DenseImageData. Their sources crop, mirror and augment bytes; the mean and the scale are said in
 // ops here, so that a quarter as much is uploaded.
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
 #include <type_traits>
 
 #include "base/limits.h"
 #include "data/image_source.h"
 #include "formats/prototxt/source_map.h"
 #include "formats/weights/stored_blob.h"
-#include "layers/builtin.h"
+#include "layers/record_layer.h"
 
 namespace cortado {
 namespace {
@@ -84,14 +88,34 @@ Transform without_augmentation(const Transform& transform) {
   return {.crop = transform.crop, .mirror = transform.mirror};
 }
 
-class ImageLayer : public DataLayer {
+void warn_of_unused_field(const LayerParameter& layer, const std::string& block, const char* field) {
+  LOG(WARNING) << fmt::format(
+      "Layer '{}' has {} in {}, where it does nothing, as in Caffe. Move it to transform_param.", layer.name(), field,
+      block);
+}
+
+// Caffe still accepts these fields in data_param and image_data_param, from before it had transform_param.
+template <typename Parameter>
+void warn_of_unused_fields(const LayerParameter& layer, const Parameter& p, const std::string& block) {
+  const caffe::TransformationParameter& t = layer.transform_param();
+  const std::pair<const char*, bool> fields[] = {
+      {"scale", p.scale() != 1 && !t.has_scale()},
+      {"mean_file", !p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()},
+      {"crop_size", p.crop_size() != 0 && !t.has_crop_size()},
+      {"mirror", p.mirror() && !t.has_mirror()}};
+  for (const auto& [field, is_lost] : fields) {
+    if (is_lost) warn_of_unused_field(layer, block, field);
+  }
+}
+
+class ImageLayer : public RecordLayer {
  public:
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override {
     s.expect_bottoms(0, 0);
     s.expect_tops(1, 2);
-    const int means = layer_.transform_param().mean_value_size();
+    const int means = layer().transform_param().mean_value_size();
     const int64_t channels = feeds[kPixelsFeed].shape[1];
-    FieldChecker(layer_, "transform_param")
+    FieldChecker(layer(), "transform_param")
         .require(means <= 1 || means == channels, "mean_value",
                  fmt::format("is given {} times, but the data has {} channels", means, channels));
     for (int i = 0; i < s.num_tops(); ++i) s.set_top(i, feeds[i].shape);
@@ -99,46 +123,77 @@ class ImageLayer : public DataLayer {
 
   void forward_from_feeds(Forward& f, const std::vector<Value>& feeds) const override {
     const Value pixels = feeds[kPixelsFeed], mean = mean_of(feeds);
-    f.set_top(0, (mean ? pixels - mean : pixels) * layer_.transform_param().scale());
+    f.set_top(0, (mean ? pixels - mean : pixels) * layer().transform_param().scale());
     if (f.num_tops() > 1) f.set_top(1, exact(feeds[kLabelsFeed]));
   }
 
  protected:
-  explicit ImageLayer(const LayerParameter& layer) : layer_(layer), transform_(read_transform(layer)) {}
+  explicit ImageLayer(const LayerParameter& layer) : RecordLayer(layer), transform_(read_transform(layer)) {}
 
-  const LayerParameter& layer() const { return layer_; }
+  Transform transform(bool training) const { return training ? transform_ : without_augmentation(transform_); }
 
-  // Reads the mean file, and the fields that all three layers have in their own block.
   template <typename Parameter>
-  ImageSourceOptions prepare(const Parameter& p, const std::string& block, bool training) {
-    const FieldChecker check(layer_, block);
-    check.require(!p.source().empty(), "source", "is missing");
-    return {.batch_size = static_cast<int>(check.between(p.batch_size(), "batch_size", 1, INT32_MAX)),
-            .order = {.shuffle = p.shuffle(), .rand_skip = p.rand_skip()},
-            .scaled_jpeg_decode = layer_.transform_param().scaled_jpeg_decode(),
-            .transform = training ? transform_ : without_augmentation(transform_),
-            .mean = load_mean()};
+  ImageSourceOptions list_decoding(const Parameter& p, const std::string& block) const {
+    return {.colors = p.is_color() ? Colors::kBgr : Colors::kGray,
+            .resize = FieldChecker(layer(), block).extent(p.new_height(), p.new_width(), "new")};
   }
 
   template <typename Parameter>
-  ImageSourceOptions prepare_list(const Parameter& p, const std::string& block, bool training) {
-    ImageSourceOptions images = prepare(p, block, training);
-    images.colors = p.is_color() ? Colors::kBgr : Colors::kGray;
-    images.resize = FieldChecker(layer_, block).extent(p.new_height(), p.new_width(), "new");
+  Settings list_settings(const Parameter& p, const Transform& transform) const {
+    return {p.source(),
+            fmt::format("{} {} {} {}", p.root_folder(), p.new_height(), p.new_width(), p.is_color()),
+            p.batch_size(),
+            {.shuffle = p.shuffle(), .rand_skip = p.rand_skip()},
+            transform};
+  }
+
+  // Adds to `images` the mean file and the fields that all three layers have.
+  template <typename Parameter>
+  ImageSourceOptions complete(ImageSourceOptions images, const Parameter& p, const std::string& block,
+                              const OrderOptions& order, bool training) {
+    const FieldChecker check(layer(), block);
+    const caffe::TransformationParameter& t = layer().transform_param();
+    check.require(!p.source().empty(), "source", "is missing");
+    images.batch_size = static_cast<int>(check.between(p.batch_size(), "batch_size", 1, INT32_MAX));
+    images.order = order;
+    images.scaled_jpeg_decode = t.scaled_jpeg_decode();
+    images.transform = settings(training).transform;
+    images.mean = load_mean();
+    images.scaling = {layer().name(), t.mean_value().empty() ? 0 : t.mean_value(0), t.scale()};
+    // A scale shows that the author counts on gray levels, such as 0 and 255.
+    if (use_of_top(0) >= TargetUse::kProbabilities && t.scale() == 1) {
+      images.content = ImageContent::kClasses;
+    } else if (use_of_top(0) == TargetUse::kClasses) {
+      images.content = ImageContent::kScaledClasses;
+    }
     return images;
+  }
+
+  // PyTorch's recipes subtract the mean after scaling to 0..1, and Caffe subtracts it before.
+  std::unique_ptr<Source> with_mean_checked(std::unique_ptr<Source> source) const {
+    const caffe::TransformationParameter& t = layer().transform_param();
+    float largest = 0;
+    for (const float mean : t.mean_value()) largest = std::max(largest, std::abs(mean));
+    for (const float mean : mean_.data) largest = std::max(largest, std::abs(mean));
+    const bool scales_bytes = source->specs()[kPixelsFeed].dtype == DType::kU8 && std::abs(t.scale()) < 0.1F;
+    LOG_IF(WARNING, scales_bytes && largest > 0 && largest < 1) << fmt::format(
+        "The {} of layer '{}' is below 1, but it is subtracted before the scale, from pixels of 0 to "
+        "255. Multiply it by 255.",
+        t.has_mean_file() ? "mean_file" : "mean_value", layer().name());
+    return source;
   }
 
  private:
   std::optional<MeanFile> load_mean() {
-    if (!layer_.transform_param().has_mean_file()) return std::nullopt;
-    const std::string& path = layer_.transform_param().mean_file();
+    if (!layer().transform_param().has_mean_file()) return std::nullopt;
+    const std::string& path = layer().transform_param().mean_file();
     mean_ = read_blob_file(path);
     const Shape shape = mean_.shape;
     // Positions in the mean are floats.
     constexpr int64_t kMaxPlane = 1 << 24;
     if (shape.rank() < 3 || shape.count(0, shape.rank() - 3) != 1 || shape.count() == 0 ||
         shape[-2] * shape[-1] > kMaxPlane) {
-      throw UserError(where(layer_, "transform_param.mean_file"),
+      throw UserError(where(layer(), "transform_param.mean_file"),
                       "mean_file '{}' is {}, not one image of up to {} pixels", path, shape.to_string(), kMaxPlane);
     }
     mean_.shape = {1, shape[-3], shape[-2], shape[-1]};
@@ -148,7 +203,7 @@ class ImageLayer : public DataLayer {
   // What is to be subtracted from the pixels, if anything.
   Value mean_of(const std::vector<Value>& feeds) const {
     const Value pixels = feeds[kPixelsFeed];
-    const auto& values = layer_.transform_param().mean_value();
+    const auto& values = layer().transform_param().mean_value();
     if (values.size() == 1) return constant(pixels, values[0]);
     if (values.size() > 1) return table(pixels, {values.begin(), values.end()}, {1, values.size(), 1, 1});
     if (mean_.data.empty()) return {};
@@ -164,7 +219,6 @@ class ImageLayer : public DataLayer {
     return mean;
   }
 
-  LayerParameter layer_;
   Transform transform_;
   StoredBlob mean_;
 };
@@ -173,13 +227,30 @@ class Data final : public ImageLayer {
  public:
   explicit Data(const LayerParameter& layer) : ImageLayer(layer) {}
 
-  std::unique_ptr<Source> open(const SourceOptions& options) override {
+  Settings settings(bool training) const override {
     const caffe::DataParameter& p = layer().data_param();
-    ImageSourceOptions images = prepare(p, "data_param", options.training);
-    images.order.rand_skip = 0;  // Caffe's Data layer has not acted on it since 2015
-    if (layer().transform_param().force_color() || p.force_encoded_color()) images.colors = Colors::kBgr;
-    if (layer().transform_param().force_gray()) images.colors = Colors::kGray;
-    return open_database_source(p.source(), images, options);
+    // Caffe's Data layer has not acted on rand_skip since 2015.
+    return {p.source(),
+            std::to_string(static_cast<int>(decoding().colors)),
+            p.batch_size(),
+            {.shuffle = p.shuffle()},
+            transform(training)};
+  }
+
+  RecordSurvey survey() const override { return survey_database(layer().data_param().source(), decoding()); }
+
+ private:
+  ImageSourceOptions decoding() const {
+    if (layer().transform_param().force_gray()) return {.colors = Colors::kGray};
+    const bool color = layer().transform_param().force_color() || layer().data_param().force_encoded_color();
+    return {.colors = color ? Colors::kBgr : Colors::kAsStored};
+  }
+
+  std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
+    const caffe::DataParameter& p = layer().data_param();
+    warn_of_unused_fields(layer(), p, "data_param");
+    const ImageSourceOptions images = complete(decoding(), p, "data_param", order, options.training);
+    return with_mean_checked(open_database_source(p.source(), images, options));
   }
 };
 CORTADO_REGISTER_LAYER(Data);
@@ -188,10 +259,23 @@ class ImageData final : public ImageLayer {
  public:
   explicit ImageData(const LayerParameter& layer) : ImageLayer(layer) {}
 
-  std::unique_ptr<Source> open(const SourceOptions& options) override {
+  Settings settings(bool training) const override {
+    return list_settings(layer().image_data_param(), transform(training));
+  }
+
+  RecordSurvey survey() const override {
     const caffe::ImageDataParameter& p = layer().image_data_param();
-    return open_image_list_source(p.source(), p.root_folder(), prepare_list(p, "image_data_param", options.training),
-                                  options);
+    return survey_image_list(p.source(), p.root_folder(), list_decoding(p, kBlock));
+  }
+
+ private:
+  static constexpr const char* kBlock = "image_data_param";
+
+  std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
+    const caffe::ImageDataParameter& p = layer().image_data_param();
+    warn_of_unused_fields(layer(), p, kBlock);
+    const ImageSourceOptions images = complete(list_decoding(p, kBlock), p, kBlock, order, options.training);
+    return with_mean_checked(open_image_list_source(p.source(), p.root_folder(), images, options));
   }
 };
 CORTADO_REGISTER_LAYER(ImageData);
@@ -201,7 +285,24 @@ class DenseImageData final : public ImageLayer {
  public:
   explicit DenseImageData(const LayerParameter& layer) : ImageLayer(layer) {}
 
-  std::unique_ptr<Source> open(const SourceOptions& options) override {
+  Settings settings(bool training) const override {
+    const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
+    Transform moved = transform(training);
+    moved.crop = FieldChecker(layer(), kBlock).extent(p.crop_height(), p.crop_width(), "crop");
+    moved.random_crop = true;
+    moved.mirror = p.mirror();
+    return list_settings(p, moved);
+  }
+
+  RecordSurvey survey() const override {
+    const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
+    return survey_image_pairs(p.source(), p.root_folder(), list_decoding(p, kBlock));
+  }
+
+ private:
+  static constexpr const char* kBlock = "dense_image_data_param";
+
+  std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::TransformationParameter& t = layer().transform_param();
     const FieldChecker check(layer(), "transform_param");
     const std::string complaint = "would move the image and not its labels; use dense_image_data_param's ";
@@ -210,12 +311,12 @@ class DenseImageData final : public ImageLayer {
     check.require(t.crop_padding() == 0, "crop_padding", complaint + "crop_height and crop_width");
 
     const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
-    const std::string block = "dense_image_data_param";
-    ImageSourceOptions images = prepare_list(p, block, options.training);
-    images.transform.crop = FieldChecker(layer(), block).extent(p.crop_height(), p.crop_width(), "crop");
-    images.transform.random_crop = true;
-    images.transform.mirror = p.mirror();
-    return open_image_pair_source(p.source(), p.root_folder(), images, options);
+    if (!p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()) {
+      warn_of_unused_field(layer(), kBlock, "mean_file");
+    }
+    ImageSourceOptions images = complete(list_decoding(p, kBlock), p, kBlock, order, options.training);
+    images.labels_are_gray_levels = use_of_top(1) == TargetUse::kValues;
+    return with_mean_checked(open_image_pair_source(p.source(), p.root_folder(), images, options));
   }
 };
 CORTADO_REGISTER_LAYER(DenseImageData);

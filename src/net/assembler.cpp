@@ -18,6 +18,7 @@
 #include "net/parameter_table.h"
 #include "net/rules.h"
 #include "net/setup_log.h"
+#include "net/source_pairing.h"
 
 namespace cortado {
 namespace {
@@ -47,6 +48,7 @@ class NetAssembler {
     // A layer type that Cortado lacks explains more than the wiring faults around it, so all are made first.
     make_layers();
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
+    pair_sources(net_.layers_, net_.blobs_.size(), options_);
     connect_graphs(net_.layers_, net_.blobs_, options_);
     leave_label_checks_to_losses(net_.layers_);
     ParameterTable parameters(net_.params_, net_.layers_, options_);
@@ -183,30 +185,16 @@ class NetAssembler {
     }
   }
 
-  // Layers that read different sources, such as images and their labels, share their random numbers and so stay in
-  // step. A second reader of one source is there to see other samples, and goes with the second readers of the others.
-  uint64_t data_salt(const NetLayer& layer) {
-    const LayerParameter& p = *layer.definition;
-    const std::string source = p.data_param().source() + p.image_data_param().root_folder() +
-                               p.image_data_param().source() + p.dense_image_data_param().source() +
-                               p.hdf5_data_param().source();
-    if (source.empty()) return layer.salt;
-    const size_t turn = readers_of_source_[source]++;
-    if (turn == data_salts_.size()) data_salts_.push_back(layer.salt);
-    return data_salts_[turn];
-  }
-
   void set_up(int index, ParameterTable& parameters) {
     NetLayer& layer = net_.layers_[index];
     std::vector<Shape> bottoms(layer.bottoms.size());
     for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = net_.blobs_[layer.bottoms[i]].shape;
 
     if (auto* data = dynamic_cast<DataLayer*>(layer.layer.get())) {
-      std::unique_ptr<Source> source =
-          data->open({.random = Random(options_.seed).fork(options_.name).fork(data_salt(layer)),
-                      .training = layer.training,
-                      .rank = options_.rank,
-                      .ranks = options_.ranks});
+      std::unique_ptr<Source> source = data->open({.random = Random(options_.seed).fork(options_.name).fork(layer.salt),
+                                                   .training = layer.training,
+                                                   .rank = options_.rank,
+                                                   .ranks = options_.ranks});
       add_feeder(index, source->is_constant() ? Feeder::Kind::kConstant : Feeder::Kind::kSource, source->specs());
       net_.feeders_.back().source = std::move(source);
     }
@@ -259,8 +247,6 @@ class NetAssembler {
   Net& net_;
   const NetOptions& options_;
   const caffe::NetParameter& definition_;
-  std::unordered_map<std::string, size_t> readers_of_source_;
-  std::vector<uint64_t> data_salts_;
 };
 
 Net::Net(const caffe::NetParameter& definition, NetOptions options)

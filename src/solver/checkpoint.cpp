@@ -89,6 +89,21 @@ void capture_net(const NetRunner& runner, bool is_train_net, Engine& engine, caf
   capture_other_carries(net, engine, stored);
 }
 
+// A renamed or added data layer must stay in step with the one whose images or labels it reads.
+void follow_partners(const Net& net, const std::vector<size_t>& restored, NetRunner::Cursor& cursor) {
+  const auto order_of = [&](size_t feeder) {
+    const Feeder& source = net.feeders()[feeder];
+    const bool has_rows = !source.specs.empty() && source.specs[0].shape.rank() > 0;
+    return std::pair(net.layers()[source.layer].salt, has_rows ? source.specs[0].shape[0] : 0);
+  };
+  for (size_t i = 0; i < net.feeders().size(); ++i) {
+    if (std::find(restored.begin(), restored.end(), i) != restored.end()) continue;
+    for (const size_t partner : restored) {
+      if (order_of(partner) == order_of(i)) cursor.positions[i] = cursor.positions[partner];
+    }
+  }
+}
+
 // The net may have been edited since: what has no match starts afresh.
 void restore_net(const caffe::RunState::Net& stored, bool is_train_net, NetRunner& runner, Engine& engine) {
   const Net& net = runner.net();
@@ -96,13 +111,16 @@ void restore_net(const caffe::RunState::Net& stored, bool is_train_net, NetRunne
   for (const auto& source : stored.source()) positions.emplace(source.layer(), source.position());
   NetRunner::Cursor cursor = runner.cursor();
   cursor.passes = std::max<int64_t>(stored.forward_passes(), 0);
+  std::vector<size_t> restored;
   for (size_t i = 0; i < net.feeders().size(); ++i) {
     const std::string& name = net.layers()[net.feeders()[i].layer].name;
     const auto found = positions.lower_bound(name);
     if (net.feeders()[i].kind != Feeder::Kind::kSource || found == positions.end() || found->first != name) continue;
     cursor.positions[i] = std::max<int64_t>(found->second, 0);
     positions.erase(found);
+    restored.push_back(i);
   }
+  follow_partners(net, restored, cursor);
   runner.seek(cursor);
   net.resume_sinks(cursor.passes);
   restore_other_carries(stored, net, engine);

@@ -7,17 +7,25 @@ import zlib
 import numpy as np
 
 
-def png(pixels):
-    """From H x W gray or H x W x 3 BGR values."""
-    pixels = np.atleast_3d(np.asarray(pixels, np.uint8))[..., ::-1]
-    height, width, channels = pixels.shape
-
+def png_of_rows(rows, width, bits, color_type):
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
-    header = struct.pack(">IIBBBBB", width, height, 8, 2 if channels == 3 else 0, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    header = struct.pack(">IIBBBBB", width, len(rows), bits, color_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+
+
+def png(pixels):
+    """From H x W gray or H x W x 3 BGR values."""
+    pixels = np.atleast_3d(np.asarray(pixels, np.uint8))[..., ::-1]
+    return png_of_rows(pixels, pixels.shape[1], 8, 2 if pixels.shape[2] == 3 else 0)
+
+
+def png_of_depth(values, bits):
+    """A gray PNG that stores H x W values in 1, 2, 4, 8 or 16 bits each."""
+    digits = values[..., None] >> np.arange(bits)[::-1] & 1
+    return png_of_rows(np.packbits(digits.reshape(len(values), -1), axis=1), values.shape[1], bits, 0)
 
 
 def write_image_set(cortado, images):
@@ -45,6 +53,10 @@ def write_job(cortado, net, iterations=1, solver=""):
 def logged(log, name, phase="Train"):
     """All the values that were logged for an output."""
     return np.array([float(value) for value in re.findall(rf"{phase} net output #\d+: {name} = (\S+)", log)])
+
+
+def warnings_in(log):
+    return re.findall(r"^W\d.*?\] (.*)", log, re.MULTILINE)
 
 
 def first_batch(cortado, net):

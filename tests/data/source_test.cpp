@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -217,7 +219,7 @@ TEST_F(Sources, MoveLabelsWithTheirImage) {
       pairs("a.png a.png\n", {.batch_size = 30, .transform = {.crop = {2, 4}, .random_crop = true, .mirror = true}});
   const Batch batch = source->next();
   EXPECT_EQ(batch[kLabelsFeed].spec.shape, (Shape{30, 1, 2, 4}));
-  EXPECT_EQ(batch[kPixelsFeed].bytes, batch[kLabelsFeed].bytes);
+  EXPECT_TRUE(std::ranges::equal(batch[kPixelsFeed].as<uint8_t>(), batch[kLabelsFeed].as<float>()));
   EXPECT_NE(source->next()[kLabelsFeed].bytes, batch[kLabelsFeed].bytes);
 }
 
@@ -234,7 +236,7 @@ TEST_F(Sources, ReadHdf5FilesInTurnOrShuffled) {
   EXPECT_EQ(take(*plain, 5), counting(20));
   EXPECT_EQ(take(*plain, 1, 0), (Floats{0, 0, 1, 1, 2, 2, 3, 3}));
 
-  options.shuffle = true;
+  options.order.shuffle = true;
   const auto shuffled = open_hdf5_source(options, {});
   const Floats first = take(*shuffled, 5), second = take(*shuffled, 5);
   EXPECT_NE(first, second);
@@ -248,6 +250,37 @@ TEST_F(Sources, ReadHdf5FilesThatShareALineOrHaveASpace) {
   list.back() = ' ';
   list += hdf5("b.h5", 2, 2) + hdf5("a.h5 again", 4, 2);
   EXPECT_EQ(take(*open_hdf5_source({folder().write("list.txt", list), {"data", "label"}, 6}, {}), 1), counting(6));
+}
+
+// A run that an earlier release began goes on in the same order.
+TEST_F(Sources, ShuffleHdf5FilesAsTheFirstReleaseDid) {
+  const std::string list = folder().write("list.txt", hdf5("a.h5", 0, 3) + hdf5("b.h5", 3, 0) + hdf5("c.h5", 3, 4));
+  const Random random(5);
+  const int firsts[] = {0, 3, 3}, sizes[] = {3, 0, 4};
+  Floats expected;
+  for (uint64_t epoch = 0; epoch < 4; ++epoch) {
+    for (int turn = 0; turn < 3; ++turn) {
+      const int64_t file = permuted(turn, 3, random.fork(epoch).fork(0));
+      for (int i = 0; i < sizes[file]; ++i) {
+        expected.push_back(
+            static_cast<float>(firsts[file] + permuted(i, sizes[file], random.fork(epoch).fork(turn + 1))));
+      }
+    }
+  }
+  EXPECT_EQ(take(*open_hdf5_source({list, {"data", "label"}, 7, {.shuffle = true}}, {random}), 4), expected);
+}
+
+TEST_F(Sources, RefuseAnHdf5FileThatChangesWhileItIsRead) {
+  const std::function<void()> changes[] = {[&] { hdf5("b.h5", 50, 3); },
+                                           [&] { std::filesystem::resize_file(folder().path("b.h5"), 100); },
+                                           [&] { std::filesystem::remove(folder().path("b.h5")); }};
+  for (const auto& change : changes) {
+    const std::string list = folder().write("list.txt", hdf5("a.h5", 0, 2) + hdf5("b.h5", 2, 2));
+    const auto source = open_hdf5_source({list, {"data", "label"}, 2}, {});
+    change();
+    EXPECT_EQ(take(*source, 1), counting(2));
+    EXPECT_TRUE(is_refused([&] { source->next(); }, {"b.h5", "while it was being read"}));
+  }
 }
 
 TEST_F(Sources, RefuseHdf5FilesThatDoNotAgree) {

@@ -27,8 +27,8 @@ TEST(Resize, HasThePixelsThatOpenCvGives) {
     if (expected.how != "bilinear" && expected.how != "nearest") continue;
     const Image image = read_image(sample_image_path(expected.name), Colors::kBgr);
     Image result;
-    (expected.how == "bilinear" ? resize_bilinear : resize_nearest)(pixels_of(image),
-                                                                    canvas(result, 3, expected.extent));
+    (expected.how == "bilinear" ? resize_bilinear : resize_nearest<uint8_t>)(pixels_of(image),
+                                                                             canvas(result, 3, expected.extent));
     EXPECT_EQ(checksum(result), expected.checksum) << expected.how << " to " << expected.extent.height;
     ++compared;
   }

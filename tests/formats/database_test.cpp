@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <filesystem>
+#include <fstream>
+#include <functional>
 #include <map>
 
 #include "base/atomic_file.h"
@@ -11,6 +14,7 @@
 #include "formats/databases/datum.h"
 #include "proto/caffe.pb.h"
 #include "support/error_text.h"
+#include "support/sample_images.h"
 #include "support/scratch_folder.h"
 
 namespace cortado::testing {
@@ -76,6 +80,54 @@ TEST(Database, ACutOneIsRefusedByName) {
     for (auto size = static_cast<int64_t>(fs::file_size(file)) - 4096; size >= 0; size = size * 2 / 3 - 1) {
       fs::resize_file(file, size);
       ASSERT_TRUE(is_refused([&] { read_all(path); }, {"pets"})) << size;
+    }
+  }
+}
+
+// LMDB 1.0.2 wrote these records, with keys of an odd length.
+TEST(Database, AnLmdbOfFormat3IsRead) {
+  const auto database = open_database(sample_image_path("../lmdb_format_3"));
+  ASSERT_EQ(database->size(), 16);
+  std::string buffer;
+  for (int i = 0; i < 16; ++i) {
+    EXPECT_EQ(database->key(i), key_of(i));
+    EXPECT_EQ(database->value(i, buffer), value_of(i));
+  }
+}
+
+TEST(Database, OneThatChangesWhileItIsReadGivesItsOldRecordsOrAnError) {
+  const struct {
+    const char* why;
+    std::function<void(const std::string&)> change;
+    bool is_refused;
+  } cases[] = {
+      {"emptied", [](const std::string& file) { fs::resize_file(file, 0); }, true},
+      {"halved", [](const std::string& file) { fs::resize_file(file, fs::file_size(file) / 2); }, true},
+      {"appended to", [](const std::string& file) { std::ofstream(file, std::ios::app) << "more"; }, true},
+      {"overwritten in place",
+       [](const std::string& file) {
+         std::string bytes = read_file(file);
+         bytes[bytes.find(value_of(190))] = 0;
+         std::ofstream(file, std::ios::in) << bytes;
+       },
+       true},
+      {"replaced", [](const std::string& file) { write_file_atomically(file, "other"); }, false},
+      {"removed", [](const std::string& file) { fs::remove(file); }, false},
+  };
+  for (const DatabaseKind kind : kKinds) {
+    for (const auto& c : cases) {
+      SCOPED_TRACE(c.why);
+      const ScratchFolder folder;
+      const std::string path = write_records(folder, kind, 200), file = largest_file(path);
+      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::seconds(1));  // the clock of files is coarse
+      const auto database = open_database(path);
+      c.change(file);
+      const auto read = [&] {
+        std::string buffer;
+        for (int i = 0; i < 200; ++i) ASSERT_TRUE(database->has(i) && database->value(i, buffer) == value_of(i));
+      };
+      EXPECT_EQ(static_cast<bool>(is_refused(read, {"pets", "while it was being read"})), c.is_refused);
+      if (!c.is_refused) read();
     }
   }
 }
@@ -164,7 +216,7 @@ TEST(DatabaseWriter, ClearsWhatAKilledOneLeftAndSparesAFinishedOne) {
 TEST(Datum, AgreesWithProtocolBuffers) {
   const DatumView cases[] = {{1, 2, 3, 300, false, "abcdef"},
                              {2, 1, 1, -1, false, "", {0.5F, -2}},
-                             {.label = 7, .encoded = true, .data = "file"}};
+                             {.label = 7, .encoded = true, .data = "file", .label_file = "mask"}};
   for (const DatumView& written : cases) {
     caffe::Datum message;
     ASSERT_TRUE(message.ParseFromString(serialize_datum(written)));
@@ -172,6 +224,7 @@ TEST(Datum, AgreesWithProtocolBuffers) {
     EXPECT_EQ(message.width(), written.width);
     const std::string record = message.SerializeAsString() + "\x50\x01";  // and a fork's field
     const DatumView read = parse_datum(record);
+    EXPECT_EQ(read.label_file, written.label_file);
     EXPECT_EQ(std::tie(read.channels, read.height, read.width, read.label, read.encoded, read.data, read.floats),
               std::tie(written.channels, written.height, written.width, written.label, written.encoded, written.data,
                        written.floats));

@@ -27,9 +27,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--cases",
         type=Path,
-        default=Path(__file__).with_name("cases.py"),
+        nargs=1,
+        default=[Path(__file__).with_name(name) for name in ("cases.py", "reported.py")],
         metavar="FILE",
-        help="take the cases from this file instead of cases.py",
+        help="take the cases from this file instead of cases.py and reported.py",
     )
     parser.add_argument("--verbose", action="store_true", help="list the cases that pass too")
     split = argv.index("--") if "--" in argv else len(argv)
@@ -39,8 +40,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     if found is None:
         parser.error(f"{args.binary} is not an executable file")
     args.binary = Path(found).absolute()
-    if not args.cases.is_file():
-        parser.error(f"{args.cases} is not a file")
+    if not args.cases[0].is_file():
+        parser.error(f"{args.cases[0]} is not a file")
     return args
 
 
@@ -59,7 +60,8 @@ def run_case(case: kit.Case, binary: Path, extra: list[str]) -> str | None:
 
 def main() -> int:
     args = parse_arguments(sys.argv[1:])
-    runpy.run_path(str(args.cases))
+    for file in args.cases:
+        runpy.run_path(str(file))
     names = [name for name in kit.CASES if any(fnmatch.fnmatch(name, glob) for glob in args.only or ["*"])]
     if not names:
         print(f"no case matches {args.only}", file=sys.stderr)

@@ -14,7 +14,8 @@ enum class DatabaseKind { kLmdb, kLevelDb };
 DatabaseKind parse_database_kind(std::string_view name);
 
 // The records of a database, numbered from 0 in key order. Any thread may call any method. Reading changes nothing in
-// the folder and takes no lock on it, so it may be read-only, and open many times in many processes.
+// the folder and takes no lock on it, so it may be read-only, and open many times in many processes. If its
+// files are changed, it gives the records that they had when it was opened, or throws.
 class Database {
  public:
   virtual ~Database() = default;
@@ -24,7 +25,7 @@ class Database {
   virtual int64_t size() const = 0;
 
   virtual std::string key(int64_t index) const = 0;
-  // The result points into the database or into `buffer`.
+  // The result points into `buffer`.
   virtual std::string_view value(int64_t index, std::string& buffer) const = 0;
 };
 

@@ -14,7 +14,7 @@ static_assert(std::endian::native == std::endian::little, "floats are copied as 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
 
 // A field's number and wire type, as they precede its value.
-enum Tag : uint8_t {
+enum Tag : uint16_t {
   kChannels = 1 << 3 | kVarint,
   kHeight = 2 << 3 | kVarint,
   kWidth = 3 << 3 | kVarint,
@@ -23,6 +23,7 @@ enum Tag : uint8_t {
   kOneFloat = 6 << 3 | kFixed32,
   kPackedFloats = 6 << 3 | kBytes,
   kEncoded = 7 << 3 | kVarint,
+  kLabelFile = 1000 << 3 | kBytes,
 };
 
 [[noreturn]] void refuse() { throw UserError("it is damaged, or is not a Datum"); }
@@ -74,10 +75,10 @@ void check_sizes(const DatumView& datum) {
 }
 
 void put_varint(std::string& out, Tag tag, int64_t number) {
-  out += static_cast<char>(tag);
-  auto value = static_cast<uint64_t>(number);
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
+  for (uint64_t value : {uint64_t{tag}, static_cast<uint64_t>(number)}) {
+    for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
+    out += static_cast<char>(value);
+  }
 }
 
 }  // namespace
@@ -104,6 +105,9 @@ DatumView parse_datum(std::string_view record) {
         break;
       case kData:
         datum.data = take(record, take_varint(record));
+        break;
+      case kLabelFile:
+        datum.label_file = take(record, take_varint(record));
         break;
       case kOneFloat:
         if (datum.floats.empty()) datum.floats.reserve(record.size() / (1 + sizeof(float)) + 1);
@@ -138,6 +142,10 @@ std::string serialize_datum(const DatumView& datum) {
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
   }
   if (datum.encoded) put_varint(out, kEncoded, 1);
+  if (!datum.label_file.empty()) {
+    put_varint(out, kLabelFile, static_cast<int64_t>(datum.label_file.size()));
+    out += datum.label_file;
+  }
   return out;
 }
 

@@ -13,6 +13,8 @@ struct DatumView {
   bool encoded = false;       // `data` is an image file, and the sizes above mean nothing
   std::string_view data;      // C x H x W bytes
   std::vector<float> floats;  // used if there are no bytes
+  // A PNG of the same size, for a reader that takes the record for class labels. Caffe skips this field.
+  std::string_view label_file;
 };
 
 // The result points into `record`. Refuses what is no Datum, and one whose values do not fill its sizes.

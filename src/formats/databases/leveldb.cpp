@@ -2,13 +2,16 @@
 #include <leveldb/env.h>
 
 #include <atomic>
+#include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "cortado/error.h"
 #include "formats/databases/database_backends.h"
+#include "formats/unchanging_file.h"
 
 // The library has it, but only some distributions install its header.
 namespace leveldb {
@@ -44,10 +47,41 @@ bool ends_within_an_entry(const std::string& journal) {
          kind == kMiddle;
 }
 
+// The library is not written for exceptions.
+template <typename Action>
+Status status_of(const std::string& file, const Action& action) {
+  try {
+    action();
+    return Status::OK();
+  } catch (const UserError& error) {
+    return Status::IOError(file, error.message());
+  }
+}
+
+// The library's own would map the table into memory, and die of SIGBUS if it were cut.
+class TableFile final : public leveldb::RandomAccessFile {
+ public:
+  explicit TableFile(const std::string& name) : name_(name), file_(name) {}
+
+  Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char* scratch) const override {
+    *result = {};
+    return status_of(name_, [&] { *result = {scratch, file_.read(offset, {scratch, count})}; });
+  }
+
+ private:
+  std::string name_;
+  UnchangingFile file_;
+};
+
 // LevelDB locks its folder and rewrites files in it even to read. Here whatever it writes goes to memory instead.
 class ReadOnlyFiles final : public leveldb::EnvWrapper {
  public:
-  ReadOnlyFiles() : EnvWrapper(Env::Default()), memory_(leveldb::NewMemEnv(Env::Default())) {}
+  explicit ReadOnlyFiles(const std::string& folder)
+      : EnvWrapper(Env::Default()), memory_(leveldb::NewMemEnv(Env::Default())) {
+    std::vector<std::string> names;
+    target()->GetChildren(folder, &names);  // opening the database reports a failure
+    for (const std::string& name : names) versions_[name] = version_of_file(fmt::format("{}/{}", folder, name));
+  }
 
   // Makes compactions fail, which would copy the database into memory. Reading goes on all the same.
   void refuse_new_files() { frozen_ = true; }
@@ -58,7 +92,14 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
     return holder(name).NewSequentialFile(name, file);
   }
   Status NewRandomAccessFile(const std::string& name, leveldb::RandomAccessFile** file) override {
-    return holder(name).NewRandomAccessFile(name, file);
+    if (memory_->FileExists(name)) return memory_->NewRandomAccessFile(name, file);
+    *file = nullptr;
+    // Tables are opened when they are first needed, and may be opened again days later.
+    return status_of(name, [&] {
+      const auto found = versions_.find(std::filesystem::path(name).filename());
+      check_unchanged(name, found != versions_.end() ? found->second : std::nullopt);
+      *file = new TableFile(name);
+    });
   }
   Status GetFileSize(const std::string& name, uint64_t* size) override { return holder(name).GetFileSize(name, size); }
   bool FileExists(const std::string& name) override { return holder(name).FileExists(name); }
@@ -83,12 +124,13 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
   Env& holder(const std::string& name) { return memory_->FileExists(name) ? *memory_ : *target(); }
 
   std::unique_ptr<Env> memory_;
+  std::map<std::string, std::optional<FileVersion>> versions_;  // of the folder's files, when it was opened
   std::atomic<bool> frozen_ = false;
 };
 
 class LevelDbReader final : public Database {
  public:
-  explicit LevelDbReader(std::string path) : path_(std::move(path)) {
+  explicit LevelDbReader(std::string path) : path_(std::move(path)), files_(path_) {
     leveldb::Options options;
     options.env = &files_;
     options.paranoid_checks = true;

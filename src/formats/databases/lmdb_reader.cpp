@@ -1,30 +1,35 @@
 // Reads an LMDB by walking its B+ tree. liblmdb trusts every offset in the file, and so dies of SIGBUS or SIGSEGV on a
-// cut or damaged one; here each is checked. The layout is version 1 as 64-bit little-endian machines write it.
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+// cut or damaged one; here each is checked. The layouts are those of 64-bit little-endian machines.
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <mutex>
-#include <system_error>
 #include <vector>
 
 #include "cortado/error.h"
 #include "formats/databases/database_backends.h"
+#include "formats/unchanging_file.h"
 
 namespace cortado {
 namespace {
 
-struct PageHeader {
-  uint64_t number;
+// A page's header starts with the page's number and ends with this. The 16-bit offsets of its nodes follow.
+struct PageHeaderEnd {
   uint16_t unused, kind;
-  uint16_t slots_end, nodes_begin;  // 16-bit offsets of the nodes follow the header, up to slots_end
+  uint16_t slots_end, nodes_begin;
 };
 enum PageKind : uint16_t { kBranch = 1, kLeaf = 2, kOverflow = 4, kAnyKind = 0xf };
+
+struct Layout {
+  uint32_t version;
+  size_t header_bytes;
+  size_t offsets_from;  // the place in a page that its offsets count from
+  size_t key_alignment;
+};
+// LMDB 0.9 writes format 1, and LMDB 1.0 format 3.
+constexpr std::array<Layout, 2> kLayouts = {{{1, 16, 0, 1}, {3, 24, 24, 2}}};
 
 struct Tree {
   uint32_t page_bytes;  // in the tree of free pages only
@@ -32,7 +37,7 @@ struct Tree {
   uint64_t branch_pages, leaf_pages, overflow_pages, entries, root;
 };
 
-// Pages 0 and 1 have one each, after their header. The later transaction's counts.
+// Pages 0 and 1 have one each, after their header. That of the later transaction is in force.
 struct Meta {
   uint32_t magic, version;
   uint64_t address, map_bytes;
@@ -48,79 +53,59 @@ struct Node {
   uint16_t key_bytes;
 };
 constexpr uint16_t kValueOverflows = 1;
-constexpr size_t kMaxDepth = 32;
+constexpr size_t kMaxDepth = 32, kMaxPageBytes = 1 << 16;
 
-class MappedFile {
- public:
-  MappedFile(const std::string& path, const std::string& file) {
-    const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status {};
-    void* start = MAP_FAILED;
-    if (descriptor >= 0 && fstat(descriptor, &status) == 0) {
-      start = status.st_size == 0 ? nullptr : mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
-    }
-    const int cause = errno;
-    if (descriptor >= 0) close(descriptor);
-    if (start == MAP_FAILED) {
-      throw UserError("cannot open database '{}': {}", path, std::generic_category().message(cause));
-    }
-    bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
-  }
-  ~MappedFile() {
-    if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
-  }
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-
-  std::string_view bytes() const { return bytes_; }
-
- private:
-  std::string_view bytes_;
+// Where a record is in the file.
+struct Entry {
+  Node node;
+  uint64_t key_at;
+  uint64_t value_at;  // or the place of its first overflow page
 };
+
+template <typename Action>
+auto naming_lmdb(const std::string& path, const Action& action) {
+  try {
+    return action();
+  } catch (const UserError& error) {
+    throw error.within(fmt::format("cannot read LMDB '{}'", path));
+  }
+}
 
 class LmdbReader final : public Database {
  public:
-  LmdbReader(const std::string& path, const std::string& file) : path_(path), mapping_(path, file) {
+  LmdbReader(const std::string& path, const std::string& file)
+      : path_(path), file_(naming_lmdb(path, [&] { return std::make_unique<UnchangingFile>(file); })) {
     read_meta();
     if (size() == 0) return;
-    nodes_.reset(new uint64_t[size()]);  // NOLINT(modernize-make-unique): pages stay untouched until they are needed
+    entries_.reset(new Entry[size()]);  // NOLINT(modernize-make-unique): pages stay untouched until they are needed
     descend(meta_.records.root);
-    // Pages that were freed may be missing from the end of a sound file, so only a look at each record can tell.
-    if (meta_.last_page >= mapping_.bytes().size() / page_bytes_) {
-      std::string unused;
-      for (int64_t i = size(); i-- > 0;) value(i, unused);
-    }
+    // Pages that were freed may be missing from the end of a sound file, so only the whole index can tell.
+    if (meta_.last_page >= file_->size() / page_bytes_) entry_at(size() - 1);
   }
 
   bool has(int64_t index) const override { return index < size(); }
   int64_t size() const override { return static_cast<int64_t>(meta_.records.entries); }
 
   std::string key(int64_t index) const override {
-    const uint64_t at = node_at(index);
-    return std::string(bytes(at + sizeof(Node), read<Node>(at).key_bytes));
+    const Entry& entry = entry_at(index);
+    std::string key;
+    read(entry.key_at, entry.node.key_bytes, key);
+    return key;
   }
 
-  std::string_view value(int64_t index, std::string& /*buffer*/) const override {
-    const uint64_t at = node_at(index);
-    const auto node = read<Node>(at);
-    const uint64_t after_key = at + sizeof(Node) + node.key_bytes;
-    if (node.flags == 0) {
-      if (after_key + node.size_or_page > (at / page_bytes_ + 1) * page_bytes_)
-        refuse_damage("a record leaves its page");
-      return bytes(after_key, node.size_or_page);
-    }
-    if (node.flags != kValueOverflows) {
-      throw UserError("LMDB '{}' has named databases or duplicate keys, not plain records", path_);
-    }
-    const auto page = read<uint64_t>(after_key);
-    if (page_kind(page) != kOverflow) refuse_damage("a record's page is missing");
-    return bytes(page * page_bytes_ + sizeof(PageHeader), node.size_or_page);
+  std::string_view value(int64_t index, std::string& buffer) const override {
+    const Entry& entry = entry_at(index);
+    read(entry.value_at, bytes_to_read(entry), buffer);
+    if (entry.node.flags != kValueOverflows) return buffer;
+    if (kind_of(buffer, entry.value_at / page_bytes_) != kOverflow) refuse_damage("a record's page is missing");
+    return std::string_view(buffer).substr(layout_.header_bytes);
   }
 
  private:
   // A page on the way from the root to the first record that is not yet indexed.
   struct Step {
     uint64_t page_at;
+    std::string page;
     size_t next_node, nodes;
     bool is_leaf;
   };
@@ -129,97 +114,152 @@ class LmdbReader final : public Database {
     throw UserError("LMDB '{}' is damaged: {}", path_, what).hint("copy or convert it again");
   }
 
-  std::string_view bytes(uint64_t at, uint64_t count) const {
-    const std::string_view all = mapping_.bytes();
-    if (at > all.size() || count > all.size() - at) {
-      throw UserError("LMDB '{}' is cut short: it ends after {} bytes", path_, all.size())
-          .hint("copy or convert it again");
-    }
-    return {all.data() + at, count};
+  void check_within_file(uint64_t at, uint64_t count) const {
+    if (at <= file_->size() && count <= file_->size() - at) return;
+    throw UserError("LMDB '{}' is cut short: it ends after {} bytes", path_, file_->size())
+        .hint("copy or convert it again");
+  }
+
+  void read(uint64_t at, uint64_t count, std::string& buffer) const {
+    check_within_file(at, count);
+    buffer.resize(count);
+    naming_lmdb(path_, [&] { return file_->read(at, buffer); });
   }
 
   template <typename T>
-  T read(uint64_t at) const {
+  T field(std::string_view page, size_t at) const {
+    if (at + sizeof(T) > page.size()) refuse_damage("its index is broken");
     T result;
-    std::memcpy(&result, bytes(at, sizeof(T)).data(), sizeof(T));
+    std::memcpy(&result, page.data() + at, sizeof(T));
     return result;
   }
 
+  template <typename T>
+  T read_field(uint64_t at) const {
+    std::string bytes;
+    read(at, sizeof(T), bytes);
+    return field<T>(bytes, 0);
+  }
+
   void read_meta() {
-    if (mapping_.bytes().size() >= sizeof(PageHeader) + sizeof(kMagic) &&
-        read<uint32_t>(sizeof(PageHeader)) != kMagic) {
-      throw UserError("'{}' is not an LMDB, or its start is damaged", path_);
+    check_within_file(0, kLayouts[0].header_bytes + sizeof kMagic);
+    const auto found = std::find_if(kLayouts.begin(), kLayouts.end(), [this](const Layout& layout) {
+      return layout.header_bytes + sizeof kMagic <= file_->size() &&
+             read_field<uint32_t>(layout.header_bytes) == kMagic;
+    });
+    if (found == kLayouts.end()) throw UserError("'{}' is not an LMDB, or its start is damaged", path_);
+    layout_ = *found;
+    meta_ = read_field<Meta>(layout_.header_bytes);
+    if (meta_.version != layout_.version) {
+      throw UserError("LMDB '{}' has format {}; only 1 and 3 are known", path_, meta_.version);
     }
-    meta_ = read<Meta>(sizeof(PageHeader));
-    if (meta_.version != 1) throw UserError("LMDB '{}' has format {}; only 1 is known", path_, meta_.version);
     page_bytes_ = meta_.free_pages.page_bytes;
-    if (!std::has_single_bit(page_bytes_) || page_bytes_ < 256) refuse_damage("its page size is impossible");
-    const auto second = read<Meta>(page_bytes_ + sizeof(PageHeader));
+    if (!std::has_single_bit(page_bytes_) || page_bytes_ < 256 || page_bytes_ > kMaxPageBytes) {
+      refuse_damage("its page size is impossible");
+    }
+    const auto second = read_field<Meta>(page_bytes_ + layout_.header_bytes);
     if (second.magic != kMagic) refuse_damage("its second header is missing");
     if (second.transaction > meta_.transaction) meta_ = second;
-    if (meta_.last_page > UINT64_MAX / 2 / page_bytes_ || meta_.records.entries > UINT64_MAX / sizeof(Node)) {
+    if (meta_.last_page > UINT64_MAX / 2 / page_bytes_ || meta_.records.entries > UINT64_MAX / sizeof(Entry)) {
       refuse_damage("its size is impossible");
     }
-    bytes(0, meta_.records.entries * sizeof(Node));
+    check_within_file(0, meta_.records.entries * sizeof(Node));
   }
 
-  int page_kind(uint64_t page) const {
-    if (page > meta_.last_page) refuse_damage("it points past its last page");
-    const auto header = read<PageHeader>(page * page_bytes_);
-    if (header.number != page) refuse_damage("a page was overwritten");
-    return header.kind & kAnyKind;
+  uint64_t place_of_page(uint64_t number) const {
+    if (number > meta_.last_page) refuse_damage("it points past its last page");
+    return number * page_bytes_;
   }
 
-  void descend(uint64_t page) const {
-    const int kind = page_kind(page);
-    const size_t slots_end = read<PageHeader>(page * page_bytes_).slots_end;
-    if ((kind != kBranch && kind != kLeaf) || slots_end < sizeof(PageHeader) + sizeof(uint16_t) ||
+  PageHeaderEnd header_of(std::string_view page) const {
+    return field<PageHeaderEnd>(page, layout_.header_bytes - sizeof(PageHeaderEnd));
+  }
+
+  int kind_of(std::string_view page, uint64_t number) const {
+    if (field<uint64_t>(page, 0) != number) refuse_damage("a page was overwritten");
+    return header_of(page).kind & kAnyKind;
+  }
+
+  uint64_t bytes_to_read(const Entry& entry) const {
+    return (entry.node.flags == kValueOverflows ? layout_.header_bytes : 0) + entry.node.size_or_page;
+  }
+
+  void descend(uint64_t number) const {
+    std::string page;
+    read(place_of_page(number), page_bytes_, page);
+    const int kind = kind_of(page, number);
+    const size_t slots_end = layout_.offsets_from + header_of(page).slots_end;
+    if ((kind != kBranch && kind != kLeaf) || slots_end < layout_.header_bytes + sizeof(uint16_t) ||
         slots_end > page_bytes_ || steps_.size() == kMaxDepth) {
       refuse_damage("its index is broken");
     }
-    steps_.push_back({page * page_bytes_, 0, (slots_end - sizeof(PageHeader)) / sizeof(uint16_t), kind == kLeaf});
+    const size_t nodes = (slots_end - layout_.header_bytes) / sizeof(uint16_t);
+    steps_.push_back({place_of_page(number), std::move(page), 0, nodes, kind == kLeaf});
+  }
+
+  Entry entry_in(const Step& leaf, size_t offset) const {
+    const auto node = field<Node>(leaf.page, offset);
+    if (node.flags != 0 && node.flags != kValueOverflows) {
+      throw UserError("LMDB '{}' has named databases or duplicate keys, not plain records", path_);
+    }
+    const size_t key_at = offset + sizeof(Node),
+                 value_at = key_at + node.key_bytes + node.key_bytes % layout_.key_alignment;
+    Entry entry{node, leaf.page_at + key_at, leaf.page_at + value_at};
+    if (node.flags == kValueOverflows) {
+      entry.value_at = place_of_page(field<uint64_t>(leaf.page, value_at));
+    } else if (value_at + node.size_or_page > page_bytes_) {
+      refuse_damage("a record leaves its page");
+    }
+    check_within_file(entry.value_at, bytes_to_read(entry));
+    return entry;
   }
 
   // Moves on only past what is sound, so that every thread that comes to the damage gets the same error.
-  uint64_t next_node() const {
+  Entry next_entry() const {
     while (!steps_.empty()) {
       const size_t level = steps_.size() - 1;
-      const Step step = steps_[level];
+      Step& step = steps_[level];
       if (step.next_node == step.nodes) {
         steps_.pop_back();
         continue;
       }
-      const size_t offset = read<uint16_t>(step.page_at + sizeof(PageHeader) + step.next_node * sizeof(uint16_t));
-      if (offset < sizeof(PageHeader) || offset + sizeof(Node) > page_bytes_) refuse_damage("its index is broken");
-      const auto node = read<Node>(step.page_at + offset);
-      if (!step.is_leaf) descend(node.size_or_page | uint64_t{node.flags} << 32);
+      const size_t offset =
+          layout_.offsets_from + field<uint16_t>(step.page, layout_.header_bytes + step.next_node * sizeof(uint16_t));
+      if (offset < layout_.header_bytes) refuse_damage("its index is broken");
+      if (step.is_leaf) {
+        const Entry entry = entry_in(step, offset);
+        ++step.next_node;
+        return entry;
+      }
+      const auto node = field<Node>(step.page, offset);
+      descend(node.size_or_page | uint64_t{node.flags} << 32);
       ++steps_[level].next_node;
-      if (step.is_leaf) return step.page_at + offset;
     }
     refuse_damage("it has fewer records than its header says");
   }
 
-  uint64_t node_at(int64_t index) const {
+  const Entry& entry_at(int64_t index) const {
     CORTADO_ASSERT(index >= 0 && index < size());
     if (index >= indexed_.load(std::memory_order_acquire)) {
       const std::lock_guard lock(mutex_);
       for (int64_t i = indexed_.load(); i <= index; ++i) {
-        nodes_[i] = next_node();
+        entries_[i] = next_entry();
         indexed_.store(i + 1, std::memory_order_release);
       }
     }
-    return nodes_[index];
+    return entries_[index];
   }
 
   std::string path_;
-  MappedFile mapping_;
+  std::unique_ptr<UnchangingFile> file_;
+  Layout layout_{};
   Meta meta_{};
   uint64_t page_bytes_ = 0;
 
   // The index grows as records are asked for, so that opening a large database reads almost nothing.
   mutable std::mutex mutex_;
   mutable std::vector<Step> steps_;
-  std::unique_ptr<uint64_t[]> nodes_;  // where each record's node is in the file
+  std::unique_ptr<Entry[]> entries_;
   mutable std::atomic<int64_t> indexed_ = 0;
 };
 

@@ -103,5 +103,7 @@ Image read_image(const std::string& path, Colors colors);
 // Of a gray or BGR image.
 std::string encode_png(const Image& image);
 std::string encode_jpeg(const Image& image, int quality = 95);
+// A gray PNG of 8 or 16 bits, which must be enough for the classes.
+std::string encode_label_png(const LabelImage& labels, int bits);
 
 }  // namespace cortado

@@ -140,20 +140,14 @@ class PngDecoder final : public ImageDecoder, private PngReader {
   bool stored_color_ = false;
 };
 
-}  // namespace
-
-std::unique_ptr<ImageDecoder> open_png(std::string_view file, Colors colors) {
-  return std::make_unique<PngDecoder>(file, colors);
-}
-
-std::string encode_png(const Image& image) {
-  CORTADO_ASSERT(image.channels == 1 || image.channels == 3);
+// Two channels are the high and the low byte of 16-bit gray.
+std::string write_png(const Image& image) {
   std::string file;
   const PngWriter writer;
   if (writer.header == nullptr) throw std::bad_alloc();
   png_set_write_fn(writer.png, &file, append_bytes, [](png_structp /*png*/) {});
-  png_set_IHDR(writer.png, writer.header, image.width, image.height, 8,
-               image.channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+  png_set_IHDR(writer.png, writer.header, image.width, image.height, image.channels == 2 ? 16 : 8,
+               image.channels == 3 ? PNG_COLOR_TYPE_RGB : PNG_COLOR_TYPE_GRAY, PNG_INTERLACE_NONE,
                PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
   // These files are decoded in every epoch, so they get the filter that is quickest to undo.
   png_set_filter(writer.png, PNG_FILTER_TYPE_BASE, PNG_FILTER_SUB);
@@ -163,6 +157,28 @@ std::string encode_png(const Image& image) {
   for (int y = 0; y < image.height; ++y) png_write_row(writer.png, image.row(y));
   png_write_end(writer.png, nullptr);
   return file;
+}
+
+}  // namespace
+
+std::unique_ptr<ImageDecoder> open_png(std::string_view file, Colors colors) {
+  return std::make_unique<PngDecoder>(file, colors);
+}
+
+std::string encode_png(const Image& image) {
+  CORTADO_ASSERT(image.channels == 1 || image.channels == 3);
+  return write_png(image);
+}
+
+std::string encode_label_png(const LabelImage& labels, int bits) {
+  Image bytes;
+  bytes.reshape(bits / 8, labels.extent());
+  uint8_t* to = bytes.pixels.data();
+  for (const float label : labels.pixels) {
+    if (bits == 16) *to++ = static_cast<uint8_t>(static_cast<int>(label) >> 8);
+    *to++ = static_cast<uint8_t>(static_cast<int>(label));
+  }
+  return write_png(bytes);
 }
 
 }  // namespace cortado

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "cortado/error.h"
+#include "formats/databases/datum.h"
+
+namespace cortado {
+
+// Labelled images by number, for any thread.
+class ImageRecords {
+ public:
+  virtual ~ImageRecords() = default;
+  virtual bool has(int64_t index) const = 0;
+  virtual int64_t size() const = 0;
+  // The result may point into `buffer`. Errors name the record.
+  virtual DatumView read(int64_t index, std::string& buffer) const = 0;
+
+  virtual std::string describe(int64_t index) const = 0;
+  virtual Location place_of(int64_t /*index*/) const { return {}; }
+  virtual const char* how_to_match_sizes() const = 0;
+
+  // The same error, with the record's name and place.
+  UserError blame(const UserError& error, int64_t index) const {
+    return error.within(describe(index)).at(place_of(index));
+  }
+};
+
+std::unique_ptr<ImageRecords> open_database_records(const std::string& path);
+std::unique_ptr<ImageRecords> open_list_records(const std::string& list, const std::string& root);
+
+}  // namespace cortado

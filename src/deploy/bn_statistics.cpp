@@ -2,14 +2,12 @@
 
 #include <glog/logging.h>
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "formats/databases/database.h"
-#include "formats/lists.h"
 #include "formats/prototxt/source_map.h"
 #include "ir/builder.h"
+#include "job/epoch.h"
 #include "job/weights.h"
 #include "layers/helpers.h"
 #include "proto/caffe.pb.h"
@@ -34,22 +32,8 @@ caffe::NetParameter without_dropout(caffe::NetParameter net) {
   return net;
 }
 
-bool passes_over_its_statistics(const Net& net, const NetLayer& layer) {
-  const auto is_statistic = [&](const NetLayer::Use& use) { return net.params()[use.param].statistic; };
-  if (std::none_of(layer.params.begin(), layer.params.end(), is_statistic)) return false;
-  const caffe::BatchNormParameter& p = layer.definition->batch_norm_param();
-  return p.has_use_global_stats() ? !p.use_global_stats() : layer.training && !layer.definition->bn_param().frozen();
-}
-
 int64_t batches_in_epoch(const Net& net) {
-  for (const NetLayer& layer : net.layers()) {
-    const caffe::LayerParameter& p = *layer.definition;
-    int64_t records = 0;
-    if (p.type() == "DenseImageData") records = std::ssize(read_image_pairs(p.dense_image_data_param().source()));
-    if (p.type() == "ImageData") records = std::ssize(read_image_list(p.image_data_param().source()));
-    if (p.type() == "Data") records = open_database(p.data_param().source())->size();
-    if (records > 0) return (records - 1) / net.blobs()[layer.tops[0]].shape[0] + 1;
-  }
+  if (const std::optional<Epoch> epoch = find_epoch(net)) return epoch->batches();
   throw UserError("the size of the training set is not known").hint("give the number of batches with --iterations");
 }
 
@@ -103,16 +87,13 @@ bool lacks_statistics(const caffe::LayerParameter& layer) {
 
 void warn_of_batch_statistics(const Net& net) {
   for (const NetLayer& layer : net.layers()) {
-    const char* cure = nullptr;
-    if (lacks_statistics(*layer.definition)) {
-      cure = "'cortado compute_bn_statistics' folds the training set's statistics in.";
-    } else if (passes_over_its_statistics(net, layer)) {
-      cure = "To use the stored statistics, remove its 'use_global_stats: false' or 'phase: TRAIN'.";
-    } else {
-      continue;
-    }
+    const auto form = layer.layer->traits().channel_affine;
+    // Loading the weights warns of a TEST layer that has stored statistics and does not use them.
+    if (!form || !form->uses_batch(layer.training) || (form->variance && !layer.training)) continue;
     LOG(WARNING) << layer.type << " layers such as '" << layer.name << "' normalise by each batch, so a result "
-                 << "depends on the other samples in it. " << cure;
+                 << "depends on the other samples in it. "
+                 << (form->variance ? "Remove 'phase: TRAIN' to use the stored statistics."
+                                    : "'cortado compute_bn_statistics' folds the training set's statistics in.");
     return;
   }
 }

@@ -13,7 +13,7 @@ namespace cortado {
 // Whether it is SegNet's BN in LEARN mode, which stores no statistics and so always takes those of the batch.
 bool lacks_statistics(const caffe::LayerParameter& layer);
 
-// Logs one warning if a layer of this net for inference makes one sample's result depend on the rest of its batch.
+// Warns if a net for inference normalises by each batch because it lacks statistics or has 'phase: TRAIN'.
 void warn_of_batch_statistics(const Net& net);
 
 struct StatisticsOptions {

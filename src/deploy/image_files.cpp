@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
 #include "base/input_file.h"
-#include "base/lower_case.h"
 #include "cortado/error.h"
 #include "formats/images/image.h"
 #include "formats/lists.h"
@@ -17,21 +15,6 @@ namespace cortado {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool has_image_ending(const fs::path& path) {
-  static const std::set<std::string> kEndings = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg",  ".pbm", ".pgm",
-                                                 ".png", ".pnm",  ".ppm", ".tif",  ".tiff", ".webp"};
-  return kEndings.contains(lower_case(path.extension().string()));
-}
-
-bool starts_like_image(const std::string& start) {
-  try {
-    open_image(start, Colors::kAsStored);
-    return true;
-  } catch (const UserError&) {
-    return false;
-  }
-}
 
 // Finds the images under a folder, through links too, and remembers what else might have been meant as one.
 class FolderSearch {
@@ -58,18 +41,19 @@ class FolderSearch {
 
  private:
   void sort_file(const fs::path& path, bool hidden) {
-    constexpr int64_t kHeaderBytes = 1 << 20;
     if (hidden) {
       // macOS keeps a file's attributes in "._NAME".
-      if (has_image_ending(path) && !path.filename().string().starts_with("._")) passed_over.push_back(path);
+      if (has_image_ending(path.string()) && !path.filename().string().starts_with("._")) passed_over.push_back(path);
       return;
     }
     if (!is_plain_file(path)) return passed_over.push_back(path);
-    if (has_image_ending(path)) return images.push_back(path);
+    if (has_image_ending(path.string())) return images.push_back(path);
     try {
-      const std::string start = read_file_start(path, kHeaderBytes);
-      if (starts_like_image(start)) return images.push_back(path);
-      if (start.empty() || looks_like_text(start.substr(0, kContentSampleBytes))) return;
+      const std::string start = read_file_start(path, kContentSampleBytes);
+      // A text may start as a BMP or a PNM does, and a PNM may look like text, so such a file is only named.
+      const bool is_text = start.empty() || looks_like_text(start), is_image = has_image_signature(start);
+      if (is_image && !is_text) return images.push_back(path);
+      if (is_text && !is_image) return;
     } catch (const UserError&) {
       // It cannot be read, and is named with the others.
     }

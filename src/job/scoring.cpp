@@ -11,12 +11,15 @@ namespace {
 // An output may change its size from pass to pass. Each element is averaged over the passes that had it.
 class ScoreMeans {
  public:
-  void add(const Scores& scores) {
-    loss_.add(scores.loss);
+  // `share` is the pass's part of a whole batch.
+  void add(const Scores& scores, double share = 1) {
+    loss_.add(scores.loss, share);
     outputs_.resize(scores.outputs.size());
     for (size_t i = 0; i < outputs_.size(); ++i) {
+      // An output that shrinks with the batch has values of single samples, which count in full.
+      const double weight = scores.outputs[i].size() == outputs_[i].size() ? share : 1;
       outputs_[i].resize(std::max(outputs_[i].size(), scores.outputs[i].size()));
-      for (size_t k = 0; k < scores.outputs[i].size(); ++k) outputs_[i][k].add(scores.outputs[i][k]);
+      for (size_t k = 0; k < scores.outputs[i].size(); ++k) outputs_[i][k].add(scores.outputs[i][k], weight);
     }
   }
 
@@ -31,14 +34,13 @@ class ScoreMeans {
 
  private:
   struct Mean {
-    double sum = 0;
-    int count = 0;
+    double sum = 0, weights = 0;
 
-    void add(float sample) {
-      sum += sample;
-      ++count;
+    void add(float sample, double weight) {
+      sum += sample * weight;
+      weights += weight;
     }
-    float value() const { return static_cast<float>(sum / std::max(count, 1)); }
+    float value() const { return weights > 0 ? static_cast<float>(sum / weights) : 0; }
   };
 
   Mean loss_;
@@ -63,16 +65,20 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
   ScoreMeans means;
   std::deque<PendingPass> in_flight;
   int finished = 0;
+  const std::optional<Epoch>& epoch = options.epoch;
+  const auto is_short = [&](int number) { return epoch && epoch->ends_short() && number == options.passes - 1; };
   const auto finish_oldest = [&] {
     PendingPass& pass = in_flight.front();
     pass.finish();
-    means.add(read_scores(runner.net(), pass));
+    means.add(read_scores(runner.net(), pass),
+ is_short(finished) ? static_cast<double>(epoch->last_size()) / static_cast<double>(epoch->batch_size) : 1);
     if (options.on_pass) options.on_pass(finished, pass);
     ++finished;
     in_flight.pop_front();
   };
   for (int number = 0; number < options.passes && !(options.interrupted && options.interrupted()); ++number) {
     Feed feed = runner.next_feed();
+    if (is_short(number)) feed = cut_last_batch(runner.net(), *epoch, std::move(feed));
     if (options.inspect >= 0) log_debug_info(runner.net(), inspect(runner, options.inspect, feed));
     in_flight.push_back(runner.start(kind, feed));
     runner.recycle(std::move(feed));
@@ -84,15 +90,17 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
   return means.means();
 }
 
+std::string describe_value(const std::string& name, float value, float loss_weight) {
+  const std::string line = fmt::format("{} = {:g}", name, value);
+  return loss_weight == 0 ? line : fmt::format("{} (* {:g} = {:g} loss)", line, loss_weight, loss_weight * value);
+}
+
 std::vector<std::string> describe_outputs(const Net& net, const Scores& scores) {
   std::vector<std::string> lines;
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
     const NetOutput& output = net.outputs()[i];
     const float weight = net.blobs()[output.blob].loss_weight;
-    for (const float value : scores.outputs[i]) {
-      lines.push_back(fmt::format("{} = {:g}", output.name, value));
-      if (weight != 0) lines.back() += fmt::format(" (* {:g} = {:g} loss)", weight, weight * value);
-    }
+    for (const float value : scores.outputs[i]) lines.push_back(describe_value(output.name, value, weight));
   }
   return lines;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "job/epoch.h"
 #include "job/net_runner.h"
 
 namespace cortado {
@@ -22,6 +23,8 @@ Scores mean_of(const std::vector<Scores>& passes);
 
 struct ScoringOptions {
   int passes = 1;
+  // If the passes are those of this epoch, the last one is cut to the records that are left, and weighs less.
+  std::optional<Epoch> epoch;
   int inspect = -1;  // a kind of pass for debug_info
   // Sees each finished pass, in order.
   std::function<void(int number, PendingPass& pass)> on_pass;
@@ -32,7 +35,9 @@ struct ScoringOptions {
 // Runs passes of `kind`, several in flight, and returns their means; nothing if it was interrupted.
 std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& options);
 
-// "loss = 0.31 (* 1 = 0.31 loss)", for each element of each output.
+// "loss = 0.31 (* 1 = 0.31 loss)".
+std::string describe_value(const std::string& name, float value, float loss_weight);
+// That for each element of each output.
 std::vector<std::string> describe_outputs(const Net& net, const Scores& scores);
 
 }  // namespace cortado

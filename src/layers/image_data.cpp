@@ -280,7 +280,7 @@ class ImageData final : public ImageLayer {
 };
 CORTADO_REGISTER_LAYER(ImageData);
 
-// SegNet's. Its own crop and mirror move the labels along with the image, and are random in both phases.
+// SegNet's. Its own crop and mirror move the labels along with the image.
 class DenseImageData final : public ImageLayer {
  public:
   explicit DenseImageData(const LayerParameter& layer) : ImageLayer(layer) {}
@@ -289,7 +289,7 @@ class DenseImageData final : public ImageLayer {
     const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
     Transform moved = transform(training);
     moved.crop = FieldChecker(layer(), kBlock).extent(p.crop_height(), p.crop_width(), "crop");
-    moved.random_crop = true;
+    moved.random_crop = training;
     moved.mirror = p.mirror();
     return list_settings(p, moved);
   }

@@ -1,11 +1,10 @@
 #include "measure/confusion.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ir/builder.h"
-#include "layers/labels.h"
-#include "proto/caffe.pb.h"
 
 namespace cortado {
 namespace {
@@ -13,13 +12,43 @@ namespace {
 constexpr const char* kPredictedOutput = "confusion/predicted";
 constexpr const char* kLabelsOutput = "confusion/labels";
 
-const NetLayer& find_judge(const Net& net) {
-  for (const char* type : {"Accuracy", "SoftmaxWithLoss"}) {
-    const auto found = std::find_if(net.layers().rbegin(), net.layers().rend(),
-                                    [&](const NetLayer& layer) { return layer.type == type; });
-    if (found != net.layers().rend()) return *found;
+// The last layer of that role whose bottoms are class scores and their labels.
+std::optional<ClassBlobs> judged_by(const Net& net, LayerTraits::Role role) {
+  for (auto layer = net.layers().rbegin(); layer != net.layers().rend(); ++layer) {
+    const LayerTraits traits = layer->layer->traits();
+    if (traits.role != role || !traits.labels || layer->bottoms.size() < 2) continue;
+    return ClassBlobs{.scores = layer->bottoms[0],
+                      .labels = layer->bottoms[1],
+                      .axis = net.blobs()[layer->bottoms[0]].shape.canonical_axis(traits.class_axis),
+                      .ignored = traits.labels->ignored,
+                      .is_judged = true};
   }
-  throw UserError("scores by class need an Accuracy or a SoftmaxWithLoss layer in the TEST net");
+  return std::nullopt;
+}
+
+// By blob: whether `result` is computed from it.
+std::vector<bool> find_ancestors(const Net& net, int result) {
+  std::vector<bool> is_ancestor(net.blobs().size());
+  is_ancestor[result] = true;
+  for (auto layer = net.layers().rbegin(); layer != net.layers().rend(); ++layer) {
+    if (std::none_of(layer->tops.begin(), layer->tops.end(), [&](int top) { return is_ancestor[top]; })) continue;
+    for (const int bottom : layer->bottoms) is_ancestor[bottom] = true;
+  }
+  return is_ancestor;
+}
+
+std::optional<ClassBlobs> with_labels(const Net& net, int scores, int axis) {
+  const Shape& shape = net.blobs()[scores].shape;
+  if (axis >= shape.rank() || shape[axis] < 2) return std::nullopt;
+  const std::vector<bool> is_ancestor = find_ancestors(net, scores);
+  std::optional<ClassBlobs> found;
+  for (int blob = 0; blob < std::ssize(net.blobs()); ++blob) {
+    const Blob& labels = net.blobs()[blob];
+    if (is_ancestor[blob] || !net.layers()[labels.producer].bottoms.empty()) continue;
+    if (labels.shape.count() != shape.count() / shape[axis] || (found && labels.name != "label")) continue;
+    found = ClassBlobs{.scores = scores, .labels = blob, .axis = shape.canonical_axis(axis)};
+  }
+  return found;
 }
 
 // A mean of ratios, less those of nothing.
@@ -39,42 +68,69 @@ struct Ratios {
 
 }  // namespace
 
-Confusion::Confusion(const Net& net, std::vector<std::string> names) : names_(std::move(names)) {
-  const NetLayer& judge = find_judge(net);
-  const caffe::LayerParameter& p = *judge.definition;
-  const bool is_accuracy = judge.type == "Accuracy";
-  scores_ = judge.bottoms[0];
-  labels_ = judge.bottoms[1];
-  const Shape& shape = net.blobs()[scores_].shape;
-  axis_ = shape.canonical_axis(is_accuracy ? p.accuracy_param().axis() : p.softmax_param().axis());
-  ignored_ = is_accuracy ? ignored_label(p.accuracy_param()) : ignored_label(p.loss_param());
-  classes_ = static_cast<int>(shape[axis_]);
-  counts_.resize(classes_);
+std::optional<ClassBlobs> find_class_blobs(const Net& net) {
+  if (auto found = judged_by(net, LayerTraits::Role::kScore)) return found;
+  if (auto found = judged_by(net, LayerTraits::Role::kLoss)) return found;
+  for (auto layer = net.layers().rbegin(); layer != net.layers().rend(); ++layer) {
+    if (layer->bottoms.empty() || layer->tops.empty()) continue;
+    const LayerTraits traits = layer->layer->traits();
+    const auto is_own = [&](const NetOutput& output) { return output.blob == layer->tops[0]; };
+    std::optional<ClassBlobs> found;
+    if (traits.role == LayerTraits::Role::kLoss) {
+      found = with_labels(net, layer->bottoms[0], 1);
+    } else if (traits.ranking) {
+      found = with_labels(net, layer->bottoms[0], traits.ranking->axis.value_or(1));
+    } else if (traits.activation == LayerTraits::Activation::kSoftmax) {
+      found = with_labels(net, layer->tops[0], traits.class_axis);
+    } else if (std::any_of(net.outputs().begin(), net.outputs().end(), is_own)) {
+      found = with_labels(net, layer->tops[0], 1);
+    }
+    if (found) return found;
+  }
+  return std::nullopt;
+}
+
+Confusion::Confusion(const Net& net, const ClassBlobs& blobs, std::vector<std::string> names)
+    : blobs_(blobs),
+      classes_(static_cast<int>(net.blobs()[blobs.scores].shape[blobs.axis])),
+      names_(std::move(names)),
+      counts_(classes_) {
   if (!names_.empty() && std::ssize(names_) < classes_) {
     throw UserError("--labels has {} names, but the net has {} classes", names_.size(), classes_);
   }
 }
 
 PassRecipe Confusion::counting(PassRecipe recipe) const {
-  return [inner = std::move(recipe), scores = scores_, labels = labels_, axis = axis_](const Net& net, Builder& builder,
-                                                                                       const FeedSpecs& specs) {
+  return [inner = std::move(recipe), blobs = blobs_](const Net& net, Builder& builder, const FeedSpecs& specs) {
     Trace trace = inner(net, builder, specs);
-    const Value x = exact(trace.blobs[scores]);
-    builder.output(kPredictedOutput, max(where(equal(x, max(x, {axis})), iota(x, x.shape(), axis), -1), {axis}));
-    builder.output(kLabelsOutput, trace.blobs[labels]);
+    const Value x = exact(trace.blobs[blobs.scores]);
+    const Value best = where(equal(x, max(x, {blobs.axis})), iota(x, x.shape(), blobs.axis), -1);
+    // A NaN gives the number after the last class.
+    const Value checked = where(is_finite(x) + less(x, 0), best, static_cast<double>(x.shape()[blobs.axis]));
+    builder.output(kPredictedOutput, max(checked, {blobs.axis}));
+    builder.output(kLabelsOutput, trace.blobs[blobs.labels]);
     return trace;
   };
 }
 
 void Confusion::add(PendingPass& pass) {
   const std::vector<float>&predicted = pass.output(kPredictedOutput), &labels = pass.output(kLabelsOutput);
+  if (labels.size() != predicted.size()) {
+    throw UserError("a batch has {} labels for {} predictions", labels.size(), predicted.size());
+  }
+  const auto classes = static_cast<float>(classes_);
   for (size_t i = 0; i < labels.size(); ++i) {
-    // The layer itself has refused any other label that is no class.
-    const int label = static_cast<int>(labels[i]);
-    if (label == ignored_ || label < 0 || label >= classes_) continue;
-    if (predicted[i] < 0) throw UserError("the net's scores are NaN, so it predicts no class");
-    counts_[label].resize(classes_);
-    ++counts_[label][static_cast<size_t>(predicted[i])];
+    const float label = std::trunc(labels[i]);
+    if (blobs_.ignored && label == static_cast<float>(*blobs_.ignored)) continue;
+    if (!(label >= 0 && label < classes)) {
+      if (strays_++ == 0) first_stray_ = label;
+      continue;
+    }
+    if (!(predicted[i] >= 0 && predicted[i] < classes))
+      throw UserError("the net's scores are NaN or infinite, so it predicts no class");
+    std::vector<int64_t>& row = counts_[static_cast<size_t>(label)];
+    row.resize(classes_);
+    ++row[static_cast<size_t>(predicted[i])];
   }
 }
 
@@ -105,7 +161,7 @@ std::string Confusion::matrix() const {
   return text + "\n";
 }
 
-std::string Confusion::per_class() const {
+Confusion::Text Confusion::score_classes() const {
   std::vector<int64_t> predicted(classes_);
   for (const std::vector<int64_t>& row : counts_) {
     for (size_t i = 0; i < row.size(); ++i) predicted[i] += row[i];
@@ -122,8 +178,13 @@ std::string Confusion::per_class() const {
     all_hits += hits;
     all += labelled;
   }
-  return text + fmt::format("Overall accuracy: {}\nMean class accuracy: {:.4f}\nMean IoU: {:.4f}\n",
-                            Ratios().add(all_hits, all), accuracy.mean(), iou.mean());
+  std::string summary = fmt::format("Overall accuracy: {}\nMean class accuracy: {:.4f}\nMean IoU: {:.4f}\n",
+                                    Ratios().add(all_hits, all), accuracy.mean(), iou.mean());
+  if (strays_ > 0) {
+    summary += fmt::format("Left out: {} of {} labels, such as {:g}, which are not classes of the net\n", strays_,
+                           strays_ + all, first_stray_);
+  }
+  return {text, summary};
 }
 
 }  // namespace cortado

@@ -7,6 +7,7 @@
 #include "deploy/bn_statistics.h"
 #include "deploy_flags.h"
 #include "formats/prototxt/prototxt.h"
+#include "job/weight_warnings.h"
 #include "job_flags.h"
 #include "output_paths.h"
 #include "proto/caffe.pb.h"
@@ -17,10 +18,12 @@ namespace {
 void write_prototxt(const Arguments& arguments, const DeployNet& net, const std::string& path) {
   if (arguments.is_on("expose_state")) throw UserError("--expose_state is for ONNX models only");
   // The file needs no weights, but those that are given must fit it.
+  const std::unique_ptr<Net> checked = net.make_net();
   if (arguments.has("weights")) {
     load_model(net, arguments.list("weights"));
   } else {
-    warn_of_batch_statistics(*net.make_net());
+    warn_of_batch_statistics(*checked);
+    warn_of_batch_statistics_in_test(*checked);
   }
   write_file_atomically(path, to_deploy_prototxt(net));
   for (const NetInput& input : net.inputs) {

@@ -1,0 +1,80 @@
+#include "job/epoch.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "layers/record_layer.h"
+
+namespace cortado {
+namespace {
+
+bool reads_batches(const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSource; }
+
+const RecordLayer* as_record_layer(const NetLayer& layer) { return dynamic_cast<const RecordLayer*>(layer.layer.get()); }
+
+TensorSpec cut(TensorSpec spec, const Epoch& epoch) {
+  spec.shape = spec.shape.with(0, spec.shape[0] * epoch.last_size() / epoch.batch_size);
+  return spec;
+}
+
+}  // namespace
+
+std::optional<Epoch> find_epoch(const Net& net) {
+  std::optional<Epoch> first;
+  const NetLayer* first_layer = nullptr;
+  for (const Feeder& feeder : net.feeders()) {
+    if (!reads_batches(feeder)) continue;
+    const NetLayer& layer = net.layers()[feeder.layer];
+    const RecordLayer* records = as_record_layer(layer);
+    if (records == nullptr) return std::nullopt;
+    const Epoch own{records->survey().count, feeder.specs[0].shape[0]};
+    if (!first) {
+      first = own;
+      first_layer = &layer;
+    } else if (own.records * first->batch_size != first->records * own.batch_size) {
+      throw UserError(layer.where,
+                      "the data has no one end: layer '{}' has {} records in batches of {}, and layer '{}' has {} in "
+                      "batches of {}",
+                      first_layer->name, first->records, first->batch_size, layer.name, own.records, own.batch_size)
+          .hint("give a number of batches with --iterations");
+    }
+  }
+  const auto is_whole = [](const Feeder& feeder) { return feeder.kind == Feeder::Kind::kConstant; };
+  if (!first && std::any_of(net.feeders().begin(), net.feeders().end(), is_whole)) return Epoch{};
+  return first;
+}
+
+void check_last_batch(const Net& net, const Epoch& epoch, const Target& target) {
+  if (!epoch.ends_short()) return;
+  try {
+    FeedSpecs specs = net.feed_specs();
+    for (size_t i = 0; i < specs.size(); ++i) {
+      const Feeder& feeder = net.feeders()[i];
+      if (feeder.kind == Feeder::Kind::kConstant) continue;
+      const NetLayer& layer = net.layers()[feeder.layer];
+      if (as_record_layer(layer) == nullptr) throw UserError("layer '{}' needs whole batches", layer.name);
+      for (TensorSpec& spec : specs[i]) spec = cut(spec, epoch);
+    }
+    Builder builder("last batch", target);
+    net.trace(builder, specs);
+  } catch (const UserError& error) {
+    int64_t divisor = epoch.batch_size;
+    while (epoch.records % divisor != 0) --divisor;
+    throw error.within(fmt::format("{} records leave {} for the last batch", epoch.records, epoch.last_size()))
+        .hint(fmt::format("use a batch size that divides the set, such as {}, or give a number of --iterations", divisor));
+  }
+}
+
+Feed cut_last_batch(const Net& net, const Epoch& epoch, Feed feed) {
+  for (size_t i = 0; i < net.feeders().size(); ++i) {
+    const Feeder& feeder = net.feeders()[i];
+    for (size_t k = 0; reads_batches(feeder) && k < feeder.names.size(); ++k) {
+      HostTensor& tensor = feed.inputs.at(feeder.names[k]);
+      feed.specs[i][k] = tensor.spec = cut(tensor.spec, epoch);
+      tensor.bytes.resize(tensor.spec.bytes());
+    }
+  }
+  return feed;
+}
+
+}  // namespace cortado

@@ -5,9 +5,10 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "deploy/database_survey.h"
+#include "deploy/stored_images.h"
 #include "formats/prototxt/source_map.h"
 #include "layers/inputs.h"
+#include "layers/record_layer.h"
 #include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
@@ -25,35 +26,44 @@ Extent to_extent(uint32_t height, uint32_t width) {
   return {static_cast<int>(height), static_cast<int>(width)};
 }
 
-// What the fields of a layer say of its images. What they leave open is 0.
+// What a layer says of its images without reading any. What it leaves open is 0.
 struct ImageFields {
   int64_t batch_size = 0;
   int channels = 0;
   Extent resize, crop;
-
-  explicit ImageFields(const LayerParameter& layer) {
-    const caffe::TransformationParameter& transform = layer.transform_param();
-    crop = to_extent(transform.crop_size(), transform.crop_size());
-    if (source_kind(layer) == SourceKind::kImagePairs) {
-      const caffe::DenseImageDataParameter& p = layer.dense_image_data_param();
-      read_list_fields(p);
-      crop = to_extent(p.crop_height(), p.crop_width());
-    } else if (layer.has_image_data_param()) {
-      read_list_fields(layer.image_data_param());
-    } else {
-      batch_size = layer.data_param().batch_size();
-      channels = transform.force_gray() ? 1 : transform.force_color() ? 3 : 0;
-      if (transform.mean_value_size() > 1) channels = transform.mean_value_size();
-    }
-  }
-
-  template <typename Options>
-  void read_list_fields(const Options& p) {
-    batch_size = p.batch_size();
-    channels = p.is_color() ? 3 : 1;
-    resize = to_extent(p.new_height(), p.new_width());
-  }
+  bool forces_colors = false, scaled_jpeg_decode = false, turns_upright = true;
 };
+
+// From the options that the layer opens its own source with in TEST. None if it reads no images.
+std::optional<ImageFields> fields_of_data_layer(const LayerParameter& layer) {
+  const SourceKind kind = source_kind(layer);
+  if (kind != SourceKind::kDatabase && kind != SourceKind::kImageList && kind != SourceKind::kImagePairs)
+    return std::nullopt;
+  const std::unique_ptr<Layer> made = make_layer(layer);
+  const auto& records = dynamic_cast<const RecordLayer&>(*made);
+  const ImageSourceOptions images = records.image_options(/*training=*/false).value();
+  const int means = layer.transform_param().mean_value_size();
+  return ImageFields{.batch_size = records.settings(/*training=*/false).batch_size,
+                     .channels = images.colors == Colors::kGray  ? 1
+                                 : images.colors == Colors::kBgr ? 3
+                                 : means > 1                     ? means
+                                                                 : 0,
+                     .resize = images.resize,
+                     .crop = images.transform.crop,
+                     .forces_colors = images.colors != Colors::kAsStored,
+                     // The images of a database were resized by a converter, which decodes them whole.
+                     .scaled_jpeg_decode = images.scaled_jpeg_decode && is_set(images.resize)};
+}
+
+// The notes that `export` leaves in an Input layer.
+ImageFields noted_fields(const LayerParameter& layer) {
+  const caffe::TransformationParameter& transform = layer.transform_param();
+  const caffe::DataParameter& data = layer.data_param();
+  return {.resize = to_extent(layer.image_data_param().new_height(), layer.image_data_param().new_width()),
+          .crop = to_extent(transform.crop_size(), transform.crop_size()),
+          .scaled_jpeg_decode = transform.scaled_jpeg_decode(),
+          .turns_upright = !data.has_force_encoded_color() || data.force_encoded_color()};
+}
 
 std::unique_ptr<Net> open_alone(const LayerParameter& layer, int64_t batch_size) {
   caffe::NetParameter net;
@@ -63,14 +73,12 @@ std::unique_ptr<Net> open_alone(const LayerParameter& layer, int64_t batch_size)
 
 class ImageSurvey {
  public:
-  ImageSurvey(const LayerParameter& layer, const DeployOptions& options, bool is_first)
-      : layer_(layer), options_(options), is_first_(is_first), fields_(layer) {
+  ImageSurvey(const LayerParameter& layer, const ImageFields& fields, const DeployOptions& options, bool is_first)
+      : layer_(layer), options_(options), is_first_(is_first), fields_(fields) {
     const caffe::TransformationParameter& transform = layer.transform_param();
     if (!options.preprocess) return;
-    // The images of a database were resized by a converter, which decodes them whole.
-    steps_.scaled_jpeg_decode = transform.scaled_jpeg_decode() && source_kind(layer) != SourceKind::kDatabase;
-    steps_.turns_upright = source_kind(layer) != SourceKind::kInput || !layer.data_param().has_force_encoded_color() ||
-                           layer.data_param().force_encoded_color();
+    steps_.scaled_jpeg_decode = fields_.scaled_jpeg_decode;
+    steps_.turns_upright = fields_.turns_upright;
     steps_.scale = is_first && options.scale ? *options.scale : transform.scale();
     if (is_first && (!options.mean_file.empty() || !options.mean_values.empty())) {
       steps_.mean_file = options.mean_file;
@@ -139,10 +147,7 @@ class ImageSurvey {
     plain.mutable_dense_image_data_param()->clear_crop_width();
     const Shape first = open_alone(plain, 1)->blobs()[0].shape;
     if (source_kind(layer_) == SourceKind::kDatabase) {
-      const caffe::TransformationParameter& transform = layer_.transform_param();
-      const bool forces_colors =
-          transform.force_color() || transform.force_gray() || layer_.data_param().force_encoded_color();
-      const DatabaseSurvey found = survey_database(layer_.data_param().source(), forces_colors);
+      const StoredImages found = examine_stored_images(layer_.data_param().source(), fields_.forces_colors);
       has_one_size_ = found.has_one_size;
       steps_.turns_upright = !found.ignores_orientation;
     }
@@ -242,15 +247,13 @@ Shape shape_in_data(const LayerParameter& layer, int top) {
 }  // namespace
 
 NetInput survey_input(const LayerParameter& layer, int top, bool is_first, const DeployOptions& options) {
-  const SourceKind kind = source_kind(layer);
-  const bool reads_images =
-      kind == SourceKind::kDatabase || kind == SourceKind::kImageList || kind == SourceKind::kImagePairs;
   const bool is_asked = is_first && options.has_own_preprocessing();
   try {
+    const std::optional<ImageFields> images = fields_of_data_layer(layer);
     std::optional<Shape> shape = stated_shape(layer, top, options);
-    if (!shape && !(reads_images && top == 0)) shape = shape_in_data(layer, top);
-    if (top == 0 && (reads_images || layer.has_transform_param() || is_asked)) {
-      return ImageSurvey(layer, options, is_first).finish(shape);
+    if (!shape && !(images && top == 0)) shape = shape_in_data(layer, top);
+    if (top == 0 && (images || layer.has_transform_param() || is_asked)) {
+      return ImageSurvey(layer, images ? *images : noted_fields(layer), options, is_first).finish(shape);
     }
     return {.name = layer.top(top), .shape = shape.value()};
   } catch (const UserError& error) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "layers/graph_layers.h"
 #include "layers/record_layer.h"
 
 namespace cortado {
@@ -11,6 +12,14 @@ namespace {
 bool reads_batches(const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSource; }
 
 const RecordLayer* as_record_layer(const NetLayer& layer) { return dynamic_cast<const RecordLayer*>(layer.layer.get()); }
+
+std::optional<Epoch> epoch_of(const NetLayer& layer, const Feeder& feeder) {
+  if (const RecordLayer* records = as_record_layer(layer)) return Epoch{records->survey().count, feeder.specs[0].shape[0]};
+  if (const auto* graphs = dynamic_cast<const GraphData*>(layer.layer.get())) {
+    return Epoch{graphs->graph_count(), layer.definition->graph_data_param().batch_size()};
+  }
+  return std::nullopt;
+}
 
 TensorSpec cut(TensorSpec spec, const Epoch& epoch) {
   spec.shape = spec.shape.with(0, spec.shape[0] * epoch.last_size() / epoch.batch_size);
@@ -25,9 +34,9 @@ std::optional<Epoch> find_epoch(const Net& net) {
   for (const Feeder& feeder : net.feeders()) {
     if (!reads_batches(feeder)) continue;
     const NetLayer& layer = net.layers()[feeder.layer];
-    const RecordLayer* records = as_record_layer(layer);
-    if (records == nullptr) return std::nullopt;
-    const Epoch own{records->survey().count, feeder.specs[0].shape[0]};
+    const std::optional<Epoch> found = epoch_of(layer, feeder);
+    if (!found) return std::nullopt;
+    const Epoch own = *found;
     if (!first) {
       first = own;
       first_layer = &layer;

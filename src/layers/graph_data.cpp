@@ -56,6 +56,7 @@ bool GraphData::top_is_of_nodes(int top) const {
 
 std::unique_ptr<Source> GraphData::open(const SourceOptions& source_options) {
   const caffe::GraphDataParameter& p = options();
+  graph_count_ = std::ssize(graphs_.chosen);
   return open_graph_source(std::move(graphs_),
                            {.reverse_edges = p.reverse_edges(),
                             .batch_size = is_batched() ? static_cast<int>(p.batch_size()) : 0,

@@ -22,6 +22,7 @@ class GraphData final : public DataLayer {
   // Whether a top has a row for each node, and not for each graph.
   bool top_is_of_nodes(int top) const;
   const GraphNames& names() const { return names_; }
+  int64_t graph_count() const { return graph_count_; }  // after open()
 
   std::unique_ptr<Source> open(const SourceOptions& source_options) override;
   void infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const override;
@@ -32,6 +33,7 @@ class GraphData final : public DataLayer {
 
   LayerParameter layer_;
   GraphSet graphs_;  // until open()
+  int64_t graph_count_ = 0;
   bool pad_nodes_ = false;
   GraphNames names_;
 };

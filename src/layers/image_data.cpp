@@ -127,9 +127,18 @@ class ImageLayer : public RecordLayer {
     if (f.num_tops() > 1) f.set_top(1, exact(feeds[kLabelsFeed]));
   }
 
+  std::optional<ImageSourceOptions> image_options(bool training) const final {
+    ImageSourceOptions images = decoding();
+    images.scaled_jpeg_decode = layer().transform_param().scaled_jpeg_decode();
+    images.transform = settings(training).transform;
+    return images;
+  }
+
  protected:
   explicit ImageLayer(const LayerParameter& layer) : RecordLayer(layer), transform_(read_transform(layer)) {}
 
+  // The colours and the resizing.
+  virtual ImageSourceOptions decoding() const = 0;
   Transform transform(bool training) const { return training ? transform_ : without_augmentation(transform_); }
 
   template <typename Parameter>
@@ -147,17 +156,16 @@ class ImageLayer : public RecordLayer {
             transform};
   }
 
-  // Adds to `images` the mean file and the fields that all three layers have.
+  // image_options, with the mean file and the fields that all three layers have.
   template <typename Parameter>
-  ImageSourceOptions complete(ImageSourceOptions images, const Parameter& p, const std::string& block,
+  ImageSourceOptions complete(const Parameter& p, const std::string& block,
                               const OrderOptions& order, bool training) {
     const FieldChecker check(layer(), block);
     const caffe::TransformationParameter& t = layer().transform_param();
     check.require(!p.source().empty(), "source", "is missing");
+    ImageSourceOptions images = image_options(training).value();
     images.batch_size = static_cast<int>(check.between(p.batch_size(), "batch_size", 1, INT32_MAX));
     images.order = order;
-    images.scaled_jpeg_decode = t.scaled_jpeg_decode();
-    images.transform = settings(training).transform;
     images.mean = load_mean();
     images.scaling = {layer().name(), t.mean_value().empty() ? 0 : t.mean_value(0), t.scale()};
     // A scale shows that the author counts on gray levels, such as 0 and 255.
@@ -240,7 +248,7 @@ class Data final : public ImageLayer {
   RecordSurvey survey() const override { return survey_database(layer().data_param().source(), decoding()); }
 
  private:
-  ImageSourceOptions decoding() const {
+  ImageSourceOptions decoding() const override {
     if (layer().transform_param().force_gray()) return {.colors = Colors::kGray};
     const bool color = layer().transform_param().force_color() || layer().data_param().force_encoded_color();
     return {.colors = color ? Colors::kBgr : Colors::kAsStored};
@@ -249,7 +257,7 @@ class Data final : public ImageLayer {
   std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::DataParameter& p = layer().data_param();
     warn_of_unused_fields(layer(), p, "data_param");
-    const ImageSourceOptions images = complete(decoding(), p, "data_param", order, options.training);
+    const ImageSourceOptions images = complete(p, "data_param", order, options.training);
     return with_mean_checked(open_database_source(p.source(), images, options));
   }
 };
@@ -265,16 +273,18 @@ class ImageData final : public ImageLayer {
 
   RecordSurvey survey() const override {
     const caffe::ImageDataParameter& p = layer().image_data_param();
-    return survey_image_list(p.source(), p.root_folder(), list_decoding(p, kBlock));
+    return survey_image_list(p.source(), p.root_folder(), decoding());
   }
 
  private:
   static constexpr const char* kBlock = "image_data_param";
 
+  ImageSourceOptions decoding() const override { return list_decoding(layer().image_data_param(), kBlock); }
+
   std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::ImageDataParameter& p = layer().image_data_param();
     warn_of_unused_fields(layer(), p, kBlock);
-    const ImageSourceOptions images = complete(list_decoding(p, kBlock), p, kBlock, order, options.training);
+    const ImageSourceOptions images = complete(p, kBlock, order, options.training);
     return with_mean_checked(open_image_list_source(p.source(), p.root_folder(), images, options));
   }
 };
@@ -296,11 +306,13 @@ class DenseImageData final : public ImageLayer {
 
   RecordSurvey survey() const override {
     const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
-    return survey_image_pairs(p.source(), p.root_folder(), list_decoding(p, kBlock));
+    return survey_image_pairs(p.source(), p.root_folder(), decoding());
   }
 
  private:
   static constexpr const char* kBlock = "dense_image_data_param";
+
+  ImageSourceOptions decoding() const override { return list_decoding(layer().dense_image_data_param(), kBlock); }
 
   std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::TransformationParameter& t = layer().transform_param();
@@ -314,7 +326,7 @@ class DenseImageData final : public ImageLayer {
     if (!p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()) {
       warn_of_unused_field(layer(), kBlock, "mean_file");
     }
-    ImageSourceOptions images = complete(list_decoding(p, kBlock), p, kBlock, order, options.training);
+    ImageSourceOptions images = complete(p, kBlock, order, options.training);
     images.labels_are_gray_levels = use_of_top(1) == TargetUse::kValues;
     return with_mean_checked(open_image_pair_source(p.source(), p.root_folder(), images, options));
   }

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "data/image_source.h"
 #include "data/record_order.h"
 #include "data/record_survey.h"
 #include "data/transform.h"
@@ -29,6 +31,9 @@ class RecordLayer : public DataLayer {
   };
   // Reads no file.
   virtual Settings settings(bool training) const = 0;
+  // How its first top is decoded, resized and cropped, if it reads images. Reads no file. The layer's own source is
+  // opened with this, and a deploy net's preprocessing is made from it.
+  virtual std::optional<ImageSourceOptions> image_options(bool /*training*/) const { return std::nullopt; }
   virtual RecordSurvey survey() const = 0;
 
   // `uses` has an entry for each top.

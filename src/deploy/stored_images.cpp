@@ -1,4 +1,4 @@
-#include "deploy/database_survey.h"
+#include "deploy/stored_images.h"
 
 #include "cortado/error.h"
 #include "formats/databases/database.h"
@@ -23,9 +23,9 @@ bool has_orientation(std::string_view file, const ImageInfo& stored, bool compar
 
 }  // namespace
 
-DatabaseSurvey survey_database(const std::string& path, bool forces_colors) {
+StoredImages examine_stored_images(const std::string& path, bool forces_colors) {
   const std::unique_ptr<Database> database = open_database(path);
-  DatabaseSurvey survey;
+  StoredImages found;
   Extent first;
   std::string buffer;
   for (int64_t index = 0; index < kRecordsRead && database->has(index); ++index) {
@@ -35,17 +35,17 @@ DatabaseSurvey survey_database(const std::string& path, bool forces_colors) {
       if (datum.encoded) {
         const ImageInfo info = open_image(datum.data, forces_colors ? Colors::kBgr : Colors::kAsStored)->info();
         extent = info.extent;
-        if (!forces_colors && !survey.ignores_orientation) {
-          survey.ignores_orientation = has_orientation(datum.data, info, index < kRecordsDecoded);
+        if (!forces_colors && !found.ignores_orientation) {
+          found.ignores_orientation = has_orientation(datum.data, info, index < kRecordsDecoded);
         }
       }
       if (first.height == 0) first = extent;
-      survey.has_one_size = survey.has_one_size && extent == first;
+      found.has_one_size = found.has_one_size && extent == first;
     } catch (const UserError&) {
       continue;  // a damaged record tells nothing of the others, and inference does not need it
     }
   }
-  return survey;
+  return found;
 }
 
 }  // namespace cortado

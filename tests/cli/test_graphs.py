@@ -49,6 +49,11 @@ def test_a_run_over_a_set_resumes_bit_for_bit(examples):
     examples.ok("train", "--solver=solver.prototxt", "--snapshot=snapshots/rgcn_set_iter_9.solverstate")
     assert model.read_bytes() == unbroken
 
+    test = ("test", "--model=models/rgcn/set_train_test.prototxt", f"--weights={model}", "--confusion")
+    counts = [int(count) for line in examples.ok(*test).stdout.splitlines()[2:] for count in line.split()[1:]]
+    assert sum(counts) == len((examples.folder / "data/rgcn/shapes/test.txt").read_text().split())
+    examples.refused(*test, "--batch_size=49", saying=["whole batches", "divides the set"])
+
 
 def test_a_named_class_keeps_its_training_number(examples):
     path = "data/rgcn/towns/test_labels.tsv"

@@ -97,10 +97,18 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
         )
 
     smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
-    solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=4)
+    solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=16)
     log = cortado.ok("train", solver).stderr
     assert logged(log, "accuracy", "Test")[-1] > 0.8
     assert warnings_of_health(log) == {}
+
+    # The rest of the recipe in models/README.md.
+    trained = ["--model=models/segnet_basic/train_test.prototxt", "--weights=snapshots/segnet_basic_iter_500.caffemodel"]
+    cortado.ok("compute_bn_statistics", *trained, "--output=folded")
+    names = f"--labels={MODELS / 'segnet_basic/classes.txt'}"
+    result = cortado.ok("test", "--model=folded.prototxt", "--weights=folded.caffemodel", "--per_class", names)
+    assert "once through 16 records" in result.stderr
+    assert float(re.search(r"Overall accuracy: (\S+)", result.stdout)[1]) > 0.8
 
 
 def test_the_lstm_learns_what_only_memory_can_tell(cortado):

@@ -190,8 +190,8 @@ def segnet_basic(net: Net) -> None:
         return net.layer(f"{name}_bn", "BN", [x], block("bn_param", *fields), tops=[x])
 
     def pairs(phase: str, name: str) -> str:
-        fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"']
-        fields += ["batch_size: 4", "shuffle: true"] if phase == "TRAIN" else ["batch_size: 1"]
+        fields = [f'source: "data/camvid/{name}.txt"', 'root_folder: "data/camvid/"', "batch_size: 4"]
+        fields += ["shuffle: true"] * (phase == "TRAIN")
         return net.source("DenseImageData", phase, block("dense_image_data_param", *fields))
 
     if net.deploy:

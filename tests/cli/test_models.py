@@ -97,7 +97,10 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
         )
 
     smaller = {"num_output: 64": "num_output: 16", "kernel_size: 7 pad: 3": "kernel_size: 3 pad: 1"}
-    solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=16)
+    # These four classes are about equally common, so CamVid's weights would unbalance them.
+    net = (MODELS / "segnet_basic/train_test.prototxt").read_text()
+    smaller[re.search(r"class_weighting: .*", net)[0]] = f"class_weighting: {[1] * 11}"
+    solver = shrink(cortado, "segnet_basic", smaller, max_iter=500, test_interval=500, test_iter=4)
     log = cortado.ok("train", solver).stderr
     assert logged(log, "accuracy", "Test")[-1] > 0.8
     assert warnings_of_health(log) == {}

@@ -59,7 +59,7 @@ void check_last_batch(const Net& net, const Epoch& epoch, const Target& target) 
     FeedSpecs specs = net.feed_specs();
     for (size_t i = 0; i < specs.size(); ++i) {
       const Feeder& feeder = net.feeders()[i];
-      if (feeder.kind == Feeder::Kind::kConstant) continue;
+      if (!reads_batches(feeder)) continue;
       const NetLayer& layer = net.layers()[feeder.layer];
       if (as_record_layer(layer) == nullptr) throw UserError("layer '{}' needs whole batches", layer.name);
       for (TensorSpec& spec : specs[i]) spec = cut(spec, epoch);

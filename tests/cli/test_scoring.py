@@ -54,6 +54,12 @@ def test_each_record_counts_once_whatever_the_batch_size(cortado, kind):
     assert "Running for 50 iterations" in cortado.ok("test", *FLAGS).stderr
 
 
+def test_a_short_last_batch_passes_through_a_filter(cortado):
+    kept = layer("Filter", "scores label label", "kept kept_label") + layer("Accuracy", "kept kept_label", "accuracy")
+    cortado.write("net.prototxt", source_of_seven(cortado, "Data", 4) + SCORES + kept)
+    assert matrix_of(cortado.ok("test", *FLAGS, "--confusion")) == [[0, 0, 0], [1, 1, 0], [0, 0, 1]]
+
+
 def test_a_set_that_cannot_be_covered_once_is_refused(cortado):
     fixed = layer("Reshape", "scores", "scores2", "reshape_param { shape { dim: [3, 3] } }")
     cortado.write("net.prototxt", source_of_seven(cortado, "Data", 3) + SCORES + fixed)

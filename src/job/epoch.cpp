@@ -11,10 +11,13 @@ namespace {
 
 bool reads_batches(const Feeder& feeder) { return feeder.kind == Feeder::Kind::kSource; }
 
-const RecordLayer* as_record_layer(const NetLayer& layer) { return dynamic_cast<const RecordLayer*>(layer.layer.get()); }
+const RecordLayer* as_record_layer(const NetLayer& layer) {
+  return dynamic_cast<const RecordLayer*>(layer.layer.get());
+}
 
 std::optional<Epoch> epoch_of(const NetLayer& layer, const Feeder& feeder) {
-  if (const RecordLayer* records = as_record_layer(layer)) return Epoch{records->survey().count, feeder.specs[0].shape[0]};
+  if (const RecordLayer* records = as_record_layer(layer))
+    return Epoch{records->survey().count, feeder.specs[0].shape[0]};
   if (const auto* graphs = dynamic_cast<const GraphData*>(layer.layer.get())) {
     return Epoch{graphs->graph_count(), layer.definition->graph_data_param().batch_size()};
   }
@@ -70,7 +73,8 @@ void check_last_batch(const Net& net, const Epoch& epoch, const Target& target) 
     int64_t divisor = epoch.batch_size;
     while (epoch.records % divisor != 0) --divisor;
     throw error.within(fmt::format("{} records leave {} for the last batch", epoch.records, epoch.last_size()))
-        .hint(fmt::format("use a batch size that divides the set, such as {}, or give a number of --iterations", divisor));
+        .hint(fmt::format("use a batch size that divides the set, such as {}, or give a number of --iterations",
+                          divisor));
   }
 }
 

@@ -70,8 +70,9 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
   const auto finish_oldest = [&] {
     PendingPass& pass = in_flight.front();
     pass.finish();
-    means.add(read_scores(runner.net(), pass),
- is_short(finished) ? static_cast<double>(epoch->last_size()) / static_cast<double>(epoch->batch_size) : 1);
+    means.add(
+        read_scores(runner.net(), pass),
+        is_short(finished) ? static_cast<double>(epoch->last_size()) / static_cast<double>(epoch->batch_size) : 1);
     if (options.on_pass) options.on_pass(finished, pass);
     ++finished;
     in_flight.pop_front();

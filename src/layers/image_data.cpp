@@ -158,8 +158,7 @@ class ImageLayer : public RecordLayer {
 
   // image_options, with the mean file and the fields that all three layers have.
   template <typename Parameter>
-  ImageSourceOptions complete(const Parameter& p, const std::string& block,
-                              const OrderOptions& order, bool training) {
+  ImageSourceOptions complete(const Parameter& p, const std::string& block, const OrderOptions& order, bool training) {
     const FieldChecker check(layer(), block);
     const caffe::TransformationParameter& t = layer().transform_param();
     check.require(!p.source().empty(), "source", "is missing");

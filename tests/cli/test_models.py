@@ -106,7 +106,10 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
     assert warnings_of_health(log) == {}
 
     # The rest of the recipe in models/README.md.
-    trained = ["--model=models/segnet_basic/train_test.prototxt", "--weights=snapshots/segnet_basic_iter_500.caffemodel"]
+    trained = [
+        "--model=models/segnet_basic/train_test.prototxt",
+        "--weights=snapshots/segnet_basic_iter_500.caffemodel",
+    ]
     cortado.ok("compute_bn_statistics", *trained, "--output=folded")
     names = f"--labels={MODELS / 'segnet_basic/classes.txt'}"
     result = cortado.ok("test", "--model=folded.prototxt", "--weights=folded.caffemodel", "--per_class", names)

@@ -1,4 +1,4 @@
-"""`test`, `predict`, an exported deploy file and an ONNX model give a net the same input, whatever the preprocessing."""
+"""`test`, `predict`, an exported deploy file and an ONNX model give a net the same input."""
 
 import io
 import re

@@ -48,7 +48,8 @@ void log_outputs(const Net& net, const Scores& scores, const std::string& prefix
     const NetOutput& output = net.outputs()[i];
     const Blob& blob = net.blobs()[output.blob];
     const bool is_mean = is_logged_as_mean(blob.shape);
-    const std::string name = is_mean ? fmt::format("mean of {} ({})", output.name, blob.shape.to_string()) : output.name;
+    const std::string name =
+        is_mean ? fmt::format("mean of {} ({})", output.name, blob.shape.to_string()) : output.name;
     for (const float value : scores.outputs[i]) {
       LOG(INFO) << prefix << describe_value(name, value, with_loss_weights && !is_mean ? blob.loss_weight : 0);
     }
@@ -112,7 +113,8 @@ ScoringOptions choose_passes(const Arguments& arguments, const Net& net, const T
   }
   const std::optional<Epoch> epoch = find_epoch(net);
   if (!epoch && !arguments.has("iterations")) return {.passes = kDefaultIterations};
-  if (!epoch) throw UserError("--iterations=all needs a data layer that reads a set of known size, and the TEST net has none");
+  if (!epoch)
+    throw UserError("--iterations=all needs a data layer that reads a set of known size, and the TEST net has none");
   check_last_batch(net, *epoch, target);
   LOG(INFO) << "Going once through " << epoch->records << " records.";
   return {.passes = static_cast<int>(epoch->batches()), .epoch = epoch};
@@ -169,7 +171,8 @@ const RegisterCommand kTest(
      .usage = "--model=FILE --weights=FILE [--iterations=N|all] [FLAGS]",
      .flags = with_job_flags({{"model", "FILE", "The net's prototxt"},
                               {"weights", "A[,B]", "The trained weights"},
-                              {"iterations", "N|all", "How many batches to score (default: 50, or all with the next two flags)"},
+                              {"iterations", "N|all",
+                               "How many batches to score (default: 50, or all with the next two flags)"},
                               {"confusion", "", "Print the confusion matrix"},
                               {"per_class", "", "Print each class's accuracy and IoU, and their means"},
                               {"labels", "FILE", "The classes' names for those, one on each line"}}),

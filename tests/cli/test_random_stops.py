@@ -3,15 +3,17 @@
 RANDOM_STOP_SEEDS=50 tries more jobs.
 """
 
+import functools
 import os
 import random
+import re
 import shutil
 import signal
 
 import pytest
 from mpi_helpers import process_of_rank, under_mpirun
 from test_resume import LSTM
-from tiny_project import BODY, HEAD, TRAIN, read_until, write_solver
+from tiny_project import BODY, HEAD, TRAIN, edit, read_until, write_solver
 
 SEEDS = int(os.environ.get("RANDOM_STOP_SEEDS", "3"))
 ITERATIONS, BATCH, TEST_ITER, TEST_INTERVAL = 8, 4, 2, 2
@@ -37,11 +39,11 @@ RECORDS = {
     "damaged-test-record": ("test", HEADER, 0, "odd.ppm"),
     "bad-test-label": ("test", None, 255, "label 255"),
 }
-KINDS = [*RECORDS, "stuck-read", "signal", "failed-snapshot", "failed-sink"]
 
 
 class Job:
     def __init__(self, cortado, kind, ranks, seed):
+        self.alone = cortado
         self.cortado = under_mpirun(cortado, ranks) if ranks > 1 else cortado
         self.folder = cortado.folder
         self.ranks = ranks
@@ -188,16 +190,43 @@ def stop_at_a_sink(job):
     job.expect_the_unbroken_run(job.settings["test_interval"])
 
 
+def stop_at_a_cut_database(job):
+    cortado = job.cortado
+    job.alone.ok("convert_imageset", "./", "train.txt", "records")
+    cortado.write("net.prototxt", (job.folder / "net.prototxt").read_text().replace('"ImageData"', '"Data"', 1))
+    edit(cortado, "net.prototxt", 'image_data_param { source: "train.txt"', 'data_param { source: "records"')
+    database = job.folder / "records/data.mdb"
+    whole = database.read_bytes()
+    job.write_solver(display=1, max_iter=10**8)
+    with cortado.start(*job.train) as process:
+        try:
+            read_until(process, f"Iteration {job.random.randrange(1, 9)}, lr")
+            os.truncate(database, job.random.choice([0, len(whole) // 2]))
+            log = process.communicate(timeout=120)[1]
+        finally:
+            process.terminate()
+    assert process.returncode == 1, log
+    assert re.search("records.*error: |error: .*records", log)
+    database.write_bytes(whole)
+    job.expect_the_unbroken_run(job.saved()[0], last=job.saved()[0] + 3)
+
+
+STOPS = {
+    **{kind: functools.partial(stop_at_a_record, kind=kind) for kind in RECORDS},
+    "stuck-read": stop_at_a_stuck_read,
+    "signal": stop_at_a_signal,
+    "failed-snapshot": stop_at_a_snapshot,
+    "failed-sink": stop_at_a_sink,
+    "cut-database": stop_at_a_cut_database,
+}
+
+
 @pytest.mark.parametrize(
     ("ranks", "seed"), [(1, seed) for seed in range(SEEDS)] + [(2, seed) for seed in range(max(SEEDS // 3, 1))]
 )
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", STOPS)
 def test_the_resumed_run_equals_the_unbroken_one(cortado, kind, ranks, seed):
     job = Job(cortado, kind, ranks, seed)
     job.write_lists()
     job.write_solver()
-    if kind in RECORDS:
-        stop_at_a_record(job, kind)
-    else:
-        stops = [stop_at_a_stuck_read, stop_at_a_signal, stop_at_a_snapshot, stop_at_a_sink]
-        dict(zip(KINDS[len(RECORDS) :], stops, strict=True))[kind](job)
+    STOPS[kind](job)

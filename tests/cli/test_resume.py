@@ -78,6 +78,19 @@ layer { name: "lstm" type: "LSTM" bottom: "steps" bottom: "cont" top: "lstm" los
     cortado.ok(*TRAIN, "--snapshot=snaps/tiny_iter_5.solverstate")
     assert model_bytes(cortado, 10) == expected
 
+    # The last image is met between passes, and those before it have changed carries of two shapes.
+    write_solver(cortado, iter_size=5, snapshot=None)
+    cortado.ok(*TRAIN)
+    expected = model_bytes(cortado, 10)
+    shutil.rmtree(cortado.folder / "snaps")
+    image = (cortado.folder / "12.ppm").read_bytes()
+    cortado.write("12.ppm", image[:20])
+    cortado.refused(*TRAIN, saying="12.ppm")
+    assert snapshot_iterations(cortado) == [2]
+    cortado.write("12.ppm", image)
+    cortado.ok(*TRAIN, "--resume")
+    assert model_bytes(cortado, 10) == expected
+
 
 def test_hdf5_snapshots_resume_exactly(cortado):
     write_project(cortado, snapshot_format="HDF5", **TESTED)

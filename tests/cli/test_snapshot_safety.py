@@ -7,6 +7,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
+from deploy_helpers import caffemodel, layer, solverstate
 from test_resume import ENDLESS
 from tiny_project import TRAIN, edit, figures, model_bytes, read_until, snapshot_iterations, write_project, write_solver
 
@@ -58,6 +59,17 @@ def test_history_follows_its_layer_when_layers_change_places(cortado, rule):
     unbroken = final_weights()
     edit(cortado, "net.prototxt", left + right, right + left)
     np.testing.assert_array_equal(final_weights("--snapshot=snaps/tiny_iter_5.solverstate.h5"), unbroken)
+
+
+def test_a_state_that_names_no_layers_takes_the_names_from_its_model(cortado):
+    scalar = "parameter_param { shape { dim: 1 } }"
+    cortado.write("net.prototxt", layer("Parameter", "", "b", scalar) + layer("Parameter", "", "a", scalar))
+    cortado.write("model", caffemodel({"a_Parameter": [[0]], "b_Parameter": [[0]]}))
+    cortado.write("state", solverstate("model", [[2], [4]]))
+    write_solver(cortado, momentum=0.5, max_iter=2, snapshot_format="HDF5")
+    cortado.ok(*TRAIN, "--snapshot=state")
+    with h5py.File(cortado.folder / "snaps/tiny_iter_2.caffemodel.h5") as file:
+        assert [file[f"data/{name}_Parameter/0"][0] for name in "ab"] == [-1, -2]
 
 
 def test_snapshot_keep_spares_the_snapshots_of_an_earlier_run(cortado):

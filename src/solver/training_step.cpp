@@ -56,7 +56,12 @@ class StepTracer {
         builder_.store(gradient_key(param), builder_.constant(0, param.shape), StateRole::kGradients);
       });
     }
-    if (ranks_ != nullptr) trace_means_over_ranks(*ranks_, net_, builder_, solver_.iter_size(), trace_, was_alive_);
+    if (ranks_ != nullptr) {
+      // The verdict of all ranks decides below. This one only gives scalar statistics a common input, so that they
+      // fuse.
+      forward_state_.commit_if(was_alive_);
+      trace_means_over_ranks(*ranks_, net_, builder_, solver_.iter_size(), trace_, was_alive_);
+    }
     // Without a norm, nothing waits for all the gradients, and each is spent as soon as it is whole.
     const bool clips = solver_.clip_gradients() >= 0;
     const Value norm = clips || loss_scale_ ? gradient_norm() : Value();

@@ -189,15 +189,15 @@ TEST(Solver, ClipsByTheGradientOfEachTiedLayerThatIsNotFrozenItself) {
 
 TEST(Solver, ClipsByTheGradientOfAFrozenRecurrentLayerThatRunsBackward) {
   const auto scale_after_one_step = [](const char* blocks) {
-    const caffe::SolverParameter settings = parse_solver(
-        fmt::format(R"(base_lr: 1 lr_policy: "fixed" clip_gradients: 0.01 random_seed: 1 net_param {{
+    const caffe::SolverParameter settings =
+        parse_solver(fmt::format(R"(base_lr: 1 lr_policy: "fixed" clip_gradients: 0.01 random_seed: 1 net_param {{
         layer {{ name: "in" type: "DummyData" top: "x" top: "cont" dummy_data_param {{
                  shape {{ dim: [2, 1, 1] }} shape {{ dim: [2, 1] }} data_filler {{ value: 1 }} }} }}
         layer {{ name: "scale" type: "Scale" bottom: "x" top: "y" scale_param {{ num_axes: 0 }} }}
         layer {{ name: "lstm" type: "LSTM" bottom: "y" bottom: "cont" top: "h" loss_weight: 1 {0} {0} {0}
                  recurrent_param {{ num_output: 2 weight_filler {{ type: "xavier" }} }} }} }})",
-                    blocks),
-        "solver");
+                                 blocks),
+                     "solver");
     Solver solver(settings, {.log = false});
     solver.step(1);
     return capture_snapshot(solver.training(), {1, RateSchedule(settings), LossWindow(1)}).weights.layers[1].blobs[0];

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cortado/api.h"
+#include "layers/sources.h"
 #include "net/net.h"
 
 namespace cortado {
@@ -32,7 +33,7 @@ class HostInputs {
   };
 
   const NetLayer& layer_of(int feeder) const { return net_.layers()[net_.feeders()[feeder].layer]; }
-  bool holds_records(int feeder) const { return layer_of(feeder).type == "MemoryData"; }
+  bool holds_records(int feeder) const { return source_kind_of_type(layer_of(feeder).type) == SourceKind::kMemory; }
 
   const Net& net_;
   std::vector<std::string> names_;

@@ -7,6 +7,7 @@
 #include "formats/prototxt/prototxt.h"
 #include "job/weights.h"
 #include "layers/plugins.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado::api {
@@ -58,7 +59,7 @@ Net::State::State(std::shared_ptr<void> owner, Job& net_job, NetRunner& net_runn
   for (const std::string& name : inputs.names()) keep_diff(find_gradient(net(), name));
   runner.set_host_feed([this](int feeder) { return inputs.batch(feeder, runner.cursor().passes); });
   for (const NetLayer& layer : net().layers()) {
-    if (layer.type != "MemoryData" || !layer.definition->has_transform_param()) continue;
+    if (source_kind_of_type(layer.type) != SourceKind::kMemory || !layer.definition->has_transform_param()) continue;
     LOG(WARNING) << "Layer '" << layer.name
                  << "' takes arrays as they are, as in Caffe: its transform_param is unused.";
   }

@@ -9,13 +9,13 @@
 #include "ir/builder.h"
 #include "job/epoch.h"
 #include "job/weights.h"
+#include "layers/batch_norm.h"
 #include "layers/helpers.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
 namespace {
-
-constexpr double kEps = 1e-9;  // the layer's own
 
 struct Statistics {
   int layer = 0;
@@ -24,10 +24,10 @@ struct Statistics {
   std::string output(const char* which) const { return fmt::format("statistics/{}/{}", layer, which); }
 };
 
-// Dropout is off, as it will be at inference, unless it has sample_weights_test.
-caffe::NetParameter without_dropout(caffe::NetParameter net) {
+// Layers such as Dropout behave as they will at inference.
+caffe::NetParameter without_noise(caffe::NetParameter net) {
   for (caffe::LayerParameter& layer : *net.mutable_layer()) {
-    if (layer.type() == "Dropout" && !layer.has_phase()) layer.set_phase(caffe::TEST);
+    if (!layer.has_phase() && layer.bottom_size() > 0 && traits_of(layer).adds_noise) layer.set_phase(caffe::TEST);
   }
   return net;
 }
@@ -58,10 +58,10 @@ void add_share(std::vector<double>& average, const std::vector<float>& values, i
   for (size_t i = 0; i < values.size(); ++i) average[i] += values[i] / static_cast<double>(shares);
 }
 
-void fold(const Statistics& statistics, StoredLayer& layer) {
-  std::vector<float>&scale = layer.blobs[0].data, &shift = layer.blobs[1].data;
+void fold(const Statistics& statistics, const LayerTraits::ChannelAffine& form, StoredLayer& layer) {
+  std::vector<float>&scale = layer.blobs[form.scale.value()].data, &shift = layer.blobs[form.shift.value()].data;
   for (size_t c = 0; c < scale.size(); ++c) {
-    const double factor = scale[c] / std::sqrt(statistics.variance[c] + kEps);
+    const double factor = scale[c] / std::sqrt(statistics.variance[c] + form.eps);
     scale[c] = static_cast<float>(factor);
     shift[c] = static_cast<float>(shift[c] - factor * statistics.mean[c]);
     if (!std::isfinite(shift[c])) throw UserError("the statistics of layer '{}' are not finite", layer.name);
@@ -70,20 +70,11 @@ void fold(const Statistics& statistics, StoredLayer& layer) {
 
 void switch_to_inference(caffe::NetParameter& net, const std::set<std::string>& names) {
   for (caffe::LayerParameter& layer : *net.mutable_layer()) {
-    if (!lacks_statistics(layer) || !names.contains(layer.name())) continue;
-    layer.mutable_bn_param()->set_bn_mode(caffe::BNParameter::INFERENCE);
-    while (layer.top_size() > 1) layer.mutable_top()->RemoveLast();  // the batch's statistics
+    if (lacks_statistics(layer) && names.contains(layer.name())) switch_to_folded_statistics(layer);
   }
 }
 
 }  // namespace
-
-bool lacks_statistics(const caffe::LayerParameter& layer) {
-  const caffe::BNParameter& p = layer.bn_param();
-  const bool is_pspnet =
-      p.has_slope_filler() || p.has_bias_filler() || p.has_momentum() || p.has_eps() || p.has_frozen();
-  return layer.type() == "BN" && !is_pspnet && p.bn_mode() == caffe::BNParameter::LEARN;
-}
 
 void warn_of_batch_statistics(const Net& net) {
   for (const NetLayer& layer : net.layers()) {
@@ -100,7 +91,7 @@ void warn_of_batch_statistics(const Net& net) {
 
 Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_options, const StatisticsOptions& options) {
   Job job(job_options, choose_target(job_options, net));
-  NetRunner& runner = job.add_net(without_dropout(net), job.net_options(/*training=*/true));
+  NetRunner& runner = job.add_net(without_noise(net), job.net_options(/*training=*/true));
   std::vector<Statistics> all;
   for (int index = 0; index < std::ssize(runner.net().layers()); ++index) {
     if (lacks_statistics(*runner.net().layers()[index].definition)) all.push_back({.layer = index});
@@ -133,7 +124,7 @@ Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_optio
       throw UserError(runner.net().layers()[statistics.layer].where,
                       "layer '{}' shares its blobs, which cannot hold the statistics of two layers", layer.name);
     }
-    fold(statistics, layer);
+    fold(statistics, runner.net().layers()[statistics.layer].layer->traits().channel_affine.value(), layer);
     names.insert(layer.name);
   }
   switch_to_inference(net, names);

@@ -10,9 +10,6 @@
 
 namespace cortado {
 
-// Whether it is SegNet's BN in LEARN mode, which stores no statistics and so always takes those of the batch.
-bool lacks_statistics(const caffe::LayerParameter& layer);
-
 // Warns if a net for inference normalises by each batch because it lacks statistics or has 'phase: TRAIN'.
 void warn_of_batch_statistics(const Net& net);
 
@@ -22,8 +19,8 @@ struct StatisticsOptions {
   std::function<void(int64_t done, int64_t total)> progress;
 };
 
-// Runs the TRAIN net forward, and averages the mean and the variance that each such layer sees. Returns the weights
-// with those folded into its scale and shift, and turns the layer to INFERENCE mode in `net`.
+// Runs the TRAIN net forward, and averages the mean and the variance that each BN layer that lacks_statistics
+// sees. Returns the weights with those folded into its scale and shift, and turns the layer to INFERENCE mode in `net`.
 Weights fold_bn_statistics(caffe::NetParameter& net, const JobOptions& job_options, const StatisticsOptions& options);
 
 }  // namespace cortado

@@ -270,7 +270,7 @@ CORTADO_REGISTER_LAYER(BN);
 
 }  // namespace
 
-bool normalizes_without_statistics(const LayerParameter& layer) {
+bool lacks_statistics(const LayerParameter& layer) {
   return layer.type() == "BN" && form_of(layer.bn_param()).uses_batch(/*training=*/false);
 }
 

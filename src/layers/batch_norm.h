@@ -9,7 +9,7 @@
 namespace cortado {
 
 // Whether it is SegNet's BN in LEARN mode, which normalises by each batch in both phases and stores no statistics.
-bool normalizes_without_statistics(const caffe::LayerParameter& layer);
+bool lacks_statistics(const caffe::LayerParameter& layer);
 // Makes such a layer only scale and shift, for blobs into which statistics have been folded.
 void switch_to_folded_statistics(caffe::LayerParameter& layer);
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "job/probing.h"
+#include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -291,7 +292,7 @@ void check_gradients(const caffe::NetParameter& definition, NetOptions net_optio
   Tensors values(blobs.size());
   for (const Step& step : steps) {
     const caffe::LayerParameter& layer = *step.definition;
-    if (layer.type() == "Input") {
+    if (source_kind(layer) == SourceKind::kInput) {
       for (const int blob : step.tops)
         values[blob] = random_tensor(blobs[blob].shape, Random(net_options.seed).fork(blob), 0, 1);
       continue;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cortado/host_layer.h"
 #include "deploy/folding.h"
 #include "layers/sources.h"
 #include "net/layer_shapes.h"
@@ -30,7 +31,8 @@ const Exporters& exporters() {
 
 Exporter find_exporter(const NetLayer& layer) {
   if (const auto found = exporters().find(layer.type); found != exporters().end()) return found->second;
-  if (layer.feeder < 0 && layer.graph_from < 0 && layer.carries.empty()) return export_from_tape;
+  const bool runs_on_host = dynamic_cast<const HostLayer*>(layer.layer.get()) != nullptr;
+  if (!runs_on_host && layer.feeder < 0 && layer.graph_from < 0 && layer.carries.empty()) return export_from_tape;
   throw UserError("the type '{}' cannot be exported to ONNX", layer.type).hint(kExportTheRestByHand);
 }
 

@@ -84,6 +84,23 @@ def test_what_has_no_onnx_form_is_refused(cortado, plugin, name, words):
     assert not (cortado.folder / "m.onnx").exists()
 
 
+def test_a_host_layer_is_not_exported(cortado, plugin):
+    write_net(cortado, layer("HostCopy"))
+    cortado.refused("export", MODEL, "--output=m.onnx", plugin, saying="'HostCopy' cannot be exported")
+
+
+def test_a_call_without_a_derivative_is_refused_only_if_a_gradient_is_needed(cortado, plugin):
+    def layers(name, bottom):
+        return layer("Gain", "x", "gained") + formula(name, bottom) + layer("MeanSquare", name, "loss")
+
+    memory = ("memory", MODEL, "--phase=TRAIN", plugin)
+    write_net(cortado, layers("kernel", "gained"))
+    cortado.refused(*memory, saying=["'kernel_Formula'", "custom kernel 'copy'", "no derivative", "stop_gradient"])
+    for name, bottom in [("kernel", "x"), ("kernel_on_constant", "gained")]:
+        write_net(cortado, layers(name, bottom))
+        cortado.ok(*memory)
+
+
 def test_an_empty_backward_passes_no_gradient(cortado, plugin):
     write_net(cortado, layer("Barrier"))
     assert "bottom 'x': has no gradient" in cortado.run("check_gradients", MODEL, plugin).stdout
@@ -98,6 +115,7 @@ def test_a_loss_that_says_so_trains_is_scored_and_becomes_its_activation(cortado
     losses = [float(loss) for loss in re.findall(r", loss = (\S+)", log)]
     assert np.mean(losses[-10:]) < 0.2 * np.mean(losses[:5])
     flags = [MODEL, "--weights=snaps/tiny_iter_60.caffemodel", plugin]
+    assert "Mean class accuracy" in cortado.ok("test", *flags, "--iterations=3", "--per_class").stdout
     exported = Exported(cortado, *flags)
     assert (list(exported.outputs), exported.operators[-1]) == (["prob"], "Softmax")
 

@@ -1,5 +1,6 @@
 // A plug-in whose layers state only their shapes and `forward`, for the tests of the default backward pass and export.
 
+#include <cortado/host_layer.h>
 #include <cortado/plugin.h>
 
 #include <algorithm>
@@ -144,6 +145,16 @@ class Barrier final : public Gain {
   void backward(Backward& /*b*/) const override {}
 };
 CORTADO_PLUGIN_LAYER(Barrier);
+
+class HostCopy final : public HostLayer {
+ public:
+  void reshape(HostPass& pass) override { pass.tops[0].reshape(pass.bottoms[0].shape()); }
+  void forward(HostPass& pass) override {
+    const auto x = pass.bottoms[0].data();
+    std::copy(x.begin(), x.end(), pass.tops[0].data().begin());
+  }
+};
+CORTADO_PLUGIN_LAYER(HostCopy);
 
 }  // namespace
 }  // namespace cortado

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 
+#include "ir/builder.h"
 #include "job/probing.h"
 #include "layers/sources.h"
 #include "proto/caffe.pb.h"
@@ -51,6 +53,24 @@ class Trial {
     feed_.host_results->clear();  // since the inputs or the weights have moved
     return probe(runner_, kind_, feed_);
   }
+  // The backward pass from these gradients of `blobs`, with the gradients of the `wanted` ones.
+  ProbeResult run_backward(const std::vector<int>& blobs, const Tensors& gradients, const std::vector<int>& wanted) {
+    std::map<int, Shape> shapes;
+    const auto name_of = [](int blob) { return fmt::format("check/gradient{}", blob); };
+    for (size_t i = 0; i < blobs.size(); ++i) {
+      shapes[blobs[i]] = gradients[i].shape;
+      HostTensor& input = feed_.inputs[name_of(blobs[i])] = HostTensor({gradients[i].shape});
+      std::ranges::copy(gradients[i].values, input.as<float>().begin());
+    }
+    const int kind = runner_.add_pass("backward", [=](const Net& net, Builder& builder, const FeedSpecs& specs) {
+      TraceOptions options{.gradients = TraceOptions::Gradients::kAll, .side_effects = false};
+      for (const auto& entry : shapes) {
+        options.blob_gradients[entry.first] = builder.input(name_of(entry.first), {entry.second});
+      }
+      return probing_pass(options, {}, wanted)(net, builder, specs);
+    });
+    return probe(runner_, kind, feed_);
+  }
   std::span<float> input(int top) { return feed_.inputs.at(runner_.net().feeders()[0].names.at(top)).as<float>(); }
   std::vector<float> read_param(int param) { return engine_->read_state(runner_.net().params()[param].key); }
   void write_param(int param, std::span<const float> values) {
@@ -74,24 +94,19 @@ class IsolatedLayer {
     const NetOptions net_options{.seed = seed, .feed_inputs = true, .log = false};
     net_ = std::make_shared<Net>(isolate(definition, tops), net_options);
     layer_ = &net_->layers().back();
-    forward_ = std::make_unique<Trial>(net_, probing_pass({.side_effects = false}, layer_->tops, {}), inputs(), backend,
-                                       options.target);
+    trial_ = std::make_unique<Trial>(net_, probing_pass({.side_effects = false}, layer_->tops, {}), inputs(), backend,
+                                     options.target);
     for (const NetLayer::Use& use : layer_->params) {
       params_.push_back(first_values(use.param));
-      forward_->write_param(use.param, params_.back());
+      trial_->write_param(use.param, params_.back());
     }
-    tops_ = forward_->run();
+    tops_ = trial_->run();
     if (bottoms_.empty()) return;
 
-    // With the objective's weights as further inputs. Parameters keep their numbers, and so do the bottoms, except a
-    // graph, which has no gradient.
     for (size_t i = 0; i < tops; ++i) weights_.push_back(random_tensor(top(i).shape, random_.fork(i), -1, 1));
-    Trial backward(std::make_shared<Net>(isolate(definition, tops), net_options),
-                   probing_pass({.gradients = TraceOptions::Gradients::kAll, .side_effects = false}, {},
-                                {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()}),
-                   inputs(), backend, options.target);
-    for (size_t i = 0; i < params_.size(); ++i) backward.write_param(layer_->params[i].param, params_[i]);
-    gradients_ = backward.run();
+    // A graph has no gradient.
+    gradients_ = trial_->run_backward(layer_->tops, weights_,
+                                      {layer_->bottoms.begin() + (graph_ != nullptr ? 1 : 0), layer_->bottoms.end()});
   }
 
   Tensor top(size_t i) const { return {tops_.blob_shapes[layer_->tops[i]], tops_.blobs.at(layer_->tops[i])}; }
@@ -137,15 +152,6 @@ class IsolatedLayer {
       layer.add_top(fmt::format("top{}", i));
       layer.add_loss_weight(0);
     }
-    std::vector<caffe::LayerParameter> products(weights_.size());
-    for (size_t i = 0; i < products.size(); ++i) {
-      products[i].set_type("Eltwise");
-      products[i].mutable_eltwise_param()->set_operation(caffe::EltwiseParameter::PROD);
-      products[i].add_bottom(layer.top(static_cast<int>(i)));
-      products[i].add_bottom(add_input(weights_[i]));
-      products[i].add_top(fmt::format("objective{}", i));
-      products[i].add_loss_weight(1);
-    }
 
     if (input.top_size() > 0) *net.add_layer() = input;
     if (graph_ != nullptr) {
@@ -156,17 +162,13 @@ class IsolatedLayer {
       layer.set_bottom(0, data.top(0));
     }
     *net.add_layer() = layer;
-    for (const caffe::LayerParameter& product : products) *net.add_layer() = product;
     return net;
   }
 
   Batch inputs() const {
     Batch result;
-    for (const Tensors* tensors : {&bottoms_, &weights_}) {
-      for (const Tensor& tensor : *tensors) {
-        HostTensor& feed = result.emplace_back(TensorSpec{tensor.shape});
-        std::copy(tensor.values.begin(), tensor.values.end(), feed.as<float>().begin());
-      }
+    for (const Tensor& tensor : bottoms_) {
+      std::ranges::copy(tensor.values, result.emplace_back(TensorSpec{tensor.shape}).as<float>().begin());
     }
     return result;
   }
@@ -174,7 +176,7 @@ class IsolatedLayer {
   // Weights that are all alike, zeros above all, would hide most mistakes.
   std::vector<float> first_values(int index) const {
     const Parameter& param = net_->params()[index];
-    std::vector<float> values = forward_->read_param(index);
+    std::vector<float> values = trial_->read_param(index);
     if (param.filler.type != "constant" || layer_->definition->blobs_size() > 0) return values;
     const Random random = random_.fork(param.key);
     if (param.statistic) return random_tensor(param.shape, random, 0.5, 1.5).values;
@@ -221,7 +223,7 @@ class IsolatedLayer {
   }
 
   std::span<float> values(const GradientFinding& tensor) {
-    return tensor.is_param ? std::span<float>(params_[tensor.index]) : forward_->input(tensor.index);
+    return tensor.is_param ? std::span<float>(params_[tensor.index]) : trial_->input(tensor.index);
   }
 
   Slopes measure(const GradientFinding& tensor, int64_t element, double step) {
@@ -229,15 +231,17 @@ class IsolatedLayer {
     const float centre = values(tensor)[element];
     const auto set = [&](float value) {
       values(tensor)[element] = value;
-      if (tensor.is_param) forward_->write_param(layer_->params[tensor.index].param, params_[tensor.index]);
+      if (tensor.is_param) trial_->write_param(layer_->params[tensor.index].param, params_[tensor.index]);
     };
     for (double* slope : {&slopes.left, &slopes.right}) {
       const auto moved = static_cast<float>(slope == &slopes.left ? centre - step : centre + step);
       set(moved);
       // The difference is taken element by element, so that those that did not move add no rounding.
-      const ProbeResult result = forward_->run();
-      double rise = 0, size = 0;
-      for (size_t i = 0; i < weights_.size(); ++i) {
+      const ProbeResult result = trial_->run();
+      // A top that changes its shape with a value has no slope there.
+      const bool has_slope = result.blob_shapes == tops_.blob_shapes;
+      double rise = has_slope ? 0 : std::numeric_limits<double>::quiet_NaN(), size = 0;
+      for (size_t i = 0; has_slope && i < weights_.size(); ++i) {
         const std::vector<float>&before = tops_.blobs.at(layer_->tops[i]), &after = result.blobs.at(layer_->tops[i]);
         for (size_t k = 0; k < before.size(); ++k) {
           if (after[k] == before[k] && before.size() > 1) continue;
@@ -259,7 +263,7 @@ class IsolatedLayer {
   std::vector<std::vector<float>> params_;
   std::shared_ptr<const Net> net_;
   const NetLayer* layer_ = nullptr;
-  std::unique_ptr<Trial> forward_;
+  std::unique_ptr<Trial> trial_;
   ProbeResult tops_, gradients_;
 };
 

@@ -15,6 +15,15 @@ HostTensor copy_of(HostBlob& blob) {
   return tensor;
 }
 
+// Only the layer's own code decides the size of its batches.
+void check_batch_size(const HostPass& blobs, int64_t wanted) {
+  if (wanted == 0 || !blobs.bottoms.empty() || !blobs.params.empty() || blobs.tops.empty()) return;
+  const Shape& shape = blobs.tops[0].shape();
+  if (shape.rank() == 0 || shape[0] == wanted) return;
+  throw UserError("it gives batches of {}, which --batch_size cannot change to {}", shape[0], wanted)
+      .hint("set the batch size in the layer's own options");
+}
+
 class HostSource final : public Source {
  public:
   explicit HostSource(const NetLayer& layer) : layer_(layer) {}
@@ -76,6 +85,7 @@ std::shared_ptr<HostedLayer> HostedLayer::set_up(const NetLayer& layer, const st
 
   hosted->call_layer([&] { code->set_up(blobs); });
   hosted->call_layer([&] { code->reshape(blobs); });
+  if (hosted->is_whole_) check_batch_size(blobs, options.batch_size);
   hosted->first_specs_ = hosted->top_specs();
   for (HostBlob& param : blobs.params) hosted->first_params_.push_back(copy_of(param));
   return hosted;

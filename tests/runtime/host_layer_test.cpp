@@ -160,6 +160,12 @@ TEST(HostLayer, GivesDataOfChangingShapes) {
   }
 }
 
+TEST(HostLayer, ThatGivesDataRefusesAnotherBatchSize) {
+  fresh_host_log();
+  const std::string net = "layer { name: 'in' type: 'HostRows' top: ['x', 'target'] }";
+  EXPECT_TRUE(is_refused([&] { net_from(net, {.batch_size = 9}); }, {"layer 'in'", "--batch_size cannot change"}));
+}
+
 TEST(HostLayer, AnExceptionChangesNoWeightAndTheRunGoesOn) {
   for (const TestDevice& device : test_devices()) {
     HostLog& log = fresh_host_log();
@@ -279,6 +285,21 @@ TEST(Filter, RunsTheLayersBeforeItOnce) {
     solver->step(20);
     EXPECT_EQ(log.kernel_runs, 20);
     EXPECT_EQ(solver->training().job().engine().allocated_bytes(), planned);
+  }
+}
+
+TEST(Filter, HasItsGradientsCheckedWhenItDropsRows) {
+  fresh_host_log();
+  std::string net = kData + product("a", "x", 4) + kFilter;
+  net.replace(net.find("threshold: 0.2"), 14, "threshold: 0.5");
+  for (const TestDevice& device : test_devices()) {
+    std::string found;
+    check_gradients(parse_net(net, "net"), {.training = true, .seed = 1, .log = false}, *device.backend,
+                    {.target = device.target, .samples = 32}, [&](const GradientFinding& finding) {
+                      if (finding.layer != "filter") return;
+                      found += !finding.has_gradient ? '-' : finding.agreed == 32 ? '+' : 'x';
+                    });
+    EXPECT_EQ(found, "++-");
   }
 }
 

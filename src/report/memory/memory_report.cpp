@@ -35,6 +35,19 @@ std::vector<LayerMemory> sum_by_layer(const NetMemory& memory) {
   return layers;
 }
 
+// The layers after a host layer are in the plans that follow the one that calls them.
+void add_tails(const Plan& caller, std::span<const Plan> plans, std::vector<LayerMemory>& layers) {
+  for (const Plan& tail : plans.subspan(&caller - plans.data() + 1)) {
+    if (!tail.program.is_tail) break;
+    for (const LedgerEntry& entry : entries_of(tail)) {
+      if (entry.layer < 0) continue;
+      LayerMemory& layer = layers[entry.layer];
+      if (entry.part == Part::kActivations) layer.kept_bytes += entry.bytes;
+      if (entry.part == Part::kWorkspace) layer.workspace_bytes = std::max(layer.workspace_bytes, entry.bytes);
+    }
+  }
+}
+
 BudgetVerdict judge_budget(const JobDescription& description, const Job& job, const JobPlan& plan) {
   const int64_t budget = job.options().memory_budget;
   return {budget, plan.total_bytes() <= budget, largest_batch(description, job, plan), is_deep(plan)};
@@ -60,6 +73,7 @@ MemoryReport::MemoryReport(const JobDescription& description)
     NetMemory memory{.net = &net, .plan = &largest_plan(plans), .ledger = ledger_of(plans)};
     memory.entries = entries_of(*memory.plan);
     memory.layers = sum_by_layer(memory);
+    add_tails(*memory.plan, plans, memory.layers);
     const bool learns = net.options().name == "train";
     memory.caffe = estimate_caffe(net, learns, learns ? history_slots : 0);
     caffe_ += memory.caffe;

@@ -111,8 +111,8 @@ void predict_images(Predictor& predictor, std::vector<std::string> paths, Predic
   }
 }
 
-void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths, const std::vector<Answer>& answers,
-                    PredictionReport& report) {
+void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths, PredictionReport::Options options,
+                    bool blobs_are_chosen) {
   Batch inputs;
   for (const std::string& path : paths) {
     try {
@@ -124,13 +124,21 @@ void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths,
   PendingPass pass = predictor.start(std::move(inputs));
   const PredictionReport::Blobs blobs = predictor.finish(pass);
   std::vector<std::string> names;
-  for (const Answer& answer : answers) {
+  for (const Answer& answer : options.answers) {
     if (answer.kind == Answer::Kind::kOther || !names.empty()) continue;
     for (int64_t row = 0; row < blobs.at(answer.blob).shape[0]; ++row) {
       names.push_back(fmt::format("{}[{}]", paths.empty() ? answer.blob : paths[0], row));
     }
   }
+  // A Filter may have left some outputs with other rows than the set-up promised. They can only be saved.
+  for (Answer& answer : options.answers) {
+    if (answer.kind == Answer::Kind::kOther || blobs.at(answer.blob).shape[0] == std::ssize(names)) continue;
+    answer.kind = Answer::Kind::kOther;
+    if (!blobs_are_chosen && std::ranges::count(options.blobs, answer.blob) == 0) options.blobs.push_back(answer.blob);
+  }
+  PredictionReport report(std::move(options));
   report.add(names, std::ssize(names), blobs, nullptr);
+  report.finish();
 }
 
 void run(const Arguments& arguments) {
@@ -160,12 +168,9 @@ void run(const Arguments& arguments) {
   std::vector<std::string> wanted = reported.blobs;
   for (const Answer& answer : reported.answers) wanted.insert(wanted.end(), {answer.blob, answer.scores});
   Predictor predictor(load_model(deploy, weights), wanted, job);
+  if (images.empty()) return predict_arrays(predictor, arrays, reported, arguments.has("blob"));
   PredictionReport report(reported);
-  if (images.empty()) {
-    predict_arrays(predictor, arrays, reported.answers, report);
-  } else {
-    predict_images(predictor, std::move(images), report);
-  }
+  predict_images(predictor, std::move(images), report);
   report.finish();
 }
 

@@ -3,6 +3,7 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <mutex>
 #include <utility>
@@ -126,12 +127,34 @@ hid_t link_options() {
 
 bool exists(hid_t file, const std::string& name) { return H5Lexists(file, name.c_str(), H5P_DEFAULT) > 0; }
 
+// Only chunks can have a checksum. A scalar has none, so it goes into its header, which has one too.
+void add_checksum(hid_t options, const Shape& shape) {
+  constexpr int64_t kMostChunkValues = 1 << 20;
+  if (shape.rank() == 0 || shape.count() == 0) {
+    H5Pset_layout(options, H5D_COMPACT);
+    return;
+  }
+  std::vector<hsize_t> chunk(shape.dims().begin(), shape.dims().end());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    // Chunks of one size, since the last is stored whole.
+    const int64_t most = std::max<int64_t>(kMostChunkValues / shape.count(axis + 1, shape.rank()), 1);
+    const int64_t pieces = (shape[axis] + most - 1) / most;
+    chunk[axis] = (shape[axis] + pieces - 1) / pieces;
+  }
+  H5Pset_chunk(options, shape.rank(), chunk.data());
+  H5Pset_fletcher32(options);
+  // The index of the chunks has no checksum. If it loses a chunk, the values must not pass for zeros.
+  const float missing = NAN;
+  H5Pset_fill_value(options, H5T_NATIVE_FLOAT, &missing);
+}
+
 void write_dataset(hid_t file, const std::string& path, const std::string& name, const Shape& shape, hid_t type,
-                   const void* values) {
+                   const void* values, bool with_checksum = false) {
   const std::vector<hsize_t> dims(shape.dims().begin(), shape.dims().end());
   const Handle space(dims.empty() ? H5Screate(H5S_SCALAR) : H5Screate_simple(shape.rank(), dims.data(), nullptr));
   const Handle links(link_options()), options(H5Pcreate(H5P_DATASET_CREATE));
   H5Pset_obj_track_times(options, false);  // so that equal content gives equal files
+  if (with_checksum) add_checksum(options, shape);
   const Handle dataset(H5Dcreate2(file, name.c_str(), type, space, links, options, H5P_DEFAULT));
   check(dataset, path, "create", name);
   if (shape.count() > 0) check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values), path, "write", name);
@@ -261,7 +284,7 @@ std::string Hdf5Reader::read_bytes(const std::string& dataset) const {
   return read_whole<std::string>(*this, file_, dataset, H5T_NATIVE_UCHAR);
 }
 
-Hdf5Writer::Hdf5Writer(std::string path) : path_(std::move(path)) {
+Hdf5Writer::Hdf5Writer(std::string path, bool with_checksums) : path_(std::move(path)), with_checksums_(with_checksums) {
   const LibraryLock lock;
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_fapl_core(access, /*increment=*/1 << 20, /*backing_store=*/false);
@@ -269,6 +292,8 @@ Hdf5Writer::Hdf5Writer(std::string path) : path_(std::move(path)) {
   static int serial = 0;
   file_ = H5Fcreate(fmt::format("cortado-in-memory-{}", serial++).c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access);
   check(file_, path_, "create");
+  // Only now, so that the superblock has no checksum: H5Fget_file_image changes that block and leaves the sum stale.
+  if (with_checksums) check(H5Fset_libver_bounds(file_, H5F_LIBVER_V18, H5F_LIBVER_V18), path_, "create");
 }
 
 Hdf5Writer::~Hdf5Writer() {
@@ -279,15 +304,16 @@ Hdf5Writer::~Hdf5Writer() {
 void Hdf5Writer::add_group(const std::string& name) {
   const LibraryLock lock;
   if (exists(file_, name)) return;
-  const Handle links(link_options());
-  const Handle group(H5Gcreate2(file_, name.c_str(), links, H5P_DEFAULT, H5P_DEFAULT));
+  const Handle links(link_options()), options(H5Pcreate(H5P_GROUP_CREATE));
+  H5Pset_obj_track_times(options, false);
+  const Handle group(H5Gcreate2(file_, name.c_str(), links, options, H5P_DEFAULT));
   check(group, path_, "create", name);
 }
 
 void Hdf5Writer::write(const std::string& dataset, const Shape& shape, std::span<const float> values) {
   CORTADO_ASSERT(shape.count() == static_cast<int64_t>(values.size()));
   const LibraryLock lock;
-  write_dataset(file_, path_, dataset, shape, H5T_NATIVE_FLOAT, values.data());
+  write_dataset(file_, path_, dataset, shape, H5T_NATIVE_FLOAT, values.data(), with_checksums_);
 }
 
 void Hdf5Writer::write_integer(const std::string& dataset, int32_t value) {

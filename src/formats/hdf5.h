@@ -46,7 +46,9 @@ class Hdf5Reader {
 // Builds a file in memory, so that it reaches the disk whole or not at all. Groups are made as names need them.
 class Hdf5Writer {
  public:
-  explicit Hdf5Writer(std::string path);
+  // With checksums, any program that uses the HDF5 library verifies the file as it reads, and keeps them right as it
+  // writes. Such a file has the format of HDF5 1.8.
+  explicit Hdf5Writer(std::string path, bool with_checksums = false);
   ~Hdf5Writer();
   Hdf5Writer(const Hdf5Writer&) = delete;
   Hdf5Writer& operator=(const Hdf5Writer&) = delete;
@@ -62,6 +64,7 @@ class Hdf5Writer {
 
  private:
   std::string path_;
+  bool with_checksums_;
   int64_t file_ = -1;
 };
 

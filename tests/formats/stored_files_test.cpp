@@ -154,6 +154,32 @@ TEST(ModelFile, NoticesEveryFlippedBit) {
   }
 }
 
+TEST(ModelFile, NeverReadsOtherNumbersFromADamagedHdf5File) {
+  const ScratchFolder folder;
+  const Floats values = {1.25, 2.5, 3.75};
+  write_weights(folder.path("m"), {"", {{"fc", "", {{{3}, values}, {{}, {5}}}}}, FileFormat::kHdf5});
+  const std::string whole = read_file(folder.path("m"));
+  ASSERT_EQ(read_weights(folder.path("m")).layers.at(0).blobs.at(0).data, values);
+  const size_t first_value = whole.find(reinterpret_cast<const char*>(values.data()), 0, sizeof(float));
+  ASSERT_NE(first_value, std::string::npos);
+  for (size_t at = first_value % 3; at < whole.size(); at += 3) {
+    std::string bytes = whole;
+    bytes[at] ^= 4;
+    try {
+      const Weights weights = read_weights(folder.write("flipped", bytes));
+      EXPECT_NE(at, first_value);
+      ASSERT_EQ(weights.layers.size(), 1) << at;
+      const StoredLayer& layer = weights.layers[0];
+      ASSERT_EQ(layer.blobs.size(), 2) << at;
+      EXPECT_EQ(layer.name, "fc");
+      EXPECT_TRUE(layer.blobs[0].data == values || std::isnan(layer.blobs[0].data[0])) << at;
+      EXPECT_EQ(layer.blobs[1].data, Floats{5}) << at;
+    } catch (const UserError& error) {
+      EXPECT_EQ(error.where().file, folder.path("flipped"));
+    }
+  }
+}
+
 TEST(ModelFile, NamesTheModelsOfOtherFrameworks) {
   const std::string onnx_start =
       wire::integer_field(1, 8) + wire::bytes_field(2, "pytorch") + wire::bytes_field(3, "2");

@@ -79,7 +79,7 @@ Weights read_hdf5_model(const std::string& path) {
 }
 
 void write_hdf5_model(const std::string& path, const Weights& weights) {
-  Hdf5Writer file(path);
+  Hdf5Writer file(path, /*with_checksums=*/true);
   file.add_group("data");
   for (const StoredLayer& layer : weights.layers) {
     const std::string group = group_name(layer.name);
@@ -87,7 +87,11 @@ void write_hdf5_model(const std::string& path, const Weights& weights) {
     for (size_t i = 0; i < layer.blobs.size(); ++i) {
       const StoredBlob& blob = layer.blobs[i];
       if (!blob.shared) file.write(fmt::format("data/{}/{}", group, i), blob.shape, blob.data);
-      if (!blob.diff.empty()) file.write(fmt::format("diff/{}/{}", group, i), blob.shape, blob.diff);
+      if (blob.diff.empty()) continue;
+      // A group that is made on the way would record the time, and equal weights would give different files.
+      file.add_group("diff");
+      file.add_group("diff/" + group);
+      file.write(fmt::format("diff/{}/{}", group, i), blob.shape, blob.diff);
     }
   }
   file.commit();

@@ -284,7 +284,8 @@ std::string Hdf5Reader::read_bytes(const std::string& dataset) const {
   return read_whole<std::string>(*this, file_, dataset, H5T_NATIVE_UCHAR);
 }
 
-Hdf5Writer::Hdf5Writer(std::string path, bool with_checksums) : path_(std::move(path)), with_checksums_(with_checksums) {
+Hdf5Writer::Hdf5Writer(std::string path, bool with_checksums)
+    : path_(std::move(path)), with_checksums_(with_checksums) {
   const LibraryLock lock;
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_fapl_core(access, /*increment=*/1 << 20, /*backing_store=*/false);

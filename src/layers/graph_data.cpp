@@ -38,6 +38,7 @@ void GraphData::read_files(const GraphNames& trained) {
   graphs_ = read_graphs(
       {p.edges(), p.source(), p.labels(), p.features(), p.subset(), p.num_nodes(), p.num_relations(), trained});
   names_ = graphs_.names;
+  has_trained_classes_ = !trained.classes.empty();
 
   // What the layer names a file for must have a top, so that one is not mistaken for the other.
   const bool has_labels = graphs_.labels.width > 0, has_features = graphs_.features.width > 0;

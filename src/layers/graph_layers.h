@@ -22,6 +22,7 @@ class GraphData final : public DataLayer {
   // Whether a top has a row for each node, and not for each graph.
   bool top_is_of_nodes(int top) const;
   const GraphNames& names() const { return names_; }
+  bool has_trained_classes() const { return has_trained_classes_; }
   int64_t graph_count() const { return graph_count_; }  // after open()
 
   std::unique_ptr<Source> open(const SourceOptions& source_options) override;
@@ -34,7 +35,7 @@ class GraphData final : public DataLayer {
   LayerParameter layer_;
   GraphSet graphs_;  // until open()
   int64_t graph_count_ = 0;
-  bool pad_nodes_ = false;
+  bool pad_nodes_ = false, has_trained_classes_ = false;
   GraphNames names_;
 };
 

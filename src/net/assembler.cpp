@@ -49,7 +49,7 @@ class NetAssembler {
     make_layers();
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
     pair_sources(net_.layers_, net_.blobs_.size(), options_);
-    connect_graphs(net_.layers_, net_.blobs_, options_);
+    connect_graphs(net_.layers_, net_.blobs_, options_, definition_);
     leave_label_checks_to_losses(net_.layers_);
     ParameterTable parameters(net_.params_, net_.layers_, options_);
     SetupLog log(net_);
@@ -58,6 +58,7 @@ class NetAssembler {
       in_layer(net_.layers_[layer], [&] { set_up(layer, parameters); });
       log.end_layer(layer);
     }
+    if (options_.log) warn_of_unknown_class_numbers(net_.layers_, net_.blobs_);
     parameters.note_absent_users(definition_);
     net_.outputs_ = log.finish();
     net_.memory_required_for_data_ = log.memory_required_for_data();

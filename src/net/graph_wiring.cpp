@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/input_file.h"
 #include "formats/prototxt/source_map.h"
 #include "layers/graph_layers.h"
 #include "net/layer_shapes.h"
+#include "net/rules.h"
 
 namespace cortado {
 namespace {
@@ -103,9 +105,51 @@ GraphNames names_in_train_net(const NetLayer& layer, const Net& train) {
   return {};
 }
 
+// For a test net that runs alone, from the layer that the same file has for training.
+GraphNames names_in_train_phase(const NetLayer& layer, const caffe::NetParameter& definition,
+                                const NetOptions& options) {
+  caffe::NetState state = definition.state();
+  state.set_phase(caffe::TRAIN);
+  if (options.level) state.set_level(*options.level);
+  for (const std::string& stage : options.stages) state.add_stage(stage);
+  std::vector<const LayerParameter*> sources;
+  for (const LayerParameter& each : definition.layer()) {
+    if (each.has_graph_data_param() && is_included(each, state)) sources.push_back(&each);
+  }
+  for (const LayerParameter* source : sources) {
+    const auto &trained = source->graph_data_param(), &own = layer.definition->graph_data_param();
+    if (sources.size() > 1 && source->name() != layer.name) continue;
+    if (trained.labels() == own.labels() && trained.edges() == own.edges()) break;
+    // Testing must work where the training files are not at hand.
+    const auto is_missing = [](const std::string& path) { return !path.empty() && !path_exists(path); };
+    if (is_missing(trained.labels()) || is_missing(trained.edges()) || is_missing(trained.features())) break;
+    GraphData data(*source);
+    data.read_files({});
+    return data.names();
+  }
+  return {};
+}
+
 }  // namespace
 
-void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blobs, const NetOptions& options) {
+void warn_of_unknown_class_numbers(const std::vector<NetLayer>& layers, const std::vector<Blob>& blobs) {
+  for (const NetLayer& layer : layers) {
+    if (layer.training || layer.bottoms.size() != 2 || !layer.layer->traits().labels) continue;
+    const NetLayer& source = layers[blobs[layer.bottoms[1]].producer];
+    const GraphData* data = as_graph_data(source);
+    const Shape& scores = blobs[layer.bottoms[0]].shape;
+    if (data == nullptr || data->has_trained_classes() || data->names().classes.empty() || scores.rank() < 2) continue;
+    if (std::ssize(data->names().classes) >= scores[1]) continue;
+    LOG(WARNING) << fmt::format(
+        "The labels of '{}' name {} classes, but layer '{}' has scores for {}. If training had more classes, these "
+        "have other numbers now. Add the TRAIN-phase GraphData layer to this file, or give the classes as numbers.",
+        source.name, data->names().classes.size(), layer.name, scores[1]);
+    return;
+  }
+}
+
+void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blobs, const NetOptions& options,
+                    const caffe::NetParameter& definition) {
   for (NetLayer& layer : layers) {
     if (as_graph_layer(layer) == nullptr) continue;
     in_layer(layer, [&] { layer.graph_from = find_graph(layer, layers, blobs); });
@@ -115,8 +159,13 @@ void connect_graphs(std::vector<NetLayer>& layers, const std::vector<Blob>& blob
     GraphData* data = as_graph_data(layer);
     if (data == nullptr) continue;
     in_layer(layer, [&] {
-      data->read_files(options.weights_from != nullptr ? names_in_train_net(layer, *options.weights_from)
-                                                       : GraphNames());
+      GraphNames trained;
+      if (options.weights_from != nullptr) {
+        trained = names_in_train_net(layer, *options.weights_from);
+      } else if (!layer.training) {
+        trained = names_in_train_phase(layer, definition, options);
+      }
+      data->read_files(trained);
     });
     if (!options.pad_graphs || !data->is_batched()) continue;
     const NetLayer* obstacle = NodeRows(layers, blobs, index).try_to_pad();

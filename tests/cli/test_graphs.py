@@ -1,6 +1,7 @@
 """Graph nets from the command line: they learn, resume, and take memory by the node."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,14 @@ def test_a_named_class_keeps_its_training_number(examples):
     examples.write(path, "".join(line for line in lines if line.split()[1] == last_class))
     train = ("train", "--solver=models/rgcn/solver.prototxt")
     assert logged(examples.ok(*train).stderr, "accuracy", "Test")[-1] > 0.8
+
+    test = ("test", "--weights=snapshots/rgcn_iter_50.caffemodel", "--iterations=1")
+    log = examples.ok(*test, "--model=models/rgcn/train_test.prototxt").stderr
+    assert float(re.findall(r"accuracy = ([\d.]+)", log)[-1]) > 0.8
+    assert "other numbers" not in log
+    (examples.folder / "data/rgcn/towns/train_labels.tsv").rename(examples.folder / "away.tsv")
+    assert "other numbers" in examples.ok(*test, "--model=models/rgcn/train_test.prototxt").stderr
+    (examples.folder / "away.tsv").rename(examples.folder / "data/rgcn/towns/train_labels.tsv")
 
     examples.write(path, "person_300\tnowhere\n")
     examples.refused(*train, saying=["test_labels.tsv:1", "train net", "'nowhere'"])

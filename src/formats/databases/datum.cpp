@@ -5,53 +5,23 @@
 #include <cstring>
 
 #include "cortado/error.h"
+#include "formats/wire.h"
 
 namespace cortado {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "floats are copied as they are stored");
 
-enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
-
-// A field's number and wire type, as they precede its value.
-enum Tag : uint16_t {
-  kChannels = 1 << 3 | kVarint,
-  kHeight = 2 << 3 | kVarint,
-  kWidth = 3 << 3 | kVarint,
-  kData = 4 << 3 | kBytes,
-  kLabel = 5 << 3 | kVarint,
-  kOneFloat = 6 << 3 | kFixed32,
-  kPackedFloats = 6 << 3 | kBytes,
-  kEncoded = 7 << 3 | kVarint,
-  kLabelFile = 1000 << 3 | kBytes,
-};
+// The numbers of a Datum's fields.
+enum Number : uint16_t { kChannels = 1, kHeight, kWidth, kData, kLabel, kFloats, kEncoded, kLabelFile = 1000 };
 
 [[noreturn]] void refuse() { throw UserError("it is damaged, or is not a Datum"); }
 
-std::string_view take(std::string_view& rest, uint64_t count) {
-  if (count > rest.size()) refuse();
-  const std::string_view taken = rest.substr(0, count);
-  rest.remove_prefix(count);
-  return taken;
-}
-
-uint64_t take_varint(std::string_view& rest) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = static_cast<uint8_t>(take(rest, 1)[0]);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  refuse();
-}
-
-void skip_field(std::string_view& rest, uint64_t tag) {
-  const uint64_t type = tag & 7;
-  if (tag >> 3 == 0 || (type != kVarint && type != kFixed64 && type != kBytes && type != kFixed32)) refuse();
-  if (type == kVarint) {
-    take_varint(rest);
-  } else {
-    take(rest, type == kBytes ? take_varint(rest) : type == kFixed64 ? 8 : 4);
+wire::Field take_field(std::string_view& rest) {
+  try {
+    return wire::take_field(rest);
+  } catch (const UserError&) {
+    refuse();
   }
 }
 
@@ -74,51 +44,26 @@ void check_sizes(const DatumView& datum) {
   }
 }
 
-void put_varint(std::string& out, Tag tag, int64_t number) {
-  for (uint64_t value : {uint64_t{tag}, static_cast<uint64_t>(number)}) {
-    for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-    out += static_cast<char>(value);
-  }
-}
-
 }  // namespace
 
 DatumView parse_datum(std::string_view record) {
   DatumView datum;
-  const auto take_int = [&record] { return static_cast<int>(take_varint(record)); };
   while (!record.empty()) {
-    switch (const uint64_t tag = take_varint(record)) {
-      case kChannels:
-        datum.channels = take_int();
-        break;
-      case kHeight:
-        datum.height = take_int();
-        break;
-      case kWidth:
-        datum.width = take_int();
-        break;
-      case kLabel:
-        datum.label = take_int();
-        break;
-      case kEncoded:
-        datum.encoded = take_varint(record) != 0;
-        break;
-      case kData:
-        datum.data = take(record, take_varint(record));
-        break;
-      case kLabelFile:
-        datum.label_file = take(record, take_varint(record));
-        break;
-      case kOneFloat:
-        if (datum.floats.empty()) datum.floats.reserve(record.size() / (1 + sizeof(float)) + 1);
-        append_floats(datum.floats, take(record, sizeof(float)));
-        break;
-      case kPackedFloats:
-        append_floats(datum.floats, take(record, take_varint(record)));
-        break;
-      default:
-        skip_field(record, tag);
+    const wire::Field field = take_field(record);
+    const auto integer = static_cast<int>(field.integer);
+    // Packed or not, a field's bytes are its values.
+    if (field.number == kFloats && (field.type == wire::Type::kFixed32 || field.type == wire::Type::kBytes)) {
+      if (datum.floats.empty()) datum.floats.reserve((field.bytes.size() + record.size()) / sizeof(float));
+      append_floats(datum.floats, field.bytes);
+      continue;
     }
+    if (field.is_integer(kChannels)) datum.channels = integer;
+    if (field.is_integer(kHeight)) datum.height = integer;
+    if (field.is_integer(kWidth)) datum.width = integer;
+    if (field.is_integer(kLabel)) datum.label = integer;
+    if (field.is_integer(kEncoded)) datum.encoded = field.integer != 0;
+    if (field.is_bytes(kData)) datum.data = field.bytes;
+    if (field.is_bytes(kLabelFile)) datum.label_file = field.bytes;
   }
   check_sizes(datum);
   return datum;
@@ -128,22 +73,22 @@ std::string serialize_datum(const DatumView& datum) {
   std::string out;
   out.reserve(datum.data.size() + datum.floats.size() * (1 + sizeof(float)) + 48);
   if (!datum.encoded) {
-    put_varint(out, kChannels, datum.channels);
-    put_varint(out, kHeight, datum.height);
-    put_varint(out, kWidth, datum.width);
+    out += wire::integer_field(kChannels, datum.channels);
+    out += wire::integer_field(kHeight, datum.height);
+    out += wire::integer_field(kWidth, datum.width);
   }
   if (!datum.data.empty()) {
-    put_varint(out, kData, static_cast<int64_t>(datum.data.size()));
+    out += wire::bytes_header(kData, datum.data.size());
     out += datum.data;
   }
-  put_varint(out, kLabel, datum.label);
+  out += wire::integer_field(kLabel, datum.label);
   for (const float& value : datum.floats) {
-    out += static_cast<char>(kOneFloat);
+    out += static_cast<char>(kFloats << 3 | static_cast<int>(wire::Type::kFixed32));
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
   }
-  if (datum.encoded) put_varint(out, kEncoded, 1);
+  if (datum.encoded) out += wire::integer_field(kEncoded, 1);
   if (!datum.label_file.empty()) {
-    put_varint(out, kLabelFile, static_cast<int64_t>(datum.label_file.size()));
+    out += wire::bytes_header(kLabelFile, datum.label_file.size());
     out += datum.label_file;
   }
   return out;

@@ -52,19 +52,17 @@ struct Problem {
   }
 };
 
-dnnl::primitive_attr attributes(bool relu, bool planned) {
+dnnl::primitive_attr attributes(bool planned) {
   dnnl::primitive_attr result;
   if (planned) result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  if (relu) {
-    dnnl::post_ops after;
-#if DNNL_VERSION_MAJOR >= 3
-    after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-#else
-    after.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-#endif
-    result.set_post_ops(after);
-  }
   return result;
+}
+
+// oneDNN's own ReLU would turn NaN into 0, and so hide it from the loss.
+void rectify(float* values, int64_t count) {
+  parallel_for(count, count, [values](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) values[i] = fn_relu(values[i]);
+  });
 }
 
 // The two generations of the API take the same arguments in different places.
@@ -79,17 +77,17 @@ auto describer(const dnnl::primitive_attr& attr, const Hint&... hint) {
   };
 }
 
-dnnl::primitive_desc describe(const Problem& q, Kind kind, bool relu, bool planned) {
+dnnl::primitive_desc describe(const Problem& q, Kind kind, bool planned) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const auto forward = describer<dnnl::convolution_forward>(attributes(relu, planned))(
+  const auto forward = describer<dnnl::convolution_forward>(attributes(planned))(
       dnnl::prop_kind::forward_training, kDirect, q.x, q.any_weights, q.bias, q.y, q.stride, q.gaps, q.pad, q.pad);
   if (kind == Kind::kDataGradient) {
-    return describer<dnnl::convolution_backward_data>(attributes(false, planned), forward)(
-        kDirect, q.x, q.any_weights, q.y, q.stride, q.gaps, q.pad, q.pad);
+    return describer<dnnl::convolution_backward_data>(attributes(planned), forward)(kDirect, q.x, q.any_weights, q.y,
+                                                                                    q.stride, q.gaps, q.pad, q.pad);
   }
   if (kind == Kind::kWeightGradient) {
-    return describer<dnnl::convolution_backward_weights>(attributes(false, planned), forward)(
-        kDirect, q.x, q.any_weights, q.y, q.stride, q.gaps, q.pad, q.pad);
+    return describer<dnnl::convolution_backward_weights>(attributes(planned), forward)(kDirect, q.x, q.any_weights, q.y,
+                                                                                       q.stride, q.gaps, q.pad, q.pad);
   }
   return dnnl::primitive_desc(forward);
 }
@@ -109,7 +107,7 @@ std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, s
   // oneDNN sizes a scratchpad for the threads that it sees, and expects the same when it runs.
   const ThreadLimit limit(threads);
   const Problem problem(p);
-  const dnnl::primitive_desc description = describe(problem, p.kind, p.relu, planned);
+  const dnnl::primitive_desc description = describe(problem, p.kind, planned);
   const bool makes_weights = p.kind == Kind::kWeightGradient;
   const Layout packed = makes_weights ? description.diff_weights_desc(0) : description.weights_desc(0);
   const bool repack = packed != problem.stored_weights;
@@ -131,10 +129,11 @@ std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, s
     calls.insert(makes_weights ? calls.end() : calls.begin(),
                  {dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}});
   }
-  return Task{[calls, threads, stream = dnnl::stream(engine())]() mutable {
+  return Task{[p, calls, threads, stream = dnnl::stream(engine())]() mutable {
                 const ThreadLimit same_limit(threads);
                 for (const Call& call : calls) call.primitive.execute(stream, call.arguments);
                 stream.wait();
+                if (p.relu) rectify(static_cast<float*>(p.y), int64_t{p.images} * p.y_places * p.y_channels);
               },
               std::string(planned ? "oneDNN " : "unplanned oneDNN ") + description.impl_info_str()};
 }

@@ -34,7 +34,7 @@ struct MapOp {
 // All operands are channels-last, the weights [K, C / groups, kernel...] too.
 //   kForward:        x, w, optional bias [K]  ->  y = x * w + bias, then ReLU if `relu`
 //   kDataGradient:   dy, w                    ->  dx
-//   kWeightGradient: x, dy                    ->  dw
+//   kWeightGradient: x, dy                    ->  dw, which may be f32 for a 1 x 1 filter
 struct ConvolutionOp {
   enum class Kind : uint8_t { kForward, kDataGradient, kWeightGradient };
   Kind kind = Kind::kForward;
@@ -45,7 +45,9 @@ struct ConvolutionOp {
 // a [B, M, K], b [B, K, N] -> c [B, M, N]. In a and b, one of the last two axes has stride 1 and the other a stride
 // that is at least that axis's size, where an axis of size 1 may stand for either; the stride of B may be 0.
 // c is row-major.
-struct MatmulOp {};
+struct MatmulOp {
+  bool in_float = false;  // f32 operands keep all their bits, whatever the Program's precision
+};
 
 // Channels-last. Taps are u8, or i32 for a window of more than 256 places.
 //   kMax: x -> y, optional taps      kMaxGradient:     dy, taps -> dx, summing where windows overlap
@@ -115,6 +117,13 @@ using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, Scatt
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 
+// Whether a backend may run a convolution and the MapOp after it as one kernel. See ir/fusion.h.
+enum class Fused : uint8_t {
+  kNo,
+  kWithNext,           // no later op reads its result, which then need not be stored
+  kWithNextAndStored,  // one does
+};
+
 struct Op {
   OpKind kind;
   std::vector<View> inputs, outputs;
@@ -123,6 +132,7 @@ struct Op {
   int layer = -1;  // an index into Program::layers
   Stage stage = Stage::kForward;
   bool recomputed = false;  // a repeat, which saves keeping the first result
+  Fused fused = Fused::kNo;
 
   template <typename Kind>
   const Kind* as() const {

@@ -1,6 +1,7 @@
 #include "ir/primitives.h"
 
 #include "cortado/error.h"
+#include "ir/narrow_side.h"
 
 namespace cortado {
 namespace {
@@ -59,6 +60,9 @@ Value compact(Value value) {
 }
 
 Value pointwise(Fn fn, const std::vector<Operand>& operands) {
+  if (fn == Fn::kSubtract && operands[0].value && operands[1].value) {
+    if (const Value centred = narrow_side::difference(operands[0].value, operands[1].value)) return centred;
+  }
   MapOp map;
   Shape shape;
   std::vector<Value> inputs;

@@ -3,6 +3,7 @@
 
 #include "cortado/error.h"
 #include "ir/input_folding.h"
+#include "ir/narrow_side.h"
 #include "ir/primitives.h"
 #include "ir/tape.h"
 
@@ -113,6 +114,7 @@ Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, c
       return convolution_data_gradient(dy_part, weights_part, x_shape.with(1, weights.shape()[1]), dense);
     });
   }
+  if (const Value dx = narrow_side::data_gradient(dy, weights, geometry)) return dx;
   return emit_convolution(ConvolutionOp::Kind::kDataGradient, dy, weights, x_shape, geometry);
 }
 
@@ -130,6 +132,7 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape,
     return folding->unfold_weights(emit_convolution(ConvolutionOp::Kind::kWeightGradient, folding->fold_input(x), dy,
                                                     folding->weights_shape(), folding->geometry()));
   }
+  if (const Value dw = narrow_side::weight_gradient(x, dy, weights_shape, geometry)) return dw;
   return emit_convolution(ConvolutionOp::Kind::kWeightGradient, x, dy, weights_shape, geometry);
 }
 

@@ -86,7 +86,7 @@ std::string to_string(const Program& program) {
         if (node.fn > Fn::kLoad) text += fmt::format(" {}", name_of(node.fn));
       }
     }
-    text += '\n';
+    text += op.fused == Fused::kNo ? "\n" : ", fused with the next\n";
   }
   return text;
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cortado/error.h"
+#include "ir/narrow_side.h"
 #include "ir/primitives.h"
 #include "ir/tape.h"
 
@@ -114,7 +115,8 @@ Value sum(Value x, const std::vector<int>& axes) {
   std::vector<Value> factors;
   const Value rest = without_constant_factors(x, reduced, factors);
   const Value smaller = before_spreading(rest, reduced);
-  Value total = smaller.id() != rest.id() ? sum(smaller, axes) : reduce(rest, reduced, {Reduction::kSum})[0];
+  Value total = smaller.id() != rest.id() ? sum(smaller, axes) : narrow_side::sum(rest, axes);
+  if (!total) total = reduce(rest, reduced, {Reduction::kSum})[0];
   for (const Value factor : factors) total = total * factor;
   return total;
 }
@@ -155,6 +157,7 @@ Moments moments(Value x, const std::vector<int>& axes) {
   }
   const Axes reduced(x.shape(), axes);
   if (reduced.count <= 1) return {sum(x, axes), constant(x, 0, reduced.result)};
+  if (const std::optional<Moments> known = narrow_side::moments(x, axes)) return *known;
 
   // Where features pile up by concatenation, as in DenseNet, the old ones have been measured already.
   int axis = 0;

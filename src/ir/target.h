@@ -21,7 +21,11 @@ struct Target {
   bool optimize = true;
   // Forgoes what buys speed with memory that recomputing cannot win back. Ask Builder::may_trade_memory_for_speed().
   bool minimize_memory = false;
+  // For tests: what pays only on large tensors on a GPU is done to small ones too, and on the CPU.
+  bool always_fuse = false;
 
+  // Fusing into convolutions needs tensor cores, and moves where rounding happens. fp32 stays as Caffe computes.
+  bool fuses_convolutions() const { return optimize && precision != Precision::kFp32 && (gpu || always_fuse); }
   // The storage type of activations.
   DType activation_type() const {
     return precision == Precision::kBf16 ? DType::kBF16 : precision == Precision::kFp16 ? DType::kF16 : DType::kF32;

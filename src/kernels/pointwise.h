@@ -103,17 +103,27 @@ CORTADO_HOST_DEVICE float fn_cos(float x) {
 #endif
 }
 CORTADO_HOST_DEVICE float fn_tanh(float x) { return tanhf(x); }
-// On the device, a division that is exact to the last bit would take longer than the memory does.
+// On the device, a power and a division that are exact to the last bit would take longer than the memory does.
 CORTADO_HOST_DEVICE float fn_sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1.F, 1.F + expf(-x));
+  float power, inverse;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.442695041F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1.F + power));
+  return inverse;
 #else
   return 1.F / (1.F + expf(-x));
 #endif
 }
 CORTADO_HOST_DEVICE float fn_is_finite(float x) { return (bits_of(x) & 0x7f800000U) != 0x7f800000U ? 1.F : 0.F; }
 // NaN passes, so that a divergence reaches the loss.
-CORTADO_HOST_DEVICE float fn_relu(float x) { return x < 0 ? 0.F : x; }
+CORTADO_HOST_DEVICE float fn_relu(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+#else
+  return x < 0 ? 0.F : x;
+#endif
+}
 
 CORTADO_HOST_DEVICE float fn_add(float a, float b) { return a + b; }
 CORTADO_HOST_DEVICE float fn_subtract(float a, float b) { return a - b; }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/fusion.h"
+
 namespace cortado {
 namespace {
 
@@ -27,10 +29,10 @@ double peak_flops(const DeviceInfo& device, Precision precision) {
   return peak > 0 ? peak : device.fp32_flops;
 }
 
-Row measure(const Program& program, const Op& op, const OpTiming& timing, const DeviceInfo& device) {
-  const OpCost cost = cost_of(program, op);
+Row measure(const Program& program, std::span<const Op> fusion, double milliseconds, const DeviceInfo& device) {
+  const OpCost cost = cost_of(program, fusion);
   Row row{.ops = 1,
-          .milliseconds = timing.milliseconds,
+          .milliseconds = milliseconds,
           .bytes = static_cast<double>(cost.bytes),
           .flops = static_cast<double>(cost.flops)};
   const double flops = peak_flops(device, program.target.precision);
@@ -69,26 +71,37 @@ std::string describe_work(const Program& program, const Op& op) {
 
 std::vector<std::string> kernel_table(const Program& program, const std::vector<OpTiming>& timings,
                                       const DeviceInfo& device) {
-  std::vector<Row> rows;
+  struct Kernel {
+    size_t at;
+    std::string name;
+    Row row;
+  };
+  std::vector<Kernel> kernels;
   std::map<std::string, Row> by_kind;
   Row all;
   size_t layer_width = 5, op_width = 4;
-  for (size_t i = 0; i < program.ops.size(); ++i) {
-    const Op& op = program.ops[i];
-    rows.push_back(measure(program, op, timings[i], device));
-    by_kind[fmt::format("{} ({})", op_name(op), stage_name(op))].add(rows.back());
-    all.add(rows.back());
-    layer_width = std::max(layer_width, program.layer_name(op.layer).size());
-    op_width = std::max(op_width, op_name(op).size());
+  for (size_t at = 0; at < program.ops.size();) {
+    const std::span<const Op> fusion = fusion_at(program, at);
+    Kernel& kernel = kernels.emplace_back(Kernel{at});
+    double milliseconds = 0;
+    for (const Op& op : fusion) {
+      kernel.name += (kernel.name.empty() ? "" : "+") + op_name(op);
+      milliseconds += timings[at++].milliseconds;
+    }
+    kernel.row = measure(program, fusion, milliseconds, device);
+    by_kind[fmt::format("{} ({})", kernel.name, stage_name(fusion.back()))].add(kernel.row);
+    all.add(kernel.row);
+    layer_width = std::max(layer_width, program.layer_name(fusion[0].layer).size());
+    op_width = std::max(op_width, kernel.name.size());
   }
 
   std::vector<std::string> lines = {"Kernels, each timed alone:",
                                     fmt::format("{:>5} {:<{}} {:<8} {:<{}} {}  {}", "#", "layer", layer_width, "stage",
                                                 "op", op_width, figure_headings(), "output")};
-  for (size_t i = 0; i < rows.size(); ++i) {
+  for (const auto& [i, name, row] : kernels) {
     const Op& op = program.ops[i];
     lines.push_back(fmt::format("{:>5} {:<{}} {:<8} {:<{}} {}  {}{}{}", i, program.layer_name(op.layer), layer_width,
-                                stage_name(op), op_name(op), op_width, figures(rows[i], all.milliseconds),
+                                stage_name(op), name, op_width, figures(row, all.milliseconds),
                                 describe_work(program, op), timings[i].kernel.empty() ? "" : "  ", timings[i].kernel));
   }
 

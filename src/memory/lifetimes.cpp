@@ -20,6 +20,13 @@ bool can_overwrite(const Program& program, const Op& op, BufferId source, const 
   return std::none_of(op.outputs.begin(), op.outputs.end(), [&](const View& view) { return view.buffer == source; });
 }
 
+bool feeds_fusion_before(const Program& program, int at, BufferId id) {
+  while (at-- > 0 && program.ops[at].fused != Fused::kNo) {
+    if (std::ranges::count(program.ops[at].inputs, id, &View::buffer) > 0) return true;
+  }
+  return false;
+}
+
 void find_in_place_results(const Program& program, std::vector<Placement>& lifetimes) {
   std::vector<bool> is_taken(program.buffers.size());
   for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
@@ -41,7 +48,7 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
       }
       for (const View& input : op.inputs) {
         if (input.is_index() || lifetimes[input.buffer].last != at || is_taken[input.buffer] ||
-            !can_overwrite(program, op, input.buffer, output)) {
+            !can_overwrite(program, op, input.buffer, output) || feeds_fusion_before(program, at, input.buffer)) {
           continue;
         }
         lifetimes[output.buffer].overwrites = input.buffer;
@@ -70,6 +77,11 @@ std::vector<Placement> find_lifetimes(const Program& program) {
     for (const View& view : op.inputs) touch(view.buffer);
     for (const View& view : op.outputs) touch(view.buffer);
     touch(op.workspace);
+    // As one kernel, a fusion's convolutions are at work until its epilogue is.
+    for (int earlier = at - 1; earlier >= 0 && program.ops[earlier].fused != Fused::kNo; --earlier) {
+      for (const View& view : program.ops[earlier].inputs) touch(view.buffer);
+      if (earlier == at - 1 && op.fused == Fused::kNo) touch(program.ops[earlier].workspace);
+    }
   }
   if (program.target.optimize) find_in_place_results(program, lifetimes);
   return lifetimes;

@@ -18,6 +18,7 @@ namespace {
 
 Plan with_lifetimes(Program program, bool room_for_overlap) {
   Plan plan{std::move(program)};
+  fuse_epilogues(plan.program);
   plan.placements = find_lifetimes(plan.program);
   if (room_for_overlap) leave_room_for_overlap(plan.program, plan.placements);
   return plan;
@@ -28,6 +29,8 @@ Plan fastest_plan(Program program) {
   const Target target = program.target;
   if (target.optimize) recompute_cheap_values(program);
   join_repeats(program);
+  prepare_epilogues(program);
+  fold_channel_factors(program);
   return with_lifetimes(std::move(program), target.optimize && target.gpu);
 }
 
@@ -36,6 +39,8 @@ Plan fastest_plan(Program program) {
 std::optional<Plan> fit(Program program, int64_t arena_limit) {
   constexpr int kAttempts = 6;
   recompute_cheap_values(program);
+  prepare_epilogues(program);
+  fold_channel_factors(program);
   int64_t live_limit = arena_limit;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int64_t peak = recompute_to_fit(program, live_limit);

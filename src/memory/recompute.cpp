@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 
+#include "ir/fusion.h"
 #include "memory/lifetimes.h"
 #include "memory/workspace.h"
 #include "rewrites/map_composer.h"
@@ -269,16 +270,30 @@ class Round {
   std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which op on, and to which copy
 };
 
-bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes) {
-  const Op& op = program.ops[*eviction.ops.begin()];
-  const int64_t bytes = program.buffers[eviction.buffer].bytes();
-  if (eviction.ops.size() > 1 || op.as<MapOp>() == nullptr || eviction.freed_bytes < least_bytes) return false;
+int64_t arena_bytes_read(const Program& program, const Op& op) {
   int64_t read = 0;
   for (const View& view : op.inputs) {
     if (!view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);
   }
+  return read;
+}
+
+// One Map gives it back from a tensor of its size. That tensor may in turn be made by a cheap convolution.
+bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes) {
+  const Op& op = program.ops[*eviction.ops.rbegin()];
+  const int64_t bytes = program.buffers[eviction.buffer].bytes();
+  if (op.as<MapOp>() == nullptr || eviction.freed_bytes < std::max(least_bytes, bytes / 2)) return false;
+  if (eviction.ops.size() > 1) {
+    const auto before = std::next(eviction.ops.rbegin());
+    const auto is_small = [&](int at) { return cost_of(program, program.ops[at]).bytes <= bytes / 2; };
+    if (!is_cheap_to_repeat(program, program.ops[*before]) ||
+        !std::all_of(std::next(before), eviction.ops.rend(), is_small)) {
+      return false;
+    }
+  }
   // Rearranged weights read only state. They are small, and slow to make.
-  return read > 0 && read <= bytes + bytes / 4 && eviction.freed_bytes >= bytes / 2;
+  const int64_t read = arena_bytes_read(program, op);
+  return read > 0 && read <= bytes + bytes / 4;
 }
 
 // Evicts the best candidates at the peak. Returns false if there is nothing left to try there.

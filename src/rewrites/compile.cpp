@@ -16,7 +16,7 @@ void compile(Program& program) {
   }
   lower_concats(program);
   if (program.target.optimize) {
-    fuse_epilogues(program);
+    fuse_biases(program);
     hoist_updates(program);
     if (program.target.gpu) bundle_small_stores(program);
   }

@@ -1,75 +1,163 @@
-#include <optional>
-#include <utility>
+#include <algorithm>
 
+#include "ir/fusion.h"
 #include "rewrites/map_composer.h"
 #include "rewrites/rewrites.h"
 
 namespace cortado {
 namespace {
 
-struct Epilogue {
-  View bias;  // [K]
-  bool relu = false;
+// Below this, a launch costs more than the bytes do, and the libraries' small kernels start sooner.
+constexpr int64_t kLeastFusedBytes = int64_t{2} << 20;
+
+bool is_worth_fusing(const Program& program, const Op& op) {
+  return takes_epilogue(program, op) &&
+         (program.target.always_fuse || program.bytes_of(op.outputs[0]) >= kLeastFusedBytes);
+}
+
+// Who reads and writes each buffer, as indices of ops in order.
+class Uses {
+ public:
+  explicit Uses(const Program& program)
+      : program_(program), readers_(program.buffers.size()), writers_(program.buffers.size()) {
+    const auto note = [](std::vector<int>& ops, int at) {
+      if (ops.empty() || ops.back() != at) ops.push_back(at);
+    };
+    for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
+      for (const View& view : program.ops[at].inputs) {
+        if (!view.is_index()) note(readers_[view.buffer], at);
+      }
+      for (const View& view : program.ops[at].outputs) note(writers_[view.buffer], at);
+    }
+  }
+
+  const std::vector<int>& readers_of_result(int at) const { return readers_[program_.ops[at].outputs[0].buffer]; }
+
+  // Whether the convolution at `at` could run right before `reader`, with that as its epilogue.
+  bool can_join(int at, int reader) const {
+    const Op& op = program_.ops[at];
+    const auto is_intact = [&](const View& view) {
+      return std::ranges::none_of(writers_[view.buffer], [&](int writer) { return at < writer && writer <= reader; });
+    };
+    return is_epilogue_for(program_, program_.ops[reader], op.outputs[0]) && std::ranges::all_of(op.inputs, is_intact);
+  }
+
+ private:
+  const Program& program_;
+  std::vector<std::vector<int>> readers_, writers_;
 };
 
-// Recognises a MapOp that is y + bias, or the ReLU of that, and that stores it like y.
-std::optional<Epilogue> match_epilogue(const Program& program, const Op& op, const View& y) {
-  const MapOp* map = op.as<MapOp>();
-  if (map == nullptr || map->reduced_axes != 0 || op.inputs.size() != 2 || op.outputs.size() != 1) return std::nullopt;
-  const View& result = op.outputs[0];
-  const Buffer& stored = program.buffers[result.buffer];
-  if (result.shape != y.shape || result.strides != y.strides || stored.count != y.shape.count() ||
-      stored.storage != Storage::kTemporary || stored.dtype != program.buffers[y.buffer].dtype) {
-    return std::nullopt;
+// Puts `before[i]` in front of op i, and drops the ops that have no outputs left.
+void splice(Program& program, std::vector<std::vector<Op>> before) {
+  std::vector<Op> ops;
+  ops.reserve(program.ops.size());
+  for (size_t at = 0; at < program.ops.size(); ++at) {
+    std::ranges::move(before[at], std::back_inserter(ops));
+    if (!program.ops[at].outputs.empty()) ops.push_back(std::move(program.ops[at]));
   }
+  program.ops = std::move(ops);
+}
 
-  const Node* node = &map->nodes[map->results[0].node];
-  const bool relu = node->fn == Fn::kRelu;
-  if (relu) node = &map->nodes[node->a];
-  if (node->fn != Fn::kAdd || map->nodes[node->a].fn != Fn::kLoad || map->nodes[node->b].fn != Fn::kLoad) {
-    return std::nullopt;
+BufferId add_repeat(Program& program, BufferId id) {
+  Buffer copy = program.buffers[id];
+  if (copy.repeat_of == kNoBuffer) copy.repeat_of = id;
+  return program.add_buffer(std::move(copy));
+}
+
+// Of the convolutions that `reader` is the first to read, those that it is fused with.
+std::vector<int> choose(const Program& program, const Uses& uses, std::vector<int> offers, int reader) {
+  const auto is_spared = [&](int at) { return uses.readers_of_result(at).size() == 1; };
+  // A result that is never stored saves twice the bytes; then the latest is best, since it moves least.
+  std::ranges::sort(offers, std::greater(), [&](int at) { return std::pair(is_spared(at), at); });
+  if (offers.size() < 2 || !is_spared(offers[1])) return {offers[0]};
+  const Op &first = program.ops[offers[1]], &second = program.ops[offers[0]];
+  const bool is_pair = is_pixel_product(first) && is_pixel_product(second) &&
+                       first.as<ConvolutionOp>()->kind == second.as<ConvolutionOp>()->kind &&
+                       node_that_adds(program.ops[reader], first.outputs[0], second.outputs[0]) >= 0;
+  return is_pair ? std::vector{offers[1], offers[0]} : std::vector{offers[0]};
+}
+
+// Tensor cores cannot transpose floats, so in tf32 a data gradient becomes a forward convolution with a transposed copy
+// of its weights. The copy also lets it move past their update.
+void transpose_float_filters(Program& program) {
+  if (program.target.precision != Precision::kTf32) return;
+  const Uses uses(program);
+  std::vector<std::vector<Op>> copies(program.ops.size());
+  for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
+    Op& op = program.ops[at];
+    if (!is_worth_fusing(program, op) || !is_pixel_product(op) ||
+        op.as<ConvolutionOp>()->kind != ConvolutionOp::Kind::kDataGradient || uses.readers_of_result(at).empty() ||
+        !is_epilogue_for(program, program.ops[uses.readers_of_result(at)[0]], op.outputs[0])) {
+      continue;
+    }
+    View turned = op.inputs[1];
+    turned.shape = turned.shape.with(0, turned.shape[1]).with(1, turned.shape[0]);
+    std::swap(turned.strides[0], turned.strides[1]);
+    const BufferId id = program.add_buffer({Storage::kTemporary, DType::kF32, turned.shape.count(), "", op.layer});
+    op.inputs[1] = dense_view(id, turned.shape, channels_last(turned.shape.rank()));
+    op.as<ConvolutionOp>()->kind = ConvolutionOp::Kind::kForward;
+    copies[at].push_back(copy_op(turned, op.inputs[1], op));
   }
-  const View& bias = op.inputs[map->nodes[node->b].slot];
-  if (op.inputs[map->nodes[node->a].slot] != y || bias.is_index() || bias.offset != 0 || bias.strides[1] != 1 ||
-      bias.footprint() != y.shape[1] || program.buffers[bias.buffer].storage != Storage::kState) {
-    return std::nullopt;
+  splice(program, std::move(copies));
+}
+
+// Gives each reader of a cheap convolution a repeat of its own, where all can be epilogues, so that the result is never
+// stored.
+void repeat_cheap_convolutions(Program& program) {
+  const Uses uses(program);
+  std::vector<std::vector<Op>> repeats(program.ops.size());
+  std::vector<bool> is_taken(program.ops.size());  // a MapOp is the epilogue of only one
+  for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
+    if (!is_worth_fusing(program, program.ops[at]) || !is_cheap_to_repeat(program, program.ops[at])) continue;
+    const std::vector<int>& readers = uses.readers_of_result(at);
+    if (readers.empty() ||
+        !std::ranges::all_of(readers, [&](int reader) { return !is_taken[reader] && uses.can_join(at, reader); })) {
+      continue;
+    }
+    for (const int reader : readers) {
+      is_taken[reader] = true;
+      if (reader == readers[0]) continue;
+      Op& repeat = repeats[reader].emplace_back(program.ops[at]);
+      const BufferId result = repeat.outputs[0].buffer;
+      repeat.outputs[0].buffer = add_repeat(program, result);
+      if (repeat.workspace != kNoBuffer) repeat.workspace = add_repeat(program, repeat.workspace);
+      repeat.recomputed = repeat.recomputed || repeat.stage != program.ops[reader].stage;
+      repeat.stage = program.ops[reader].stage;
+      for (View& view : program.ops[reader].inputs) {
+        if (view.buffer == result) view.buffer = repeat.outputs[0].buffer;
+      }
+    }
   }
-  return Epilogue{dense_view(bias.buffer, {y.shape[1]}, {0}), relu};
+  splice(program, std::move(repeats));
 }
 
 }  // namespace
 
-void fuse_epilogues(Program& program) {
-  constexpr int kSeveral = -2;
-  std::vector<int> only_reader(program.buffers.size(), -1);
-  for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
-    for (const View& view : program.ops[at].inputs) {
-      if (!view.is_index()) only_reader[view.buffer] = only_reader[view.buffer] == -1 ? at : kSeveral;
-    }
-  }
+void prepare_epilogues(Program& program) {
+  if (!program.target.fuses_convolutions()) return;
+  transpose_float_filters(program);
+  repeat_cheap_convolutions(program);
+}
 
-  std::vector<Op> fused;
-  for (Op& op : program.ops) {
-    if (op.outputs.empty()) continue;
-    auto* convolution = op.as<ConvolutionOp>();
-    // cuDNN's fused depthwise engines are many times slower than its plain ones.
-    const bool is_candidate = convolution != nullptr && convolution->kind == ConvolutionOp::Kind::kForward &&
-                              (op.inputs[1].shape[1] > 1 || convolution->geometry.groups == 1);
-    const int reader = is_candidate ? only_reader[op.outputs[0].buffer] : -1;
-    if (auto epilogue = reader >= 0 ? match_epilogue(program, program.ops[reader], op.outputs[0]) : std::nullopt) {
-      const DType type = program.buffers[op.outputs[0].buffer].dtype;
-      View bias = epilogue->bias;
-      if (type != program.buffers[bias.buffer].dtype) {
-        bias.buffer = program.add_buffer({Storage::kTemporary, type, bias.shape.count(), "", op.layer});
-        fused.push_back(copy_op(epilogue->bias, bias, op));
-      }
-      op.inputs.push_back(bias);
-      convolution->relu = epilogue->relu;
-      op.outputs = std::exchange(program.ops[reader].outputs, {});
-    }
-    fused.push_back(std::move(op));
+void fuse_epilogues(Program& program) {
+  if (!program.target.fuses_convolutions()) return;
+  const Uses uses(program);
+  std::vector<std::vector<int>> offers(program.ops.size());  // by reader
+  for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
+    if (!is_worth_fusing(program, program.ops[at]) || uses.readers_of_result(at).empty()) continue;
+    const int reader = uses.readers_of_result(at)[0];
+    if (uses.can_join(at, reader)) offers[reader].push_back(at);
   }
-  program.ops = std::move(fused);
+  std::vector<std::vector<Op>> convolutions(program.ops.size());
+  for (int reader = 0; reader < static_cast<int>(program.ops.size()); ++reader) {
+    if (offers[reader].empty()) continue;
+    for (const int at : choose(program, uses, offers[reader], reader)) {
+      Op& moved = convolutions[reader].emplace_back(program.ops[at]);
+      moved.fused = uses.readers_of_result(at).size() == 1 ? Fused::kWithNext : Fused::kWithNextAndStored;
+      program.ops[at].outputs.clear();
+    }
+  }
+  splice(program, std::move(convolutions));
 }
 
 }  // namespace cortado

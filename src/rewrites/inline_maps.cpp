@@ -2,6 +2,7 @@
 #include <optional>
 #include <set>
 
+#include "ir/fusion.h"
 #include "rewrites/map_composer.h"
 #include "rewrites/rewrites.h"
 
@@ -19,6 +20,8 @@ class Inliner {
       : program_(program), readers_(program.buffers.size()), stored_at_(program.buffers.size(), -1) {
     for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
       add_reader(at);
+      const Op& op = program.ops[at];
+      if (takes_epilogue(program, op) && !is_cheap_to_repeat(program, op)) fusable_.insert(op.outputs[0].buffer);
       for (const View& view : program.ops[at].outputs) {
         if (program.buffers[view.buffer].storage == Storage::kState) stored_at_[view.buffer] = at;
       }
@@ -84,7 +87,7 @@ class Inliner {
       if (best) rewrites.push_back(*std::move(best));
     }
 
-    const bool vanishes = rewrites.size() == readers_[id].size() && pays_to_remove(producer, buffer, rewrites);
+    const bool vanishes = rewrites.size() == readers_[id].size() && pays_to_remove(at, buffer, rewrites);
     for (Rewrite& rewrite : rewrites) {
       if (vanishes || rewrite.extra_bytes < -buffer.bytes() / 4) replace(rewrite.at, std::move(rewrite.op));
     }
@@ -95,7 +98,8 @@ class Inliner {
     }
   }
 
-  bool pays_to_remove(const Op& producer, const Buffer& buffer, const std::vector<Rewrite>& rewrites) const {
+  bool pays_to_remove(int at, const Buffer& buffer, const std::vector<Rewrite>& rewrites) const {
+    const Op& producer = program_.ops[at];
     int64_t saving = buffer.bytes() + kLaunchBytes + (producer.outputs.size() == 1 ? bytes_read(producer) : 0);
     for (const Rewrite& rewrite : rewrites) {
       // What the backward pass reads is kept all the while, so it must not come to read more.
@@ -103,6 +107,13 @@ class Inliner {
       const int64_t negligible = bytes_read(rewrite.op) / 16;
       if (is_kept && rewrite.extra_bytes > negligible + kLaunchBytes) return false;
       if (rewrite.extra_bytes < 0 || rewrite.extra_bytes > negligible) saving -= rewrite.extra_bytes;
+    }
+    // A convolution's result that only its epilogue reads is never stored. With one more reader it would be.
+    for (const View& view : producer.inputs) {
+      if (!fusable_.contains(view.buffer) || readers_[view.buffer].size() > 1) continue;
+      const auto reads_it = [&](const Rewrite& rewrite) { return std::ranges::count(rewrite.op.inputs, view) > 0; };
+      const auto readers = std::ranges::count_if(rewrites, reads_it) + (producer.outputs.size() > 1 ? 1 : 0);
+      if (readers > 1) saving -= program_.bytes_of(view);
     }
     return saving >= 0;
   }
@@ -185,6 +196,7 @@ class Inliner {
   Program& program_;
   std::vector<std::set<int>> readers_;  // by buffer
   std::vector<int> stored_at_;          // by buffer: the op that writes this state, which there is one of at most
+  std::set<BufferId> fusable_;          // the results of convolutions that may get an epilogue, but only once
 };
 
 }  // namespace

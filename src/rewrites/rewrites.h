@@ -20,8 +20,8 @@ void inline_maps(Program& program);
 // Has the pieces of a concatenation written straight into their place where strides allow, and copies the others.
 void lower_concats(Program& program);
 
-// Lets a convolution add its bias and apply its ReLU.
-void fuse_epilogues(Program& program);
+// Lets a convolution add its bias and apply its ReLU, which libraries can do too.
+void fuse_biases(Program& program);
 
 // Moves each parameter's update up to where its gradient is whole, so that the gradient can be freed.
 void hoist_updates(Program& program);
@@ -32,6 +32,18 @@ void bundle_small_stores(Program& program);
 // Has a recomputed pointwise value written by a later MapOp that reads the same tensors, such as BatchNorm's backward
 // sums, and puts off its readers until then. For the planner, after it has added the repeats.
 void join_repeats(Program& program);
+
+// Repeats cheap convolutions for each of their readers, and transposes weights, so that more MapOps can be epilogues.
+// For the planner, once ops have workspaces.
+void prepare_epilogues(Program& program);
+
+// Gathers the factors and offsets that are the same for all pixels, so that BatchNorm and Scale together take one
+// multiply-add for each element, and their gradient two. It rounds otherwise, which only 16-bit activations hide.
+void fold_channel_factors(Program& program);
+
+// Moves each convolution down to the MapOp that can be its epilogue, and marks the two as a fusion. It comes last: no
+// later rewrite may part them.
+void fuse_epilogues(Program& program);
 
 // Converts to float32 around narrow convolutions and products, which the CPU backend lacks.
 void widen_products(Program& program);

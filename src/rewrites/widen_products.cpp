@@ -7,7 +7,7 @@ void widen_products(Program& program) {
   std::vector<Op> widened;
   for (Op& op : program.ops) {
     const bool is_convolution = op.as<ConvolutionOp>() != nullptr;
-    if ((!is_convolution && op.as<MatmulOp>() == nullptr) || !is_narrow(program.buffers[op.outputs[0].buffer].dtype)) {
+    if ((!is_convolution && op.as<MatmulOp>() == nullptr) || !is_narrow(program.buffers[op.inputs[0].buffer].dtype)) {
       widened.push_back(std::move(op));
       continue;
     }

@@ -163,7 +163,7 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
     const std::string fault = compare(expected, outcome.results.at(expected.name));
     if (!fault.empty()) outcome.faults.push_back(fault);
   }
-  if (outcome.faults.empty() && !trial.is_on_halo_kernels) return outcome;
+  if (outcome.faults.empty() && !trial.is_on_halo_kernels && !trial.must_fuse) return outcome;
   const std::vector<OpTiming> timings = engine.profile(0, inputs, 1);
   for (size_t i = 0; i < timings.size(); ++i) {
     const Op& op = engine.plan(0).program.ops[i];
@@ -172,6 +172,8 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
       outcome.faults.push_back(fmt::format("the {} did not run on a halo kernel", op_name(op)));
     }
   }
+  if (trial.must_fuse && outcome.kernels.find("[fused ") == std::string::npos)
+    outcome.faults.emplace_back("nothing was fused");
   return outcome;
 }
 

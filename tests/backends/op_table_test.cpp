@@ -40,13 +40,18 @@ class OpTable : public testing::TestWithParam<Row> {
     if (GetParam().place == Place::kCuda && count_cuda_devices() == 0) GTEST_SKIP() << "there is no CUDA device";
   }
 
-  static void check(std::vector<Case>& cases, Backend& backend, bool is_on_halo_kernels = false) {
+  struct Options {
+    bool is_on_halo_kernels, always_fuse, must_fuse;
+  };
+  static void check(std::vector<Case>& cases, Backend& backend, const Options& options = {}) {
     const auto [place, precision] = GetParam();
     for (Case& c : cases) {
       std::string report;
       try {
-        Trial trial({.gpu = place != Place::kCpu, .precision = precision}, c.memo);
-        trial.is_on_halo_kernels = is_on_halo_kernels;
+        Trial trial({.gpu = place != Place::kCpu, .precision = precision, .always_fuse = options.always_fuse}, c.memo);
+        trial.must_fuse =
+            options.must_fuse && place == Place::kCuda && precision != Precision::kFp32 && is_hopper(backend.info());
+        trial.is_on_halo_kernels = options.is_on_halo_kernels;
         c.build(trial);
         ASSERT_FALSE(trial.expected.empty());
         const Outcome outcome = run_guarded(backend, trial);
@@ -81,7 +86,28 @@ TEST_P(OpTable, HaloConvolutions) {
   }
   const std::unique_ptr<Backend> backend = make_cuda_backend(0);
   backend->adopt_choices(backend->choices() + "* halo 0\n");
-  check(cases, *backend, /*is_on_halo_kernels=*/true);
+  check(cases, *backend, {.is_on_halo_kernels = true});
+}
+TEST_P(OpTable, Fusions) {
+  static std::vector<Case> cases = fusion_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
+}
+// Each of the libraries' kernels may have a ReLU of its own.
+TEST_P(OpTable, NanPassesThroughConvolutions) {
+  static std::vector<Case> cases = nan_cases();
+  check(cases, backend_for(GetParam().place));
+  if (GetParam().place != Place::kCuda) return;
+  const std::unique_ptr<Backend> backend = make_cuda_backend(0);
+  const std::string machine = backend->choices();
+  for (int engine = 0; engine < 16; ++engine) {
+    backend->adopt_choices(machine + "* cudnn " + std::to_string(engine) + "\n");
+    check(cases, *backend);
+  }
+}
+// On Hopper, these take the kernels that are otherwise kept for large tensors.
+TEST_P(OpTable, DepthwiseTiles) {
+  static std::vector<Case> cases = depthwise_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true});
 }
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }

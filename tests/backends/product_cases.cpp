@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "backends/reference.h"
 #include "base/random.h"
 
@@ -132,6 +134,19 @@ Case with_bias(const std::string& why, const Convolution& c, bool rectify) {
           }};
 }
 
+// The last image is all NaN, so that no algorithm may spread it further than the plain one does.
+Case with_nan(const std::string& why, const Convolution& c) {
+  return {why, [=](Trial& t) {
+            const Filler spoilt = [=](double uniform, int64_t index) {
+              return index >= c.x.count() - c.x.count(1, 4) ? NAN : between(-2, 2)(uniform, index);
+            };
+            const Filler some_infinite = cycle({1, INFINITY, -0.5, -INFINITY, NAN, 0, 2});
+            const Tensor bias = reshaped(t.state("bias", {c.weights[0]}, some_infinite), {1, c.weights[0], 1, 1});
+            t.expect_output("y",
+                            rectified(t, added(t, convolved(t, c, t.image(c.x, spoilt), t.image(c.weights)), bias)));
+          }};
+}
+
 void full_precision_convolution(Trial& t) {
   const Convolution c = {{2, 16, 6, 6}, {16, 16, 3, 3}};
   t.expect("y",
@@ -163,6 +178,8 @@ std::vector<Case> convolution_cases() {
           directions("3x3 on many tiles", {{3, 32, 15, 14}, {40, 32, 3, 3}, {1}, {1}}),
           directions("5x5 on many tiles, in groups", {{3, 64, 7, 6}, {64, 32, 5, 5}, {1}, {2, 3}, {}, 2}),
           directions("1x1", {{3, 40, 5, 5}, {32, 40, 1, 1}}),
+          directions("1x1 on many channels", {{3, 288, 9, 7}, {96, 288, 1, 1}}),
+          directions("1x1 on many filters", {{1, 160, 5, 5}, {544, 160, 1, 1}}),
           directions("1x1 at stride 2", {{2, 16, 7, 8}, {24, 16, 1, 1}, {2}}),
           directions("1x1 at stride 2, less than a vector deep", {{4, 4, 16, 16}, {8, 4, 1, 1}, {2}}),
           directions("3x3 at stride 2", {{2, 16, 10, 9}, {16, 16, 3, 3}, {2}, {1}}),
@@ -181,6 +198,21 @@ std::vector<Case> convolution_cases() {
           with_bias("bias, odd channels", {{2, 5, 7, 7}, {11, 5, 3, 3}}, false),
           with_bias("bias and ReLU in groups", {{2, 16, 5, 5}, {16, 8, 1, 1}, {}, {}, {}, 2}, true),
           {"full precision", full_precision_convolution}};
+}
+
+std::vector<Case> nan_cases() {
+  const auto spoilt_products = [](Trial& t) {
+    const Filler one_row = [](double uniform, int64_t index) {
+      return index == 70 ? NAN : between(-2, 2)(uniform, index);
+    };
+    t.expect("y", product(t, t.matrix({16, 32}, one_row), t.matrix({32, 24})));
+  };
+  return {{"a matrix product", spoilt_products},
+          with_nan("depthwise", {{2, 16, 7, 7}, {16, 1, 3, 3}, {1}, {1}, {}, 16}),
+          with_nan("many tiles, as Winograd's algorithm takes them", {{3, 32, 15, 14}, {40, 32, 3, 3}, {1}, {1}}),
+          with_nan("3x3", {{3, 32, 12, 12}, {64, 32, 3, 3}, {1}, {1}}),
+          with_nan("1x1", {{2, 64, 7, 7}, {32, 64, 1, 1}}),
+          with_nan("5x5 at stride 2, odd channels", {{2, 5, 9, 9}, {11, 5, 5, 5}, {2}})};
 }
 
 // These can run on the halo kernels of Hopper, unless forward at stride 2.
@@ -213,6 +245,10 @@ std::vector<Case> depthwise_cases() {
           depthwise("3x3, padded by 2", {1, 8, 5, 6}, 3, 1, 2),
           depthwise("3x3, channels in uneven slices", {1, 296, 4, 3}, 3, 1, 1),
           depthwise("3x3, odd channels", {2, 7, 6, 6}, 3, 1, 1),
+          depthwise("3x3, several tiles a block", {140, 8, 17, 9}, 3, 1, 1),
+          depthwise("3x3, wide", {1, 48, 8, 70}, 3, 1, 1),
+          depthwise("5x5, whole vectors", {2, 72, 14, 7}, 5, 1, 2),
+          depthwise("5x5 at stride 2, padded by 1", {1, 8, 20, 11}, 5, 2, 1),
           depthwise("5x5", {2, 10, 9, 7}, 5, 1, 2),
           depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2),
           depthwise("bilinear upsampling by 4", {2, 5, 12, 16}, 8, 4, 2),

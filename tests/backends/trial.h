@@ -77,6 +77,7 @@ class Trial {
   std::vector<Given> given;
   std::vector<Expected> expected;
   bool tune = false;                // let the backend time its algorithms, which is slow
+  bool must_fuse = false;           // some convolution must run as one kernel with its epilogue
   bool is_on_halo_kernels = false;  // the backend was told to prefer them, so any other is a fault
 
  private:
@@ -100,7 +101,9 @@ std::vector<Case> pooling_cases();
 std::vector<Case> lrn_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
+std::vector<Case> nan_cases();
 std::vector<Case> halo_cases();
+std::vector<Case> fusion_cases();
 std::vector<Case> depthwise_cases();
 Case random_convolution_case(uint64_t seed);
 

@@ -3,8 +3,10 @@
 #include <set>
 
 #include "backends/cuda/hazards.h"
+#include "backends/cuda/hopper/product.h"
 #include "backends/cuda/map.h"
 #include "ir/builder.h"
+#include "ir/fusion.h"
 
 // What can be checked of the CUDA module without a GPU. The op table checks its numbers where there is one.
 namespace cortado::cuda {
@@ -65,6 +67,28 @@ TEST(MapSource, CompilesForOldAndNewCards) {
 
 TEST(MapSource, IsTheSameForAnotherBatchSize) {
   EXPECT_EQ(kernel_texts({160, 64, 8, 8}, DType::kF32), kernel_texts({230, 64, 8, 8}, DType::kF32));
+}
+
+TEST(FusedProduct, CompilesForHopper) {
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+    Builder builder("test", {.gpu = true, .precision = precision});
+    const DType type = builder.target().activation_type();
+    const Shape wide{32, 256, 28, 28};
+    const auto image = [&](const char* name, const Shape& shape) { return builder.input(name, {shape, type, true}); };
+    const Value dx = convolution_data_gradient(image("dy", wide.with(1, 64)), image("w", {64, 256, 1, 1}), wide,
+                                               {{1, 1}, {0, 0}, {1, 1}});
+    const Value g = relu_gradient(image("y", wide), dx + image("more", wide));
+    builder.output("sum", sum(g, {0, 2, 3}));
+    builder.output("variance", moments(g, {0, 2, 3}).variance);
+    builder.output("g", exact(g));
+
+    const PlacedProgram placed(builder);
+    const std::vector<Op>& ops = placed.plan.program.ops;
+    const auto first = std::ranges::find(ops, Fused::kWithNext, &Op::fused);
+    ASSERT_NE(first, ops.end());
+    const hopper::FusedProduct product(placed.bound, fusion_at(placed.plan.program, first - ops.begin()));
+    EXPECT_FALSE(compile_kernels(product.text(), 90).empty());
+  }
 }
 
 TEST(Hazards, BranchesWaitForTheirSourceAndNotForEachOther) {

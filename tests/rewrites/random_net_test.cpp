@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "random_blocks.h"
 #include "support/small_nets.h"
 
 namespace cortado {
@@ -75,9 +76,10 @@ std::vector<uint64_t> seeds(uint64_t count, std::vector<uint64_t> more = {}) {
   return more;
 }
 
-void for_random_nets(const std::vector<uint64_t>& seeds, bool smooth, const Comparison& compare) {
+void for_random_nets(const std::vector<uint64_t>& seeds, bool smooth, const Comparison& compare,
+                     std::string (*write_net)(uint64_t, bool) = random_net) {
   for (const uint64_t seed : seeds) {
-    const std::string text = random_net(seed, smooth);
+    const std::string text = write_net(seed, smooth);
     const auto net = net_from(text, {.seed = seed});
     // Every device is held to the CPU's reference.
     const Outcome reference = train_step(*net, test_devices()[0], {.optimize = false});
@@ -132,6 +134,35 @@ TEST(RandomNets, Bfloat16StaysNearTheReference) {
         expect_close(net, train_step(net, device, {.gpu = device.target.gpu, .precision = Precision::kBf16}), reference,
                      kTolerance);
       });
+}
+
+// The CPU computes tf32 in float, so it holds the algebra of the fusions to the tight tolerance.
+TEST(RandomBlocks, FusionsMatchTheReferenceOnTheCpu) {
+  for_random_nets(
+      seeds(40), /*smooth=*/false,
+      [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed) {
+        if (device.target.gpu) return;
+        const Target target{.gpu = seed % 2 == 0, .precision = Precision::kTf32, .always_fuse = true};
+        const Outcome fused = train_step(net, device, target);
+        expect_close(net, fused, reference, kFloatTolerance);
+        expect_close(net, train_step(net, device, target, fused.bytes * 3 / 4), reference, kFloatTolerance);
+      },
+      random_blocks);
+}
+
+TEST(RandomBlocks, FusionsStayNearTheReferenceInTf32AndBfloat16) {
+  for_random_nets(
+      seeds(12), /*smooth=*/true,
+      [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
+        // Timing would often choose the unfused ops for such small tensors.
+        device.backend->adopt_choices(device.backend->choices() + "* fused 0\n");
+        for (const auto& [precision, tolerance] :
+             {std::pair(Precision::kTf32, 0.01), std::pair(Precision::kBf16, 0.1)}) {
+          const Target target{.gpu = device.target.gpu, .precision = precision, .always_fuse = true};
+          expect_close(net, train_step(net, device, target), reference, tolerance);
+        }
+      },
+      random_blocks);
 }
 
 }  // namespace

@@ -7,13 +7,16 @@
 #include <bit>
 
 #include "backends/cuda/cudnn_engines.h"
+#include "backends/cuda/hopper/depthwise.h"
 #include "backends/cuda/hopper/kernel_source.h"
+#include "backends/cuda/hopper/outer_products.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
 #include "backends/cuda/small_convolution.h"
 #include "backends/kernel_operands.h"
 #include "ir/convolution_operands.h"
+#include "ir/fusion.h"
 #include "ir/primitives.h"
 
 namespace cortado::cuda {
@@ -96,6 +99,30 @@ std::optional<hopper::KernelSource> halo_source(const Device& device, const Oper
   return hopper::source_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)});
 }
 
+// Null where the plain depthwise kernels are as good: on other cards, and for a small tensor, which is not worth
+// compiling for.
+std::shared_ptr<FusedKernel> tiled_depthwise(const Device& device, const Operands& operands) {
+  constexpr int64_t kLeastBytes = int64_t{4} << 20;
+  const Program& program = operands.bound.program();
+  if (device.properties().major != 9 || !is_small_depthwise(operands.op) ||
+      (cost_of(program, operands.op).bytes < kLeastBytes && !program.target.always_fuse)) {
+    return nullptr;
+  }
+  return hopper::depthwise_kernel(operands.bound, std::span(&operands.op, 1));
+}
+
+Family outer_products_family(Device& device, const Operands& operands) {
+  const auto build = [&device, &operands](int /*index*/) -> std::optional<Launch> {
+    if (device.properties().major != 9 || operands.bound.program().target.precision != Precision::kTf32)
+      return std::nullopt;
+    const auto source = hopper::outer_products_source(kernel_operands_of(operands),
+                                                      {operands.multiprocessors, scratch_limit_of(operands)});
+    if (!source) return std::nullopt;
+    return source->finish(device.compiler(), operands.scratch.data());
+  };
+  return {"outer", [] { return 1; }, build};
+}
+
 // A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
 Family halo_family(Device& device, const Operands& operands, hopper::Suitability suitability) {
   const int size = operands.op.as<ConvolutionOp>()->kind == Kind::kWeightGradient ? 2 : 1;
@@ -110,6 +137,7 @@ Family halo_family(Device& device, const Operands& operands, hopper::Suitability
 }  // namespace
 
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
+  if (const auto tiled = tiled_depthwise(device, operands)) return {tiled->text()};
   const hopper::Suitability least = tune ? hopper::Suitability::kWorthTiming : hopper::Suitability::kGood;
   if (halo_suitability(operands) < least) return {};
   return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;
@@ -121,14 +149,33 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   const bool has_bias = operands.op.inputs.size() > 2;
   const int64_t limit = scratch_limit_of(operands);
 
+  // cuDNN's results have the type of its operands.
+  const bool widens = operands.dtype() != operands.bound.dtype(operands.op.inputs[0]);
+  const ConvolutionGeometry& g = op.geometry;
+  const Program& program = operands.bound.program();
+  const std::string problem =
+      fmt::format("{}/{}/{}/{}/s{}p{}d{}g{}/{}{}/{}", op_name(operands.op), name_of(program.target.precision),
+                  views.x.shape.to_string(), views.weights.shape.to_string(), join(g.stride), join(g.pad),
+                  join(g.dilation), g.groups,
+                  has_bias ? "bias"
+                  : widens ? "f32"
+                           : "",
+                  op.relu ? "+relu" : "", limit);
+
   // cuDNN's depthwise engines take two to three times as long as a copy.
-  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) return *std::move(depthwise);
+  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) {
+    const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
+    if (!tiled) return *std::move(depthwise);
+    const Family plain{"depthwise", [] { return 1; }, [&](int /*index*/) { return depthwise; }};
+    return *device.tuner().choose(problem, {family_of("tiles", *tiled, device), plain}, tune);
+  }
 
   std::vector<Family> families;
   const Family small{"small", [&] { return device.properties().major >= 8 ? 3 : 0; },
                      [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
+  families.push_back(outer_products_family(device, operands));
   const hopper::Suitability suitability = halo_suitability(operands);
   if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
   if (has_bias) {
@@ -139,20 +186,14 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
     families.push_back(has_bias ? followed_by_epilogue(family, device, operands) : family);
   };
   const CudnnFamilies plain = cudnn_families(device, {op, views.x, views.weights, views.y}, operands, limit);
-  add_plain(plain.ready);
+  if (!widens) add_plain(plain.ready);
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
   if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
-  add_plain(plain.compiled);
+  if (!widens) add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
 
-  const ConvolutionGeometry& g = op.geometry;
-  const Program& program = operands.bound.program();
-  const std::string problem =
-      fmt::format("{}/{}/{}/{}/s{}p{}d{}g{}/{}{}/{}", op_name(operands.op), name_of(program.target.precision),
-                  views.x.shape.to_string(), views.weights.shape.to_string(), join(g.stride), join(g.pad),
-                  join(g.dilation), g.groups, has_bias ? "bias" : "", op.relu ? "+relu" : "", limit);
   if (std::optional<Launch> launch = device.tuner().choose(problem, families, tune)) return *std::move(launch);
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
                << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";

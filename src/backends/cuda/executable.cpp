@@ -1,15 +1,18 @@
 #include "backends/cuda/executable.h"
 
 #include <algorithm>
+#include <map>
 
 #include "backends/cuda/convolution.h"
 #include "backends/cuda/custom.h"
+#include "backends/cuda/fusion.h"
 #include "backends/cuda/graph_race.h"
 #include "backends/cuda/hazards.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
 #include "cortado/error.h"
+#include "ir/fusion.h"
 
 namespace cortado::cuda {
 namespace {
@@ -30,6 +33,12 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
     if (op.as<MapOp>() != nullptr) texts.push_back(maps.emplace_back(bound, op).source.text);
     if (op.as<ConvolutionOp>() == nullptr) continue;
     std::ranges::move(convolution_kernel_texts(device, operands_at(at), tune), std::back_inserter(texts));
+  }
+  std::map<size_t, Fusion> fusions;  // by their first op
+  for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
+    if (program.ops[at].fused == Fused::kNo) continue;
+    const Fusion& fusion = fusions.try_emplace(at, device, bound, fusion_at(program, at)).first->second;
+    if (!fusion.text().empty()) texts.push_back(fusion.text());
   }
   device.compiler().prepare(std::move(texts));
 
@@ -56,6 +65,9 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
       throw error.within(fmt::format("layer '{}'", program.layer_name(operands.op.layer)));
     }
     CORTADO_ASSERT(launches.back().scratch_bytes <= static_cast<int64_t>(operands.scratch.size()));
+  }
+  for (const auto& [at, fusion] : fusions) {
+    fusion.replace_if_faster(device, std::span(launches).subspan(at, fusion.size()), tune);
   }
   return launches;
 }

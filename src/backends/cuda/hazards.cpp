@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/fusion.h"
+
 namespace cortado::cuda {
 namespace {
 
@@ -55,8 +57,13 @@ std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const
         history.access(bound.addresses[view.buffer], program.buffers[view.buffer].bytes(), writes, at, waits);
       }
     };
-    access(program.ops[at].inputs, false);
-    access(program.ops[at].outputs, true);
+    // The first launch of a fusion may do the work of all its ops.
+    for (const Op& op : fusion_at(program, at)) {
+      access(op.inputs, false);
+      access(op.outputs, true);
+      if (!launches[at].uses_own_workspace || op.workspace == kNoBuffer) continue;
+      history.access(bound.addresses[op.workspace], program.buffers[op.workspace].bytes(), true, at, waits);
+    }
     history.access(bound.scratch(at).data(), launches[at].scratch_bytes, true, at, waits);
 
     std::sort(waits.rbegin(), waits.rend());

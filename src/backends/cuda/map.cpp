@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "memory/workspace.h"
 
@@ -32,14 +31,19 @@ int64_t splits_that_fill(int64_t wave, int64_t tiles, int64_t most_splits) {
   return best;
 }
 
-std::vector<uint64_t> pack_arguments(const MapSource& source) {
-  std::vector<uint64_t> words(source.pointers.size() + (source.numbers.size() + 1) / 2);
-  std::memcpy(words.data(), source.pointers.data(), source.pointers.size() * sizeof(void*));
-  std::memcpy(words.data() + source.pointers.size(), source.numbers.data(), source.numbers.size() * sizeof(int32_t));
-  return words;
-}
-
 }  // namespace
+
+std::function<void(cudaStream_t)> prepare_finish(Device& device, const std::string& text, const MapSource& source) {
+  const auto splits = static_cast<uint64_t>(source.numbers[MapSource::kSplits]);
+  if (source.results == 0 || splits == 1) return [](cudaStream_t /*stream*/) {};
+  const Kernel finish = device.compiler().get(text, "finish");
+  const dim3 grid(divide_up(source.results, kFinishPlaces), source.accumulators);
+  const auto threads =
+      static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(splits) * kFinishPlaces / 4, 32, kMostFinishThreads / 2));
+  return [=, early = device.properties().major >= 9, arguments = source.packed_arguments()](cudaStream_t stream) {
+    finish.launch(grid, threads, arguments.data(), stream, early);
+  };
+}
 
 Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands) {
   const MapSchedule& schedule = generated.schedule;
@@ -55,7 +59,8 @@ Launch prepare_map(Device& device, GeneratedMap generated, const Operands& opera
   if (source.results > 0) {
     // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
     // cache, and to leave there what the next one starts with.
-    const int64_t most = std::min(passes / schedule.unroll, most_reduction_splits(*operands.op.as<MapOp>()));
+    const int64_t most =
+        std::min(passes / schedule.unroll, most_reduction_splits(*operands.op.as<MapOp>()) / schedule.reduced_places());
     splits = splits_that_fill(wave, tiles, std::max<int64_t>(most, 1));
     set(MapSource::kBlockStep, schedule.block_rows);
     set(MapSource::kRowStep, splits * schedule.block_rows);
@@ -72,26 +77,24 @@ Launch prepare_map(Device& device, GeneratedMap generated, const Operands& opera
     set(MapSource::kRowStep, schedule.block_rows);
     set(MapSource::kBlockSpan, span);
   }
+  const dim3 grid(tiles, splits);
   set(MapSource::kBlockPlaces, schedule.block_places);
   set(MapSource::kBlockRows, schedule.block_rows);
+  splits *= schedule.reduced_places();
   set(MapSource::kSplits, splits);
   source.pointers.back() = operands.scratch.data();
 
   const bool is_split = source.results > 0 && splits > 1;
-  const Kernel finish = is_split ? device.compiler().get(source.text, "finish") : Kernel{};
-  const dim3 grid(tiles, splits);
-  const dim3 finish_grid(divide_up(source.results, kFinishPlaces), source.accumulators);
-  const auto finish_threads = static_cast<int>(std::clamp<uint64_t>(
-      std::bit_ceil(static_cast<uint64_t>(splits)) * kFinishPlaces / 4, 32, kMostFinishThreads / 2));
+  const std::function<void(cudaStream_t)> finish = prepare_finish(device, source.text, source);
   const bool can_start_early = device.properties().major >= 9;
   const bool is_short = cost_of(operands.bound.program(), operands.op).bytes <= kShortKernelBytes;
 
   Launch launch;
-  launch.enqueue = [=, arguments = pack_arguments(source)](cudaStream_t stream) {
+  launch.enqueue = [=, arguments = source.packed_arguments()](cudaStream_t stream) {
     map.launch(grid, threads, arguments.data(), stream, can_start_early && is_short);
-    if (is_split) finish.launch(finish_grid, finish_threads, arguments.data(), stream, can_start_early);
+    finish(stream);
   };
-  launch.kernel = fmt::format("{}x{} blocks, {} wide", tiles, splits, schedule.width);
+  launch.kernel = fmt::format("{}x{} blocks, {} wide", grid.x, grid.y, schedule.width);
   launch.scratch_bytes = is_split ? splits * source.results * source.partial_bytes_per_result : 0;
   return launch;
 }

@@ -17,4 +17,7 @@ struct GeneratedMap {
 
 Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands);
 
+// Merges the partial results of a reduction, if it is split. `text` is the source's own, or one that includes it.
+std::function<void(cudaStream_t)> prepare_finish(Device& device, const std::string& text, const MapSource& source);
+
 }  // namespace cortado::cuda

@@ -138,7 +138,7 @@ __device__ __forceinline__ void admit_successor() {
 struct Sum {
   typedef float Partial;
   float total = 0;
-  __device__ void add(float x, bool) { total += x; }
+  __device__ void add(float x, bool is_real, bool) { total = is_real ? total + x : total; }
   __device__ Partial partial(int) const { return total; }
   __device__ static Partial none() { return 0; }
   __device__ static Partial merge(Partial a, Partial b) { return a + b; }
@@ -147,7 +147,7 @@ struct Sum {
 struct Max {
   typedef float Partial;
   float best = none();
-  __device__ void add(float x, bool) { best = fn_maximum(best, x); }
+  __device__ void add(float x, bool is_real, bool) { best = is_real ? fn_maximum(best, x) : best; }
   __device__ Partial partial(int) const { return best; }
   __device__ static Partial none() { return float_of(0xff800000U); }
   __device__ static Partial merge(Partial a, Partial b) { return fn_maximum(a, b); }
@@ -157,9 +157,9 @@ struct Max {
 struct Moments {
   typedef double2 Partial;
   float origin = 0, sum = 0, squares = 0;
-  __device__ void add(float x, bool is_first) {
-    if (is_first) origin = x;
-    const float distance = x - origin;
+  __device__ void add(float x, bool is_real, bool is_first) {
+    if (is_first && is_real) origin = x;
+    const float distance = is_real ? x - origin : 0;
     sum += distance;
     squares += distance * distance;
   }

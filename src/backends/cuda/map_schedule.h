@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "backends/backend.h"
@@ -25,11 +27,24 @@ struct MapSchedule {
   int block_places = 1, block_rows = 1;
 
   int64_t places() const;
+  // How many places go into one result: the images, where they are both places and reduced.
+  int64_t reduced_places() const;
   int64_t rows() const;
   // Whether the operand differs from row to row.
   bool moves(size_t operand) const;
 };
 
 MapSchedule schedule_map(const BoundPlan& bound, const Op& op);
+
+// What an epilogue takes for each lane: registers through all rows, and bytes of loads for each row.
+struct EpilogueNeeds {
+  int lasting_registers = 0, loaded_bytes = 0;
+};
+// Gives the width and the unroll.
+using EpilogueSizer = std::function<std::pair<int, int>(const EpilogueNeeds&)>;
+
+// For an op that is_epilogue_for() its input `given`. The rows are one loop of pixels. The places are channels, and
+// also images where the op tells those apart. The block's shape is left to the convolution.
+MapSchedule schedule_epilogue(const BoundPlan& bound, const Op& op, int given, const EpilogueSizer& size);
 
 }  // namespace cortado::cuda

@@ -1,195 +1,25 @@
 #include "backends/cuda/map_source.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <bit>
-#include <map>
+#include <cstring>
+
+#include "backends/cuda/map_writer.h"
 
 namespace cortado::cuda {
 namespace {
 
-using Lanes = MapSchedule::Lanes;
-
-// In the text, n3 is node 3, x2 what was loaded of operand 2, at2 its address, and p2 and r2 its offsets for the place
-// and for the row. Operands with equal strides share those offsets.
-class MapWriter {
+class KernelWriter : MapWriter {
  public:
-  MapWriter(const BoundPlan& bound, const Op& op, const MapSchedule& schedule)
-      : bound_(bound), op_(op), map_(*op.as<MapOp>()), s_(schedule) {
-    source_.numbers.resize(MapSource::kLauncherNumbers);
-    for (size_t i = 0; i < s_.lanes.size(); ++i) source_.pointers.push_back(bound.address(view(i)));
-    source_.pointers.push_back(nullptr);
-    for (const Node& node : map_.nodes) {
-      Variation variation{node.slot >= 0 && s_.moves(node.slot), node.slot >= 0 && s_.lanes[node.slot] != Lanes::kSame};
-      for (const int operand : {node.a, node.b, node.c}) {
-        if (operand < 0) continue;
-        variation.by_row = variation.by_row || variations_[operand].by_row;
-        variation.by_lane = variation.by_lane || variations_[operand].by_lane;
-      }
-      variations_.push_back(variation);
-    }
-    // The mean and the variance of a node share an accumulator.
-    for (size_t i = 0; i < map_.results.size(); ++i) {
-      const auto [node, reduction] = map_.results[i];
-      if (reduction == Reduction::kNone) continue;
-      const char* kind = reduction == Reduction::kSum ? "Sum" : reduction == Reduction::kMax ? "Max" : "Moments";
-      accumulators_[{kind, node}].push_back(i);
-    }
-  }
+  KernelWriter(const BoundPlan& bound, const Op& op, const MapSchedule& schedule) : MapWriter(bound, op, schedule) {}
 
   MapSource write() && {
     if (!accumulators_.empty()) write_result_stores();
     write_map_kernel();
     if (!accumulators_.empty()) write_finish_kernel();
-    source_.text = fmt::format("struct Arguments {{ void* at[{}]; int n[{}]; }};\n", source_.pointers.size(),
-                               source_.numbers.size()) +
-                   source_.text;
-    return std::move(source_);
+    return finished();
   }
 
  private:
-  struct Variation {
-    bool by_row = false, by_lane = false;
-  };
-
-  template <typename... Args>
-  void line(fmt::format_string<Args...> format, Args&&... args) {
-    source_.text += fmt::format(format, std::forward<Args>(args)...);
-    source_.text += '\n';
-  }
-  static std::string launcher(MapSource::Number number) { return fmt::format("a.n[{}]", static_cast<int>(number)); }
-  std::string number(int64_t value) {
-    source_.numbers.push_back(static_cast<int32_t>(value));
-    return fmt::format("a.n[{}]", source_.numbers.size() - 1);
-  }
-
-  const View& view(size_t i) const {
-    return i < op_.inputs.size() ? op_.inputs[i] : op_.outputs[i - op_.inputs.size()];
-  }
-  const char* type(size_t operand) const { return name_of(bound_.dtype(view(operand))); }
-  int result_lanes() const { return s_.width_in_places ? s_.width : 1; }
-
-  // Declares c0, c1, ...: the coordinates in `loops` of the variable `index`, which it uses up.
-  void write_coordinates(const std::vector<Loop>& loops, const char* index) {
-    for (size_t i = loops.size(); i-- > 1;) {
-      const auto size = static_cast<uint64_t>(loops[i].size);
-      const int shift = std::bit_width(size - 1);
-      const auto magic = static_cast<int64_t>((((uint64_t{1} << shift) - size) << 32) / size + 1);
-      const std::string arguments = number(loops[i].size) + ", ";
-      const std::string magic_argument = number(magic);
-      line("const int c{} = split_off({}, {}{}, {});", i, index, arguments, magic_argument, number(shift));
-    }
-    if (!loops.empty()) line("const int c0 = {};", index);
-  }
-  std::string offset_in(const std::vector<Loop>& loops, size_t operand) {
-    std::string sum = "0";
-    for (size_t i = 0; i < loops.size(); ++i) {
-      if (loops[i].strides[operand] != 0) sum += fmt::format(" + c{} * {}", i, number(loops[i].strides[operand]));
-    }
-    return sum;
-  }
-  // The first operand with the same strides.
-  size_t twin_of(size_t operand) const {
-    const auto same_in = [&](const std::vector<Loop>& loops, size_t other) {
-      return std::all_of(loops.begin(), loops.end(),
-                         [&](auto& loop) { return loop.strides[other] == loop.strides[operand]; });
-    };
-    for (size_t other = 0; other < operand; ++other) {
-      if (same_in(s_.place_loops, other) && same_in(s_.row_loops, other)) return other;
-    }
-    return operand;
-  }
-  // The operand's offset for the thread's place, its row number u if it moves, and with `by_lane` its lane v.
-  std::string offset(size_t operand, bool by_lane) {
-    std::string sum = fmt::format(fmt::runtime(s_.moves(operand) ? "r{}[u]" : "p{}"), twin_of(operand));
-    if (view(operand).is_index()) sum += " + " + number(view(operand).offset);
-    if (by_lane && s_.lanes[operand] != Lanes::kSame) sum += " + v * " + number(s_.lane_strides[operand]);
-    return sum;
-  }
-
-  std::string value(int node) const {
-    return fmt::format(fmt::runtime(variations_[node].by_lane ? "n{}[v]" : "n{}"), node);
-  }
-  bool is_stored_load(const Node& node) const { return node.fn == Fn::kLoad && !view(node.slot).is_index(); }
-
-  void declare_loads(bool by_row) {
-    const std::string rows = fmt::format("[{}]", by_row ? s_.unroll : 1);
-    for (const Node& node : map_.nodes) {
-      if (!is_stored_load(node) || s_.moves(node.slot) != by_row) continue;
-      if (s_.lanes[node.slot] == Lanes::kVector) {
-        line("Pack<{}, {}> x{}{};", type(node.slot), s_.width, node.slot, rows);
-      } else {
-        line("{} x{}{}[{}];", type(node.slot), node.slot, rows, s_.lanes[node.slot] == Lanes::kSame ? 1 : s_.width);
-      }
-    }
-  }
-  void write_loads(bool by_row) {
-    for (const Node& node : map_.nodes) {
-      if (!is_stored_load(node) || s_.moves(node.slot) != by_row) continue;
-      if (s_.lanes[node.slot] == Lanes::kVector) {
-        line("load(x{0}[u], at{0} + ({1}));", node.slot, offset(node.slot, false));
-      } else {
-        line("EACH(v, {1}) x{0}[u][v] = at{0}[{2}];", node.slot, s_.lanes[node.slot] == Lanes::kSame ? 1 : s_.width,
-             offset(node.slot, true));
-      }
-    }
-  }
-
-  std::string formula(const Node& node) {
-    switch (node.fn) {
-      case Fn::kConstant:
-        return fmt::format("float_of({})", number(std::bit_cast<int32_t>(node.constant)));
-      case Fn::kLoad:
-        if (view(node.slot).is_index()) return fmt::format("widen({})", offset(node.slot, true));
-        if (s_.lanes[node.slot] == Lanes::kVector) return fmt::format("lane(x{}[u], v)", node.slot);
-        return fmt::format("widen(x{}[u][{}])", node.slot, s_.lanes[node.slot] == Lanes::kSame ? "0" : "v");
-      case Fn::kGather: {
-        const std::string start = offset(node.slot, true);
-        const std::string extent = number(node.extent);
-        return fmt::format("look_up(at{} + ({} + clamp_index({}, {}) * {}))", node.slot, start, value(node.a), extent,
-                           number(node.stride));
-      }
-      case Fn::kRandom: {
-        const std::string index = offset(node.slot, true);
-        return fmt::format("fn_random({}, {}, {}, {})", index, value(node.a), value(node.b), number(node.salt));
-      }
-      default:
-        return fmt::format("fn_{}({}{}{})", name_of(node.fn), value(node.a), node.b >= 0 ? ", " + value(node.b) : "",
-                           node.c >= 0 ? ", " + value(node.c) : "");
-    }
-  }
-  void write_nodes(bool by_row) {
-    for (size_t i = 0; i < map_.nodes.size(); ++i) {
-      if (variations_[i].by_row != by_row) continue;
-      if (variations_[i].by_lane) {
-        line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = {2};", i, s_.width, formula(map_.nodes[i]));
-      } else {
-        line("const float n{} = {};", i, formula(map_.nodes[i]));
-      }
-    }
-  }
-
-  void write_stores() {
-    for (size_t i = 0; i < map_.results.size(); ++i) {
-      const size_t operand = op_.inputs.size() + i;
-      if (map_.results[i].reduction != Reduction::kNone) continue;
-      const std::string result = value(map_.results[i].node);
-      if (s_.lanes[operand] == Lanes::kVector) {
-        line("{{ float y[{0}]; EACH(v, {0}) y[v] = {1}; store(at{2} + ({3}), y); }}", s_.width, result, operand,
-             offset(operand, false));
-      } else {
-        line("EACH(v, {}) put(at{}[{}], {});", s_.width, operand, offset(operand, true), result);
-      }
-    }
-    int k = 0;
-    for (const auto& [key, results] : accumulators_) {
-      line("EACH(v, {}) total{}[{}].add({}, u == 0 && taken == 0{});", s_.width, k++, s_.width_in_places ? "v" : "0",
-           value(key.second), s_.width_in_places ? "" : " && v == 0");
-    }
-    if (!accumulators_.empty()) line("taken += {};", s_.width / result_lanes());
-  }
-
   void write_row_loop() {
     const std::string rows = number(s_.rows());
     const std::string step = launcher(MapSource::kRowStep);
@@ -197,90 +27,44 @@ class MapWriter {
     line("const unsigned end = min(begin + {}, static_cast<unsigned>({}));", launcher(MapSource::kBlockSpan), rows);
     line("for (unsigned first = begin + block_row; first < end; first += {} * {}) {{", s_.unroll, step);
     // All loads come first: the compiler could not move them past the stores, which may be to the same memory.
-    for (size_t i = 0; i < s_.lanes.size(); ++i) {
-      if (twin_of(i) == i && s_.moves(i)) line("int r{}[{}];", i, s_.unroll);
-    }
-    declare_loads(true);
+    declare_rows();
     line("EACH(u, {}) if (first + u * {} < end) {{", s_.unroll, step);
     line("int row = first + u * {};", step);
     line("if ({}) row = {} - 1 - row;", launcher(MapSource::kBackwards), rows);
-    write_coordinates(s_.row_loops, "row");
-    for (size_t i = 0; i < s_.lanes.size(); ++i) {
-      if (twin_of(i) == i && s_.moves(i)) line("r{0}[u] = p{0} + {1};", i, offset_in(s_.row_loops, i));
-    }
+    write_row_offsets();
     write_loads(true);
     line("}}");
     line("EACH(u, {}) if (first + u * {} < end) {{", s_.unroll, step);
-    write_nodes(true);
-    write_stores();
+    line("constexpr bool is_real = true;");
+    write_row();
     line("}}\n}}");
   }
 
   void write_map_kernel() {
     const std::string block_places = launcher(MapSource::kBlockPlaces);
     line("extern \"C\" __global__ void __launch_bounds__({}, 2) map(const GRID_CONSTANT Arguments a) {{", kMapThreads);
-    for (size_t i = 0; i < s_.lanes.size(); ++i) {
-      if (!view(i).is_index()) line("{0}* const at{1} = static_cast<{0}*>(a.at[{1}]);", type(i), i);
-    }
+    write_declarations();
     if (s_.width_in_places) {
       line("const int block_place = threadIdx.x % {0}, block_row = threadIdx.x / {0};", block_places);
     } else {
       line("const int block_place = threadIdx.x / {0}, block_row = threadIdx.x % {0};",
            launcher(MapSource::kBlockRows));
     }
-    int k = 0;
-    for (const auto& [key, results] : accumulators_) line("{} total{}[{}];", key.first, k++, result_lanes());
-    line("int taken = 0;");
     line("int place = blockIdx.x * {} + block_place;", block_places);
     line("await_inputs();\nadmit_successor();");
     line("if (place < {}) {{", number(s_.places()));
-    write_coordinates(s_.place_loops, "place");
-    for (size_t i = 0; i < s_.lanes.size(); ++i) {
-      if (twin_of(i) == i) line("const int p{} = {};", i, offset_in(s_.place_loops, i));
-    }
-    line("constexpr int u = 0;");
-    declare_loads(false);
-    write_loads(false);
-    write_nodes(false);
+    write_place();
     write_row_loop();
     line("}}");
     if (!accumulators_.empty()) write_block_merge();
     line("}}");
   }
 
-  // Defines store0, store1, ...: each puts an accumulator's merged total at the result of that number.
-  void write_result_stores() {
-    source_.results = s_.places() * result_lanes();
-    const int64_t count = map_.domain.count() / source_.results;
-    int k = 0;
-    for (const auto& [key, results] : accumulators_) {
-      line("__device__ __forceinline__ void store{}(const Arguments& a, int result, {}::Partial total) {{", k,
-           key.first);
-      line("int place = result / {0}; const int v = result % {0};", result_lanes());
-      write_coordinates(s_.place_loops, "place");
-      for (const size_t i : results) {
-        const size_t operand = op_.inputs.size() + i;
-        const Reduction reduction = map_.results[i].reduction;
-        const std::string total = reduction == Reduction::kMean ? "Moments::mean(total, " + number(count) + ")"
-                                  : reduction == Reduction::kVariance
-                                      ? "Moments::variance(total, " + number(count) + ")"
-                                      : "total";
-        const std::string place = offset_in(s_.place_loops, operand);
-        line("static_cast<float*>(a.at[{}])[{} + v * {}] = {};", operand, place, number(s_.lane_strides[operand]),
-             total);
-      }
-      line("}}");
-      line("__device__ __forceinline__ {}::Partial* partials{}(const Arguments& a) {{", key.first, k++);
-      line("return reinterpret_cast<{}::Partial*>(static_cast<char*>(a.at[{}]) + {}LL * {} * {});\n}}", key.first,
-           source_.pointers.size() - 1, partials_before(key), launcher(MapSource::kSplits), number(source_.results));
-      source_.partial_bytes_per_result += partial_bytes(key);
-    }
-  }
-
   void write_block_merge() {
     const bool has_moments = std::any_of(accumulators_.begin(), accumulators_.end(),
                                          [](const auto& each) { return partial_bytes(each.first) == 16; });
-    const std::string results = number(source_.results);
+    // Places that go into one result leave their totals as further splits would.
+    const std::string results = number(source_.results * s_.reduced_places());
     line("__shared__ double2 shared[{}];", kMapThreads * result_lanes() / (has_moments ? 1 : 4));
     line("const int columns = {} * {};", launcher(MapSource::kBlockPlaces), result_lanes());
     int k = 0;
@@ -294,59 +78,63 @@ class MapWriter {
       line("const int result = blockIdx.x * columns + column;\nif (result >= {}) break;", results);
       line("const auto total = merge_column<{}>(table, column, columns, 0, 1, {});", key.first,
            launcher(MapSource::kBlockRows));
-      line("if (gridDim.y == 1) store{0}(a, result, total); else partials{0}(a)[blockIdx.y * {1} + result] = total;",
-           k++, results);
+      line("if ({2} == 1) store{0}(a, result, total); else partials{0}(a)[blockIdx.y * {1} + result] = total;", k++,
+           results, launcher(MapSource::kSplits));
       line("}}\n}}");
     }
   }
+};
 
-  // Each accumulator has a row of blocks, along y.
-  void write_finish_kernel() {
-    const std::string results = number(source_.results);
-    line("extern \"C\" __global__ void __launch_bounds__({}) finish(const GRID_CONSTANT Arguments a) {{",
-         kMostFinishThreads);
-    line("__shared__ double2 shared[{}];", kMostFinishThreads);
-    line("const int column = threadIdx.x % {0}, row = threadIdx.x / {0}, rows = blockDim.x / {0};", kFinishPlaces);
-    line("const int result = blockIdx.x * {} + column;", kFinishPlaces);
-    line("await_inputs();\nadmit_successor();");
+class EpilogueWriter : MapWriter {
+ public:
+  EpilogueWriter(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given)
+      : MapWriter(bound, op, schedule, given) {}
+
+  MapSource write() && {
+    line("constexpr int kWidth = {}, kUnroll = {};", s_.width, s_.unroll);
+    if (!accumulators_.empty()) write_result_stores();
+    line("template <typename Source>");
+    line(
+        "__device__ __forceinline__ void run_epilogue(const Arguments& a, const EpilogueThread& thread, Source source) "
+        "{{");
+    write_declarations();
+    line("int place = thread.place;");
+    write_place();
+    declare_rows();
+    line("source([&](int u, int row) INLINED {{");
+    write_row_offsets();
+    write_loads(true);
+    line("}}, [&](int u, int row, const auto& given, bool is_real) INLINED {{");
+    write_row_offsets();
+    write_row();
+    line("}});");
     int k = 0;
     for (const auto& [key, unused] : accumulators_) {
-      line("if (blockIdx.y == {1}) {{\n{0}::Partial* const table = reinterpret_cast<{0}::Partial*>(shared);", key.first,
-           k);
-      line("if (result < {0}) table[threadIdx.x] = merge_column<{1}>(partials{2}(a), result, {0}, row, rows, {3});",
-           results, key.first, k, launcher(MapSource::kSplits));
-      line("__syncthreads();");
-      line("if (result < {} && row == 0) store{}(a, result, merge_column<{}>(table, column, {}, 0, 1, rows));\n}}",
-           results, k++, key.first, kFinishPlaces);
+      line("thread.merge(total{}, taken, [&](int result, {}::Partial total) {{", k, key.first);
+      line("if ({1} == 1) store{0}(a, result, total); else partials{0}(a)[thread.split * {2} + result] = total;\n}});",
+           k++, launcher(MapSource::kSplits), number(source_.results));
     }
     line("}}");
-    source_.accumulators = k;
+    if (!accumulators_.empty()) write_finish_kernel();
+    return finished();
   }
-
-  using AccumulatorKey = std::pair<std::string, int>;  // its kind in the prelude, and its node
-  static int partial_bytes(const AccumulatorKey& key) { return key.first == "Moments" ? 16 : 4; }
-  // The wide partial results come first, which keeps them aligned.
-  int partials_before(const AccumulatorKey& key) const {
-    int bytes = 0;
-    for (const auto& [other, unused] : accumulators_) {
-      if (std::pair(-partial_bytes(other), other) < std::pair(-partial_bytes(key), key)) bytes += partial_bytes(other);
-    }
-    return bytes;
-  }
-
-  const BoundPlan& bound_;
-  const Op& op_;
-  const MapOp& map_;
-  const MapSchedule& s_;
-  std::vector<Variation> variations_;                           // by node
-  std::map<AccumulatorKey, std::vector<size_t>> accumulators_;  // with the results that each serves
-  MapSource source_;
 };
 
 }  // namespace
 
+std::vector<uint64_t> MapSource::packed_arguments() const {
+  std::vector<uint64_t> words(pointers.size() + (numbers.size() + 1) / 2);
+  std::memcpy(words.data(), pointers.data(), pointers.size() * sizeof(void*));
+  std::memcpy(words.data() + pointers.size(), numbers.data(), numbers.size() * sizeof(int32_t));
+  return words;
+}
+
 MapSource write_map_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule) {
-  return MapWriter(bound, op, schedule).write();
+  return KernelWriter(bound, op, schedule).write();
+}
+
+MapSource write_epilogue_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given) {
+  return EpilogueWriter(bound, op, schedule, given).write();
 }
 
 }  // namespace cortado::cuda

@@ -37,8 +37,16 @@ struct MapSource {
   int64_t results = 0;  // of each reduction; 0 if there is none
   int64_t partial_bytes_per_result = 0;
   int accumulators = 0;
+
+  std::vector<uint64_t> packed_arguments() const;
 };
 
 MapSource write_map_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule);
+
+// In place of `map`, this defines run_epilogue(arguments, thread, source) for a convolution's kernel to call, after
+// epilogue.cuh. It calls source(load, apply), which must go through the thread's rows: load(u, row) starts the loads
+// of a row into one of kUnroll sets of registers, and apply(u, row, pack, is_real) finishes it, with `pack` as input
+// `given`. A row that is not real is computed and dropped, which spares a branch. It must still be one that exists.
+MapSource write_epilogue_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given);
 
 }  // namespace cortado::cuda

@@ -18,14 +18,25 @@ uint32_t alignment_of(const std::byte* address) {
   return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | 16U);
 }
 
+cudaDataType_t type_of(DType dtype) {
+  return dtype == DType::kBF16 ? CUDA_R_16BF : dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
+bool may_use_tf32(const Operands& operands) {
+  const auto* matmul = operands.op.as<MatmulOp>();
+  return operands.bound.program().target.precision != Precision::kFp32 && (matmul == nullptr || !matmul->in_float);
+}
+
 // cuBLAS is column-major, so it is asked for c' = b' a'.
 class Descriptors {
  public:
   Descriptors(Device& device, const Product& product, const Operands& operands, int64_t scratch_limit)
-      : handle_(device.cublas()), product_(product), scratch_(operands.scratch.data()) {
-    const DType dtype = operands.dtype();
-    type_ = dtype == DType::kBF16 ? CUDA_R_16BF : dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_32F;
-    const bool tf32 = operands.bound.program().target.precision == Precision::kTf32;
+      : handle_(device.cublas()),
+        product_(product),
+        scratch_(operands.scratch.data()),
+        result_type_(type_of(operands.dtype())) {
+    const cudaDataType_t type = type_of(operands.bound.dtype(operands.op.inputs[0]));
+    const bool tf32 = type == CUDA_R_32F && may_use_tf32(operands);
     cublasLtMatmulDesc_t matmul = nullptr;
     check_cublas(
         cublasLtMatmulDescCreate(&matmul, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -35,9 +46,9 @@ class Descriptors {
       const cublasOperation_t operation = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
       check_cublas(cublasLtMatmulDescSetAttribute(matmul, attribute, &operation, sizeof operation));
     }
-    b_ = layout(product.b, product.k, product.n);
-    a_ = layout(product.a, product.m, product.k);
-    c_ = layout({product.c, false, product.n, product.m * product.n}, product.m, product.n);
+    b_ = layout(type, product.b, product.k, product.n);
+    a_ = layout(type, product.a, product.m, product.k);
+    c_ = layout(result_type_, {product.c, false, product.n, product.m * product.n}, product.m, product.n);
     find_algorithms(scratch_limit);
   }
 
@@ -54,10 +65,10 @@ class Descriptors {
  private:
   using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
-  Layout layout(const Product::Matrix& matrix, int64_t rows, int64_t columns) const {
+  Layout layout(cudaDataType_t type, const Product::Matrix& matrix, int64_t rows, int64_t columns) const {
     if (matrix.transposed) std::swap(rows, columns);
     cublasLtMatrixLayout_t made = nullptr;
-    check_cublas(cublasLtMatrixLayoutCreate(&made, type_, columns, rows, matrix.leading));
+    check_cublas(cublasLtMatrixLayoutCreate(&made, type, columns, rows, matrix.leading));
     Layout result(made);
     if (const auto batch = static_cast<int32_t>(product_.batch); batch > 1) {
       check_cublas(cublasLtMatrixLayoutSetAttribute(made, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
@@ -76,7 +87,7 @@ class Descriptors {
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(scratch_limit));
     // Every scheme merges a split sum in a fixed order, but the others do it in the output's type.
-    const bool is_float = type_ == CUDA_R_32F;
+    const bool is_float = result_type_ == CUDA_R_32F;
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            static_cast<uint32_t>(is_float ? CUBLASLT_REDUCTION_SCHEME_MASK : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(product_.b.address));
@@ -95,7 +106,7 @@ class Descriptors {
   cublasLtHandle_t handle_;
   Product product_;
   std::byte* scratch_;
-  cudaDataType_t type_;
+  cudaDataType_t result_type_;
   Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> matmul_;
   Layout a_, b_, c_;
   std::vector<cublasLtMatmulHeuristicResult_t> algorithms_;
@@ -136,6 +147,9 @@ Launch prepare_matmul(Device& device, const Operands& operands, bool tune) {
   const auto scratch = static_cast<int64_t>(operands.scratch.size());
   std::string problem = fmt::format("matmul/{}/{}x{}/{}/{}", name_of(operands.bound.program().target.precision),
                                     a.to_string(), product.n, scratch, alignment_of(product.c));
+  const Target& target = operands.bound.program().target;
+  if (operands.dtype() != target.activation_type()) problem += "/f32";
+  if (operands.op.as<MatmulOp>()->in_float) problem += "/in_float";
   for (const Product::Matrix& matrix : {product.a, product.b}) {
     problem += fmt::format("/{}{},{},{}", matrix.transposed ? 'T' : 'N', matrix.leading, matrix.batch_stride,
                            alignment_of(matrix.address));

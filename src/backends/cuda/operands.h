@@ -33,6 +33,8 @@ struct Launch {
   std::string kernel;         // for the table of `cortado time`
   int64_t scratch_bytes = 0;  // how much of Operands::scratch it uses, from the start
   bool needs_host = false;    // it waits for the stream, so no graph can hold it
+  // It uses the workspace buffers of its ops as the plan placed them, which the scratch need not cover.
+  bool uses_own_workspace = false;
 };
 
 }  // namespace cortado::cuda

@@ -59,8 +59,9 @@ struct Turn {
   int slot = 0;
   unsigned phase = 0;
 
-  __device__ void advance() {
-    if (++slot == kSlots) slot = 0, phase ^= 1;
+  // A kernel may use only the first slots.
+  __device__ void advance(int slots = kSlots) {
+    if (++slot == slots) slot = 0, phase ^= 1;
   }
 };
 

@@ -28,10 +28,10 @@ std::string instruction(const Multiplication& m, int first_column, bool a_in_reg
       fmt::format("m64n{0}k{1}.f32.{2}.{2}", columns, is_float ? 8 : 16, is_float ? "tf32" : name_of(m.dtype));
   const std::string a = a_in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", sums + 1, sums + 2, sums + 3, sums + 4)
                                        : fmt::format("%{}", sums + 1);
-  const std::string transposed = is_float ? "" : m.is_transposed ? ", 1" : ", 0";
+  const auto flag = [&](bool is_transposed) { return is_float ? "" : is_transposed ? ", 1" : ", 0"; };
   return fmt::format(
       R"(asm volatile("wgmma.mma_async.sync.aligned.{} {{{}}}, {}, %{}, 1, 1, 1{}{};" : {} : "l"(moved(b, {})), {});)",
-      shape, names, a, sums, a_in_registers ? "" : transposed, transposed, operands,
+      shape, names, a, sums, a_in_registers ? "" : flag(m.a_is_transposed), flag(m.is_transposed), operands,
       first_column * kTileWidth * size_of(m.dtype),
       a_in_registers ? R"("r"(a[0].x), "r"(a[0].y), "r"(a[1].x), "r"(a[1].y))" : R"("l"(a))");
 }
@@ -78,10 +78,15 @@ TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
   return std::bit_cast<TensorMap>(map);
 }
 
-std::string preamble(const Multiplication& multiplication, Constants constants) {
-  std::string text = fmt::format("typedef {} Element;\n", name_of(multiplication.dtype));
+std::string preamble(DType element, Constants constants) {
+  std::string text = fmt::format("typedef {} Element;\n", name_of(element));
   for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
-  return text + kPrelude + multiply_add_text(multiplication, false) + multiply_add_text(multiplication, true);
+  return text + kPrelude;
+}
+
+std::string preamble(const Multiplication& multiplication, Constants constants) {
+  return preamble(multiplication.dtype, constants) + multiply_add_text(multiplication, false) +
+         multiply_add_text(multiplication, true);
 }
 
 }  // namespace cortado::cuda::hopper

@@ -31,9 +31,11 @@ struct Multiplication {
   int columns_at_once;  // by one instruction; a column of b is taken to hold kTileWidth elements
   // Whether narrow operands have their rows and columns side by side in memory, and not the terms of the sum.
   bool is_transposed;
+  bool a_is_transposed = is_transposed;
 };
 using Constants = std::initializer_list<std::pair<const char*, int>>;
 // All that comes before the kernels' own text.
+std::string preamble(DType element, Constants constants);
 std::string preamble(const Multiplication& multiplication, Constants constants);
 
 // Forward, or the data gradient.

@@ -1,0 +1,25 @@
+// What the host and outer_products.cuh agree on. NVRTC reads it too, after arguments.h.
+#pragma once
+
+#ifndef __CUDACC_RTC__
+#include "backends/cuda/hopper/arguments.h"
+#endif
+
+namespace cortado::cuda::hopper {
+
+constexpr int kOuterPixels = 32, kOuterBoxChannels = 32;  // of a box, which is square so that it can be turned in place
+constexpr int kOuterBoxBytes = kOuterPixels * kLineBytes;
+constexpr int kOuterABoxes = 8, kOuterBBoxes = 4, kOuterSlots = 4;
+constexpr int kOuterSlotBytes = (kOuterABoxes + kOuterBBoxes) * kOuterBoxBytes;
+constexpr int kOuterMergeThreads = 128;
+
+// a and b are x and dy, either way round. Their maps take boxes of channels for rows.
+struct OuterProductArguments {
+  TensorMap a, b;
+  float *partials, *result;
+  int a_channels, b_channels;
+  int chunks, splits;
+  bool a_is_x;
+};
+
+}  // namespace cortado::cuda::hopper

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "ir/program.h"
+
+// A fusion is a convolution and the MapOp that reads its result, the epilogue, as neighbours in a Program. The ops keep
+// their meaning and their buffers, so a backend may run them one by one or as one kernel, whichever is faster.
+namespace cortado {
+
+// Forward or the data gradient of a 1 x 1 filter, without groups, stride, padding or bias: a product of pixels and
+// weights.
+bool is_pixel_product(const Op& op);
+// Any direction of a 3 x 3 or 5 x 5 filter for each channel, at stride 1 or 2, without bias.
+bool is_small_depthwise(const Op& op);
+
+// Whether the op is a convolution that can take an epilogue.
+bool takes_epilogue(const Program& program, const Op& op);
+// Whether it also reads so little that running it again is cheaper than reading its result back.
+bool is_cheap_to_repeat(const Program& program, const Op& op);
+// Whether `op` is a MapOp that can work on `result` pixel by pixel, as the convolution makes it.
+bool is_epilogue_for(const Program& program, const Op& op, const View& result);
+
+// The node of `epilogue` that adds two results, if nothing else uses either; else -1. Such a pair of products is one
+// product with a longer sum.
+int node_that_adds(const Op& epilogue, const View& first, const View& second);
+
+// The fusion that starts at an op, or that op alone.
+std::span<const Op> fusion_at(const Program& program, size_t first);
+// As one kernel.
+OpCost cost_of(const Program& program, std::span<const Op> fusion);
+
+// A fusion's epilogue as one kernel runs it: the first convolution's result stands for the sum of all, and is also
+// among the outputs if it must be stored. That of a lone convolution only stores the result.
+Op epilogue_of(std::span<const Op> fusion);
+
+}  // namespace cortado

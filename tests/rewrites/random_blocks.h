@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace cortado {
+
+// A few residual, inverted, dense and squeeze-and-excitation blocks, with the channels that fused convolutions take.
+// A smooth one has no ReLU.
+std::string random_blocks(uint64_t seed, bool smooth);
+
+}  // namespace cortado

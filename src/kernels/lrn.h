@@ -20,8 +20,8 @@ struct LrnOperands {
 CORTADO_HOST_DEVICE float quick_power(float base, float exponent) {
 #ifdef __CUDA_ARCH__
   float power;  // the forms that flush subnormals are one instruction each
-  asm("{ lg2.approx.ftz.f32 %0, %1; mul.f32 %0, %0, %2; }" : "=&f"(power) : "f"(base), "f"(exponent));
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(base));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(power * exponent));
   return power;
 #else
   return host_math::exp(exponent * host_math::log(base));

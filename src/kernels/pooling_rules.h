@@ -89,7 +89,7 @@ struct Winner {
 // Replaces each half of `best` by its maximum with that of `other`. Returns ones in the halves where other is greater.
 template <typename T>
 CORTADO_HOST_DEVICE uint32_t raise_pair(uint32_t& best, uint32_t other) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   using Pair = std::conditional_t<std::is_same_v<T, Bf16>, __nv_bfloat162, __half2>;
   const Pair a = reinterpret_cast<const Pair&>(other), b = reinterpret_cast<const Pair&>(best);
   best = bits_as<uint32_t>(__hmax2_nan(a, b));

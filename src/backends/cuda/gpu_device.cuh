@@ -5,6 +5,13 @@
 #include "backends/cuda/operands.h"
 #include "kernels/grid.h"
 
+// Before Volta there is no __grid_constant__, and a kernel's argument is merely copied.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 700
+#define CORTADO_GRID_CONSTANT __grid_constant__
+#else
+#define CORTADO_GRID_CONSTANT
+#endif
+
 namespace cortado::cuda {
 
 constexpr int kCellsPerBlock = 128;
@@ -13,13 +20,13 @@ constexpr int kLeastBlocks = 3;
 
 template <typename Kernel>
 __global__ void __launch_bounds__(kCellsPerBlock, kLeastBlocks)
-    run_cells(const __grid_constant__ Kernel kernel, const kernels::CellFinder find_cell, uint32_t count) {
+    run_cells(const CORTADO_GRID_CONSTANT Kernel kernel, const kernels::CellFinder find_cell, uint32_t count) {
   const uint32_t index = blockIdx.x * kCellsPerBlock + threadIdx.x;
   if (index < count) kernel(find_cell(index));
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks) run_blocks(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks) run_blocks(const CORTADO_GRID_CONSTANT Kernel kernel) {
   __shared__ float shared[Kernel::kSharedFloats];
   kernel.share(blockIdx.x, threadIdx.x, shared);
   __syncthreads();

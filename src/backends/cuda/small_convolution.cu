@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/gpu_device.cuh"
 #include "backends/cuda/small_convolution.h"
 #include "backends/kernel_operands.h"
 #include "kernels/grid.h"
@@ -84,6 +85,8 @@ __device__ void multiply_add(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_
       "%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+#else
+  __trap();
 #endif
 }
 
@@ -144,7 +147,7 @@ __device__ void multiply_tile(const Problem& p, int first_row, int first_column,
 }
 
 template <typename T, Kind kind>
-__global__ void __launch_bounds__(kThreads, 2) small_convolution(const __grid_constant__ Problem p) {
+__global__ void __launch_bounds__(kThreads, 2) small_convolution(const CORTADO_GRID_CONSTANT Problem p) {
   __shared__ float tiles[kWarps][kTile][kTile + 1];
   const int warp = threadIdx.x / 32;
   const int block_tiles = kWarps / p.depth_warps;
@@ -191,6 +194,14 @@ __global__ void merge_partials(const float* partials, T* result, int count, int 
   if (element < count && thread % lanes == 0) result[element] = kernels::narrow<T>(sum);
 }
 
+// The driver also runs code that was compiled for an older card, in which multiply_add() has no instruction to use.
+bool is_compiled_with_tensor_cores() {
+  cudaFuncAttributes attributes{};
+  const auto kernel = small_convolution<float, Kind::kForward>;
+  CORTADO_CUDA_CHECK(cudaFuncGetAttributes(&attributes, kernel));
+  return attributes.ptxVersion >= 80;
+}
+
 // Of x for each pixel of y, or at stride 1 the other way round.
 Patches patches_of(const kernels::ConvolutionOperands& c) {
   const auto& h = c.axes[0];
@@ -233,7 +244,8 @@ std::optional<Launch> prepare_small_convolution(const ConvolutionOp& convolution
   if (c.rank != 2 || c.groups != 1 || operands.bound.program().target.precision == Precision::kFp32 ||
       c.result_type != c.dtype || (c.bias != nullptr && c.bias_type != c.dtype) ||
       cost_of(operands.bound.program(), operands.op).flops > kMostFlops ||
-      (c.kind == Kind::kDataGradient && (c.axes[0].stride != 1 || c.axes[1].stride != 1))) {
+      (c.kind == Kind::kDataGradient && (c.axes[0].stride != 1 || c.axes[1].stride != 1)) ||
+      !is_compiled_with_tensor_cores()) {
     return std::nullopt;
   }
 

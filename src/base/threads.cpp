@@ -1,25 +1,20 @@
 #include "base/threads.h"
 
+#include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <cstdint>
+#include <cstdlib>
 #include <fstream>
+
+#include "base/control_groups.h"
 
 namespace cortado {
 namespace {
-
-// From cgroup v2 or v1. No quota is spelt "max" in one and -1 in the other.
-int cores_by_quota() {
-  int64_t quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : INT_MAX;
-}
 
 // A new thread inherits the mask of the one that starts it.
 class SignalsBlocked {
@@ -40,12 +35,33 @@ class SignalsBlocked {
 
 }  // namespace
 
+int cores_by_quota(const std::string& root) {
+  int64_t cores = INT_MAX;
+  for (const ControlGroup& group : control_groups("cpu", root)) {
+    int64_t quota = 0, period = 0;  // no quota is spelt "max" in version 2, and -1 in version 1
+    if (group.version == 2) {
+      std::ifstream(group.folder + "/cpu.max") >> quota >> period;
+    } else {
+      std::ifstream(group.folder + "/cpu.cfs_quota_us") >> quota;
+      std::ifstream(group.folder + "/cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0) cores = std::min(cores, (quota + period - 1) / period);
+  }
+  return static_cast<int>(cores);
+}
+
 int usable_cores() {
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(1, std::min(cores, cores_by_quota()));
+}
+
+int compute_threads() {
+  // OpenMP counts the affinity mask, but knows nothing of quotas.
+  static const int kLimit = std::getenv("OMP_NUM_THREADS") != nullptr ? INT_MAX : cores_by_quota();
+  return std::min(omp_get_max_threads(), kLimit);
 }
 
 std::thread start_worker_thread(std::function<void()> work) {

@@ -4,13 +4,15 @@
 #include <exception>
 #include <functional>
 
+#include "base/threads.h"
+
 namespace cortado {
 namespace {
 
 // Throws what the first call to fail threw.
 void for_each_in_parallel(size_t count, const std::function<void(size_t)>& work) {
   std::vector<std::exception_ptr> failures(count);
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) num_threads(compute_threads())
   for (size_t i = 0; i < count; ++i) {
     try {
       work(i);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/threads.h"
 #include "base/suggest.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
@@ -104,7 +105,7 @@ void fill(const Filler& filler, const Shape& shape, const Random& random, std::s
 
   const Distribution from = distribution(filler, shape);
   float* const out = values.data();
-#pragma omp parallel for if (count >= kParallelCount)
+#pragma omp parallel for num_threads(compute_threads()) if (count >= kParallelCount)
   for (int64_t i = 0; i < count; ++i) {
     out[i] = from.offset + from.spread * (from.normal ? random.gaussian(i) : random.uniform(i));
   }

@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/crowding.h"
 #include "backends/cpu/host.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/simd.h"
 #include "backends/cpu/tasks.h"
 #include "base/clock.h"
+#include "base/threads.h"
 #include "cortado/error.h"
 
 namespace cortado {
@@ -29,8 +31,12 @@ class TaskList final : public Executable {
   explicit TaskList(std::vector<Task> tasks) : tasks_(std::move(tasks)) {}
 
   std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
+    const ThreadLimit limit(compute_threads());
     copy_in(uploads);
-    for (const Task& task : tasks_) task.run();
+    for (const Task& task : tasks_) {
+      stop_spinning_if_crowded();
+      task.run();
+    }
     for (const Download& download : downloads) {
       std::copy_n(download.device, download.host.size(), download.host.begin());
     }
@@ -38,11 +44,13 @@ class TaskList final : public Executable {
   }
 
   std::vector<OpTiming> profile(std::span<const Upload> uploads, int repeats) override {
+    const ThreadLimit limit(compute_threads());
     std::vector<OpTiming> timings;
     for (const Task& task : tasks_) timings.push_back({0, task.kernel});
     for (int repeat = 0; repeat < repeats; ++repeat) {
       copy_in(uploads);
       for (size_t i = 0; i < tasks_.size(); ++i) {
+        stop_spinning_if_crowded();
         const Clock::time_point began = Clock::now();
         tasks_[i].run();
         timings[i].milliseconds += std::chrono::duration<double, std::milli>(Clock::now() - began).count() / repeats;
@@ -68,7 +76,7 @@ class CpuBackend final : public Backend {
             .total_bytes = memory.total_bytes,
             .free_bytes = memory.free_bytes,
             .properties = {{"Processor", processor_name()},
-                           {"Threads", std::to_string(thread_count())},
+                           {"Threads", std::to_string(compute_threads())},
                            {"Vector instructions", name_of(instruction_set())},
                            {"oneDNN", fmt::format("{}.{}.{}", version.major, version.minor, version.patch)}}};
   }
@@ -102,6 +110,7 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool /*tune*/) override {
+    const ThreadLimit limit(compute_threads());
     std::vector<Task> tasks;
     for (size_t i = 0; i < bound.program().ops.size(); ++i) tasks.push_back(prepare_task(bound, i));
     return make_executable(std::move(tasks));

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <optional>
 
+#include "base/control_groups.h"
+
 namespace cortado::cpu {
 namespace {
 
@@ -37,38 +39,20 @@ void apply_limit(HostMemory& memory, int64_t limit, int64_t used) {
 }
 
 struct ControlGroupFiles {
-  const char *mount, *limit, *usage, *active_cache, *inactive_cache;
+  const char *limit, *usage, *active_cache, *inactive_cache;
 };
-constexpr ControlGroupFiles kVersion1 = {"/sys/fs/cgroup/memory", "/memory.limit_in_bytes", "/memory.usage_in_bytes",
-                                         "total_active_file ", "total_inactive_file "};
-constexpr ControlGroupFiles kVersion2 = {"/sys/fs/cgroup", "/memory.max", "/memory.current", "active_file ",
-                                         "inactive_file "};
-
-// A group is bound by the limits of all groups above it. In a container only the top one may be visible.
-void apply_control_group(HostMemory& memory, const std::string& root, const ControlGroupFiles& files,
-                         std::string group) {
-  while (true) {
-    std::string folder = root + files.mount;
-    folder += group;
-    if (const std::optional<int64_t> limit = number_after(folder + files.limit)) {
-      const int64_t cache = number_after(folder + "/memory.stat", files.active_cache).value_or(0) +
-                            number_after(folder + "/memory.stat", files.inactive_cache).value_or(0);
-      apply_limit(memory, *limit, number_after(folder + files.usage).value_or(0) - cache);
-    }
-    const size_t slash = group.rfind('/');
-    if (slash == std::string::npos) return;
-    group.resize(slash);
-  }
-}
+constexpr ControlGroupFiles kVersion1 = {"/memory.limit_in_bytes", "/memory.usage_in_bytes", "total_active_file ",
+                                         "total_inactive_file "};
+constexpr ControlGroupFiles kVersion2 = {"/memory.max", "/memory.current", "active_file ", "inactive_file "};
 
 void apply_control_groups(HostMemory& memory, const std::string& root) {
-  std::ifstream file(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {  // id:controllers:group
-    const size_t first = line.find(':'), second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1), group = line.substr(second + 1);
-    if (controllers.empty()) apply_control_group(memory, root, kVersion2, group);
-    if (controllers.find("memory") != std::string::npos) apply_control_group(memory, root, kVersion1, group);
+  for (const auto& [folder, version] : control_groups("memory", root)) {
+    const ControlGroupFiles& files = version == 1 ? kVersion1 : kVersion2;
+    const std::optional<int64_t> limit = number_after(folder + files.limit);
+    if (!limit) continue;
+    const int64_t cache = number_after(folder + "/memory.stat", files.active_cache).value_or(0) +
+                          number_after(folder + "/memory.stat", files.inactive_cache).value_or(0);
+    apply_limit(memory, *limit, number_after(folder + files.usage).value_or(0) - cache);
   }
 }
 

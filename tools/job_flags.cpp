@@ -39,7 +39,7 @@ std::vector<Flag> with_job_flags(std::vector<Flag> own) {
   own.insert(
       own.end(),
       {{"gpu", "N|auto|none", "The GPU to use; auto takes one if there is one. Overrides a solver's solver_mode"},
-       {"precision", "NAME", "fp32, tf32, bf16 or fp16 (default: tf32 on a GPU, fp32 on the CPU)"},
+       {"precision", "NAME", "fp32, tf32, bf16 or fp16 (default: tf32 on a GPU that has it, else fp32)"},
        {"batch_size", "N", "Replaces the batch size of the net, or of a solver's train net"},
        {"memory_budget", "SIZE", "A cap on the job's memory, such as 8GiB, met by recomputing"},
        {"optimize", "", "--optimize=false fuses nothing and reuses no memory, as a reference", "true"},

@@ -30,9 +30,12 @@ std::string try_cuda_module() {
 std::unique_ptr<Backend> make_cuda_backend(int device) {
   try {
     // Without this, the device would open and the first kernel fail.
-    const std::vector<CudaCard> cards = survey_cuda_driver().cards;
-    if (device < std::ssize(cards) && !has_code_for(cuda_build(), cards[device].capability)) {
-      throw UserError("this build has no code for GPU {}", device);
+    const CudaDriver driver = survey_cuda_driver();
+    if (device < std::ssize(driver.cards)) {
+      const Version& capability = driver.cards[device].capability;
+      if (!has_code_for(cuda_build(), capability) || needs_later_driver(cuda_build(), driver, capability)) {
+        throw UserError("this build has no code for GPU {}", device);
+      }
     }
     return std::unique_ptr<Backend>(
         module_function<decltype(cortado_cuda_make_backend)>("cortado_cuda_make_backend")(device));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 
+#include "backends/card_capability.h"
 #include "data/prefetcher.h"
 #include "job/memory_fit.h"
 #include "proto/caffe.pb.h"
@@ -94,6 +95,12 @@ int64_t Job::read_ahead_bytes() const {
 
 void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
   CORTADO_ASSERT(engine_ == nullptr);
+  const bool has_bf16 = options_.gpus.empty() ||
+                        card_capability(options_.gpus[0]).value_or(kFirstWithTf32AndBf16) >= kFirstWithTf32AndBf16;
+  if (target_.precision == Precision::kBf16 && !has_bf16) {
+    throw UserError("GPU {} has no bf16, which needs compute capability 8.0 or later", options_.gpus[0])
+        .hint("use --precision=fp16, which saves as much memory");
+  }
   backend_ = std::move(backend);
   if (!backend_) backend_ = options_.gpus.empty() ? make_cpu_backend() : make_cuda_backend(options_.gpus[0]);
   const DeviceInfo device = backend_->info();
@@ -104,6 +111,7 @@ void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
   DeviceInfo fullest = device;  // a snapshot records one budget for all ranks
   if (ranks() != nullptr) fullest.free_bytes = ranks()->least_of(device.free_bytes);
   FittedPlan fitted = fit_to_memory({.gpu = target_.gpu,
+ .has_bf16 = has_bf16,
                                      .budget_bytes = options_.memory_budget,
                                      .read_ahead_bytes = read_ahead_bytes(),
                                      .host_reserve_bytes = host_reserve_,

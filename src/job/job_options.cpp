@@ -5,9 +5,11 @@
 #include <numeric>
 
 #include "backends/backend.h"
+#include "backends/card_capability.h"
 #include "cortado/error.h"
 #include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
+#include "ranks/ranks.h"
 
 namespace cortado {
 namespace {
@@ -44,6 +46,13 @@ bool asks_for_fp16(const caffe::NetParameter& net) {
   return fp16;
 }
 
+// Ranks must agree, so the oldest of their cards decides.
+bool has_tf32(const JobOptions& options) {
+  int64_t capability = card_capability(options.gpus[0]).value_or(kFirstWithTf32AndBf16);
+  if (options.ranks) capability = options.ranks->least_of(capability);
+  return capability >= kFirstWithTf32AndBf16;
+}
+
 }  // namespace
 
 std::vector<int> choose_gpus(const std::string& flag, const caffe::SolverParameter* solver) {
@@ -71,6 +80,8 @@ Target choose_target(const JobOptions& options, const caffe::NetParameter& net) 
   } else if (target.gpu) {
     target.precision = Precision::kTf32;
   }
+  // An older card would compute in fp32 anyway, but its convolutions are slow without the workspaces of that plan.
+  if (target.gpu && !has_tf32(options) && target.precision == Precision::kTf32) target.precision = Precision::kFp32;
   return target;
 }
 

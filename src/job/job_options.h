@@ -38,7 +38,8 @@ struct JobOptions {
 // `solver_mode: GPU` decides. Only "all" and "auto" look at the machine.
 std::vector<int> choose_gpus(const std::string& flag, const caffe::SolverParameter* solver = nullptr);
 
-// The precision comes from the options, else from NVCaffe's fields in the net, else from the kind of device.
+// The precision comes from the options, else from NVCaffe's fields in the net, else from the kind of device. On a
+// card without tf32, fp32 takes its place. All ranks call it together.
 Target choose_target(const JobOptions& options, const caffe::NetParameter& net);
 
 }  // namespace cortado

@@ -18,14 +18,13 @@ MemoryLimit free_memory(const MemoryRequest& request, const DeviceInfo& device) 
   return {free - std::max(held_back, free / 16) - request.host_reserve_bytes, /*is_host_memory=*/true};
 }
 
-[[noreturn]] void refuse(JobPlan plan, MemoryLimit limit, bool fits_free_memory, const std::string& obstacle) {
+[[noreturn]] void refuse(const MemoryRequest& request, JobPlan plan, MemoryLimit limit, bool fits_free_memory, const std::string& obstacle) {
   UserError error =
       UserError("the job needs at least {} of memory ({} for weights and other state, {} for the rest), but {}",
                 format_bytes(plan.total_bytes()), format_bytes(plan.state_bytes),
                 format_bytes(plan.total_bytes() - plan.state_bytes), obstacle)
-          .hint(
-              "try a smaller --batch_size with a larger iter_size, or --precision=bf16; "
-              "'cortado memory' shows where the bytes go");
+          .hint(fmt::format("try a smaller --batch_size with a larger iter_size, or --precision={}; "
+                            "'cortado memory' shows where the bytes go", request.has_bf16 ? "bf16" : "fp16"));
   throw DoesNotFit(std::move(error), std::move(plan), limit, fits_free_memory);
 }
 
@@ -39,7 +38,7 @@ FittedPlan fit_to_memory(const MemoryRequest& request, const DeviceInfo& device)
   JobPlan plan = request.plan_within(budget);
   const int64_t wanted = plan.total_bytes();
   if (budget > 0 && wanted > budget && budget <= usable) {
-    refuse(std::move(plan), {budget}, wanted <= usable, "its memory budget is " + format_bytes(budget));
+    refuse(request, std::move(plan), {budget}, wanted <= usable, "its memory budget is " + format_bytes(budget));
   }
   if (wanted <= usable) return {std::move(plan), budget};
 
@@ -48,7 +47,7 @@ FittedPlan fit_to_memory(const MemoryRequest& request, const DeviceInfo& device)
   const std::string free = fmt::format("{} is free on {}, of which a job can use {}{}", format_bytes(device.free_bytes),
                                        request.gpu ? device.name : "this host", format_bytes(usable),
                                        request.gpu ? "" : " beside its batches and snapshots");
-  if (plan.total_bytes() > usable) refuse(std::move(plan), limit, /*fits_free_memory=*/false, free);
+  if (plan.total_bytes() > usable) refuse(request, std::move(plan), limit, /*fits_free_memory=*/false, free);
   LOG(WARNING) << "The job would take " << format_bytes(wanted) << " of memory, but " << free << ". It is fitted to "
                << format_bytes(plan.total_bytes()) << " by recomputing values, which takes more time.";
   return {std::move(plan), usable};

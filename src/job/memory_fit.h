@@ -43,6 +43,7 @@ class DoesNotFit : public UserError {
 // What fitting needs to know of a job.
 struct MemoryRequest {
   bool gpu = false;
+  bool has_bf16 = true;
   int64_t budget_bytes = 0;        // 0 for none
   int64_t read_ahead_bytes = 0;    // of batches on the host
   int64_t host_reserve_bytes = 0;  // that the job's owner will take later

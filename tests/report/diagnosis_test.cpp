@@ -20,6 +20,15 @@ CudaSurvey healthy_machine() {
 
 TEST(CudaDiagnosis, FindsNothingOnAHealthyMachine) { EXPECT_TRUE(diagnose(healthy_machine(), 0).empty()); }
 
+TEST(CudaDiagnosis, AcceptsAnOlderDriverForMachineCodeAndTheLastCudnnOfAnOldCard) {
+  CudaSurvey survey = healthy_machine();
+  survey.build.cuda.minor = 1;
+  survey.build.architectures = "61";
+  survey.driver.cards[0].capability = {6, 1};
+  survey.libraries[0].found = {9, 10, 2};
+  EXPECT_TRUE(diagnose(survey, 0).empty());
+}
+
 TEST(CudaDiagnosis, NamesEachFaultOnceWithItsRemedy) {
   const struct {
     std::function<void(CudaSurvey&)> fault;
@@ -39,7 +48,17 @@ TEST(CudaDiagnosis, NamesEachFaultOnceWithItsRemedy) {
       {[](CudaSurvey& s) {
          s.driver.cards[0].capability = {6, 1};
        },
-       "no code", "CUDA 12", true},
+       "no code", "CUDA 12 and cuDNN 9.10", true},
+      {[](CudaSurvey& s) {
+         s.build.architectures = "61";
+         s.driver.cards[0].capability = {6, 1};
+       },
+       "cuDNN 9.15 no longer supports", "cuDNN 9.10", true},
+      {[](CudaSurvey& s) {
+         s.build.cuda.minor = 1;
+         s.driver.cards[0].capability = {12, 0};
+       },
+       "only PTX of CUDA 13.1", "ARCHITECTURES=120", true},
       {[](CudaSurvey& s) { s.build = {}, s.libraries = {}; }, "no GPU support", "Toolkit", true},
   };
   for (const auto& c : cases) {
@@ -66,6 +85,8 @@ TEST(CudaDiagnosis, KnowsWhichCardsABuildRunsOn) {
       {"and no other major version", "80-real", {9, 0}, false},
       {"PTX serves all later cards", "75-real 90", {12, 0}, true},
       {"and no earlier one", "90-virtual", {8, 9}, false},
+      {"code for one card serves no other", "90a", {10, 0}, false},
+      {"a build that saw no card serves Ada", "75 80-real 90", {8, 9}, true},
   };
   for (const auto& c : cases) EXPECT_EQ(has_code_for({.architectures = c.architectures}, c.card), c.runs) << c.why;
 }

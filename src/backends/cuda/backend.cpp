@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "backends/cpu/host.h"
 #include "backends/cuda/executable.h"
 #include "backends/cuda_module.h"
 #include "base/byte_size.h"
@@ -29,6 +32,8 @@ class CudaBackend final : public Backend {
     size_t total = 0;
     CORTADO_CUDA_CHECK(cudaMemGetInfo(&free, &total));
     const cudaDeviceProp& p = device_.properties();
+    // An integrated GPU shares the host's memory, and CUDA counts the page cache there as taken.
+    if (p.integrated != 0) free = std::min<size_t>(total, cpu::host_memory().free_bytes);
     const int kilohertz = device_.attribute(cudaDevAttrClockRate);
     const double clocks = 1e3 * kilohertz * p.multiProcessorCount;
     const Rates rates = rates_of(p.major, p.minor);

@@ -1,5 +1,9 @@
 #include "backends/cuda/device.h"
 
+#include <algorithm>
+
+#include "backends/card_capability.h"
+#include "backends/diagnosis/cuda_diagnosis.h"
 #include "cortado/error.h"
 
 namespace cortado::cuda {
@@ -7,6 +11,23 @@ namespace {
 
 // Raise it when a family's candidates change their numbers, so that stored choices are not misread.
 constexpr int kChoicesVersion = 1;
+
+int capability_of(const cudaDeviceProp& properties) { return 10 * properties.major + properties.minor; }
+
+// The new name also keeps the tuner's choices apart from those of the real card.
+void imitate(const OlderCard& older, cudaDeviceProp& properties) {
+  const std::string real_name = properties.name;
+  if (older.capability > capability_of(properties)) {
+    throw UserError("CORTADO_OLDER_CARD names a later card than the {}", real_name);
+  }
+  properties.major = older.capability / 10;
+  properties.minor = older.capability % 10;
+  properties.sharedMemPerBlockOptin = std::min<size_t>(properties.sharedMemPerBlockOptin, older.block_shared_memory);
+  properties.sharedMemPerMultiprocessor =
+      std::min<size_t>(properties.sharedMemPerMultiprocessor, older.multiprocessor_shared_memory);
+  const std::string name = fmt::format("{} as compute capability {}.{}", real_name, properties.major, properties.minor);
+  properties.name[name.copy(properties.name, sizeof properties.name - 1)] = '\0';
+}
 
 cudaDeviceProp open_device(int ordinal) {
   int count = 0;
@@ -19,6 +40,11 @@ cudaDeviceProp open_device(int ordinal) {
   CORTADO_CUDA_CHECK(cudaSetDevice(ordinal));
   cudaDeviceProp properties{};
   CORTADO_CUDA_CHECK(cudaGetDeviceProperties(&properties, ordinal));
+  const auto cudnn = static_cast<int>(cudnnGetVersion());
+  if (!cudnn_supports({cudnn / 10000, cudnn / 100 % 100}, capability_of(properties))) {
+    throw UserError("this cuDNN no longer supports the {}", properties.name);
+  }
+  if (const std::optional<OlderCard> older = imitated_card()) imitate(*older, properties);
   return properties;
 }
 
@@ -28,7 +54,9 @@ Device::Device(int ordinal)
     : ordinal_(ordinal),
       properties_(open_device(ordinal)),
       stream_(make_stream()),
-      compiler_(properties_.major * 10 + properties_.minor),
+      compiler_({.architecture = capability_of(properties_),
+                 .most_shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
+                 .needs_ptx = imitated_card().has_value()}),
       tuner_(fmt::format("{} {} {} {}", properties_.name, cudnnGetVersion(), cublasLtGetVersion(), kChoicesVersion),
              stream_.get()) {}
 

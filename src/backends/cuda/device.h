@@ -17,6 +17,7 @@ class Device {
 
   // CUDA keeps a current device for each thread.
   void make_current() const;
+  // Ask these, and not attribute(), for the compute capability and shared memory: they follow CORTADO_OLDER_CARD.
   const cudaDeviceProp& properties() const { return properties_; }
   int attribute(cudaDeviceAttr which) const;
   int ordinal() const { return ordinal_; }

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <future>
-#include <thread>
 
 #include "backends/cuda/disk_cache.h"
 #include "backends/cuda/driver.h"
 #include "base/atomic_file.h"
 #include "base/input_file.h"
+#include "base/threads.h"
 #include "cortado/error.h"
 
 namespace cortado::cuda {
@@ -20,28 +21,30 @@ constexpr const char* kPrelude =
 #include "map_prelude.inc"
     ;
 
-// The newest architecture that this NVRTC knows and the card can run.
+// The newest architecture that this NVRTC knows and the card can run. For an imitated card that it has dropped, its
+// oldest.
 int nearest_supported(int architecture) {
   int count = 0;
   nvrtcGetNumSupportedArchs(&count);
   std::vector<int> supported(count);
   nvrtcGetSupportedArchs(supported.data());
+  if (supported.empty()) return architecture;
   const auto above = std::upper_bound(supported.begin(), supported.end(), architecture);
-  return above == supported.begin() ? architecture : *std::prev(above);
+  return above == supported.begin() ? *above : *std::prev(above);
 }
 
 // A cached binary ends with its own fingerprint, so that a damaged one is compiled again.
-std::string cached_binary(const std::string& text, int architecture) {
+std::string cached_binary(const std::string& text, const KernelTarget& target) {
   static const std::string kPreludePrint = fingerprint(kPrelude);
   const std::string path =
-      cache_path(fmt::format("{}-{}-{}.cubin", fingerprint(kPreludePrint + text), architecture, CUDA_VERSION));
+      cache_path(fmt::format("{}-{}-{}.{}", fingerprint(kPreludePrint + text), target.architecture, CUDA_VERSION, target.needs_ptx ? "ptx" : "cubin"));
   try {
     const std::string stored = read_file(path);
     std::string binary = stored.substr(0, stored.size() - std::min(stored.size(), kPreludePrint.size()));
     if (stored.ends_with(fingerprint(binary))) return binary;
   } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): not cached yet
   }
-  std::string binary = compile_kernels(text, architecture);
+  std::string binary = compile_kernels(text, target.architecture, target.needs_ptx);
   try {
     if (!path.empty()) write_file_atomically(path, binary + fingerprint(binary));
   } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): a full disk only costs the next start some time
@@ -51,16 +54,21 @@ std::string cached_binary(const std::string& text, int architecture) {
 
 }  // namespace
 
-std::string compile_kernels(const std::string& text, int architecture) {
+std::string compile_kernels(const std::string& text, int architecture, bool as_ptx) {
   // A card that is newer than the toolkit gets PTX, which its driver compiles.
   const int target = nearest_supported(architecture);
-  const bool is_native = target == architecture;
+  const bool is_native = target == architecture && !as_ptx;
   // With the "a", a kernel may use the instructions that only Hopper has.
   const std::string target_option =
       fmt::format("--gpu-architecture={}_{}{}", is_native ? "sm" : "compute", target, architecture == 90 ? "a" : "");
   // Before Volta there is no __grid_constant__, and the argument is merely copied.
   const char* options[] = {target_option.c_str(), "--std=c++17", "--disable-warnings", "-default-device",
                            target < 70 ? "-DGRID_CONSTANT=" : "-DGRID_CONSTANT=__grid_constant__"};
+
+  // For reading them, and for scripts/check_cards.py.
+  if (const char* folder = std::getenv("CORTADO_KERNEL_SOURCES")) {
+    write_file_atomically(fmt::format("{}/{}-{}.cu", folder, fingerprint(text), architecture), kPrelude + text);
+  }
 
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, (kPrelude + text).c_str(), "map.cu", 0, nullptr, nullptr);
@@ -89,12 +97,16 @@ int Kernel::resident_blocks(int threads) const {
 }
 
 void Kernel::reserve_shared_memory(int bytes) {
+  if (bytes > target.most_shared_bytes) {
+    throw UserError("a kernel needs {} bytes of shared memory, but the card has {}", bytes, target.most_shared_bytes);
+  }
   check_driver(CORTADO_DRIVER(cuFuncSetAttribute)(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
                "a request for shared memory");
   shared_bytes = bytes;
 }
 
 void Kernel::launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const {
+  early = early && target.architecture >= 90;
   CUlaunchAttribute attribute{};
   attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   attribute.value.programmaticStreamSerializationAllowed = 1;
@@ -116,10 +128,10 @@ void KernelCompiler::prepare(std::vector<std::string> texts) {
   std::vector<std::string> binaries(texts.size());
   std::atomic<size_t> next = 0;
   std::vector<std::future<void>> workers(
-      std::min<size_t>(texts.size(), std::max(std::thread::hardware_concurrency(), 1U)));
+      std::min<size_t>(texts.size(), usable_cores()));
   for (std::future<void>& worker : workers) {
     worker = std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < texts.size(); i = next++) binaries[i] = cached_binary(texts[i], architecture_);
+      for (size_t i = next++; i < texts.size(); i = next++) binaries[i] = cached_binary(texts[i], target_);
     });
   }
   for (std::future<void>& worker : workers) worker.get();
@@ -133,7 +145,7 @@ void KernelCompiler::prepare(std::vector<std::string> texts) {
 
 Kernel KernelCompiler::get(const std::string& text, const char* name) {
   if (!modules_.contains(text)) prepare({text});
-  Kernel kernel;
+  Kernel kernel{.target = target_};
   check_driver(CORTADO_DRIVER(cuModuleGetFunction)(&kernel.function, modules_.at(text), name), "a kernel's look-up");
   return kernel;
 }

@@ -9,23 +9,33 @@
 
 namespace cortado::cuda {
 
-// Compiles a generated text, after the prelude, for a compute capability such as 90. It needs no GPU.
-std::string compile_kernels(const std::string& text, int architecture);
+// Compiles a generated text, after the prelude, for a compute capability such as 90. It needs no GPU. The result is
+// machine code, or PTX if that is asked for or NVRTC does not know the card.
+std::string compile_kernels(const std::string& text, int architecture, bool as_ptx = false);
+
+// The card that kernels are compiled for.
+struct KernelTarget {
+  int architecture = 0;
+  int most_shared_bytes = 0;  // for a block
+  bool needs_ptx = false;     // a later card stands in for it, and could not run its machine code
+};
 
 struct Kernel {
   CUfunction function = nullptr;
   unsigned shared_bytes = 0;  // of dynamic shared memory
+  KernelTarget target;
 
   void reserve_shared_memory(int bytes);
   int resident_blocks(int threads) const;  // on one multiprocessor
-  // With `early`, it may start before the kernel before it has ended, and must call await_inputs().
+  // With `early`, it may start before the kernel before it has ended, and must call await_inputs(). Cards before
+  // Hopper ignore that.
   void launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const;
 };
 
 // The kernels of the current device that were compiled at run time. Binaries are cached on disk.
 class KernelCompiler {
  public:
-  explicit KernelCompiler(int architecture) : architecture_(architecture) {}
+  explicit KernelCompiler(const KernelTarget& target) : target_(target) {}
   ~KernelCompiler();
   KernelCompiler(const KernelCompiler&) = delete;
   KernelCompiler& operator=(const KernelCompiler&) = delete;
@@ -35,7 +45,7 @@ class KernelCompiler {
   Kernel get(const std::string& text, const char* name);
 
  private:
-  int architecture_;
+  KernelTarget target_;
   std::unordered_map<std::string, CUmodule> modules_;  // by text
 };
 

@@ -4,11 +4,38 @@
 #include <cctype>
 #include <cstdlib>
 #include <sstream>
+#include <utility>
 
 namespace cortado {
 namespace {
 
 using Findings = std::vector<CudaFinding>;
+
+// CUDA 13 and cuDNN 9.11 dropped all cards before Turing.
+constexpr int kTuring = 75;
+constexpr int kLastCudnnMinorBeforeTuring = 10;
+
+struct CodeForCard {
+  bool machine_code = false, ptx = false;
+};
+
+CodeForCard code_for(const CudaBuild& build, const Version& capability) {
+  const int card = 10 * capability.major + capability.minor;
+  CodeForCard code;
+  std::istringstream entries(build.architectures);
+  for (std::string entry; entries >> entry;) {
+    // "native" and "all" leave it to the trial.
+    if (std::isdigit(static_cast<unsigned char>(entry[0])) == 0) return {true, true};
+    size_t digits = 0;
+    const int built = std::stoi(entry, &digits);
+    const bool is_same_major = built / 10 == capability.major;
+    // "90a" is for that card alone, and "100f" for its family.
+    if (built > card || (entry[digits] == 'a' && built != card) || (entry[digits] == 'f' && !is_same_major)) continue;
+    code.machine_code = code.machine_code || (is_same_major && !entry.ends_with("-virtual"));
+    code.ptx = code.ptx || !entry.ends_with("-real");
+  }
+  return code;
+}
 
 bool has_fatal(const Findings& findings) {
   return std::any_of(findings.begin(), findings.end(), [](const CudaFinding& finding) { return finding.is_fatal; });
@@ -21,7 +48,11 @@ std::string driver_to_install(const CudaBuild& build) {
 }
 
 // By the name of its package in NVIDIA's repositories.
-std::string library_to_install(const CudaLibrary& library, const Version& cuda) {
+std::string library_to_install(const CudaLibrary& library, const Version& cuda, bool is_before_turing) {
+  if (library.name == "cuDNN" && is_before_turing) {
+    return fmt::format("cuDNN 9.{} for CUDA 12, the last for this card (package libcudnn9-cuda-12)",
+                       kLastCudnnMinorBeforeTuring);
+  }
   if (library.name == "cuDNN") {
     return fmt::format("cuDNN {} or a later {}.x for CUDA {} (package libcudnn{}-cuda-{})", library.built.to_string(),
                        library.built.major, cuda.major, library.built.major, cuda.major);
@@ -34,8 +65,8 @@ std::string library_to_install(const CudaLibrary& library, const Version& cuda) 
                      cuda.minor);
 }
 
-void check_library(const CudaLibrary& library, const Version& cuda, Findings& findings) {
-  const std::string install = "install " + library_to_install(library, cuda);
+void check_library(const CudaLibrary& library, const Version& cuda, bool is_before_turing, Findings& findings) {
+  const std::string install = "install " + library_to_install(library, cuda, is_before_turing);
   const std::string replace = install + ", and put its folder first on LD_LIBRARY_PATH";
   const auto add = [&](const std::string& problem, const std::string& remedy, bool is_fatal = true) {
     findings.push_back({library.is_optional ? problem + "; only training on several GPUs needs it" : problem, remedy,
@@ -60,7 +91,7 @@ void check_library(const CudaLibrary& library, const Version& cuda, Findings& fi
     add(fmt::format("{} was made for CUDA {}, but this build uses CUDA {}", library.path, library.its_cuda.major,
                     cuda.major),
         replace, /*is_fatal=*/false);
-  } else if (library.found.minor < library.built.minor) {
+  } else if (library.found.minor < library.built.minor && !(is_before_turing && library.name == "cuDNN")) {
     add(fmt::format("{} is {} {}, older than the {} that this build was made with", library.path, library.name,
                     library.found.to_string(), library.built.to_string()),
         replace, /*is_fatal=*/false);
@@ -99,14 +130,29 @@ void check_card(const CudaSurvey& survey, int device, Findings& findings) {
     return;
   }
   const CudaCard& card = cards[device];
-  if (!survey.build.cuda.is_known() || has_code_for(survey.build, card.capability)) return;
-  const int architecture = 10 * card.capability.major + card.capability.minor;
-  constexpr int kOldestOfCuda13 = 75;
-  findings.push_back({fmt::format("this build has no code for the {}, of compute capability {}, but only for {}",
-                                  card.name, card.capability.to_string(), survey.build.architectures),
-                      fmt::format("{}build with -DCMAKE_CUDA_ARCHITECTURES={}",
-                                  architecture < kOldestOfCuda13 ? "install CUDA 12, the last for this card, and " : "",
-                                  architecture)});
+  const CudaBuild& build = survey.build;
+  if (!build.cuda.is_known()) return;
+  const std::string rebuild = fmt::format("build with -DCMAKE_CUDA_ARCHITECTURES={}", card.architecture());
+  const std::string old_cudnn = fmt::format("cuDNN 9.{}", kLastCudnnMinorBeforeTuring);
+  if (!has_code_for(build, card.capability)) {
+    findings.push_back({fmt::format("this build has no code for the {}, of compute capability {}, but only for {}",
+                                    card.name, card.capability.to_string(), build.architectures),
+                        card.architecture() < kTuring
+                            ? fmt::format("install CUDA 12 and {}, the last for this card, and {}", old_cudnn, rebuild)
+                            : rebuild});
+    return;
+  }
+  if (needs_later_driver(build, survey.driver, card.capability)) {
+    findings.push_back({fmt::format("this build has only PTX of CUDA {} for the {}, and the driver reads PTX up to {}",
+                                    build.cuda.to_string(), card.name, survey.driver.newest_cuda.to_string()),
+                        fmt::format("install a driver for CUDA {}, or {}", build.cuda.to_string(), rebuild)});
+  }
+  for (const CudaLibrary& library : survey.libraries) {
+    if (library.name != "cuDNN" || cudnn_supports(library.found, card.architecture())) continue;
+    findings.push_back({fmt::format("cuDNN {} no longer supports the {}, of compute capability {}",
+                                    library.found.to_string(), card.name, card.capability.to_string()),
+                        fmt::format("install {} for CUDA 12, the last for this card", old_cudnn)});
+  }
 }
 
 void check_driver(const CudaSurvey& survey, int device, Findings& findings) {
@@ -131,16 +177,18 @@ void check_driver(const CudaSurvey& survey, int device, Findings& findings) {
 }  // namespace
 
 bool has_code_for(const CudaBuild& build, const Version& capability) {
-  const int card = 10 * capability.major + capability.minor;
-  std::istringstream entries(build.architectures);
-  for (std::string entry; entries >> entry;) {
-    // "native" and "all" leave it to the trial.
-    if (std::isdigit(static_cast<unsigned char>(entry[0])) == 0) return true;
-    const int built = std::stoi(entry);
-    const bool has_ptx = !entry.ends_with("-real");
-    if (built <= card && (has_ptx || built / 10 == capability.major)) return true;
-  }
-  return false;
+  const CodeForCard code = code_for(build, capability);
+  return code.machine_code || code.ptx;
+}
+
+bool needs_later_driver(const CudaBuild& build, const CudaDriver& driver, const Version& capability) {
+  const CodeForCard code = code_for(build, capability);
+  return code.ptx && !code.machine_code && driver.newest_cuda.major == build.cuda.major &&
+         driver.newest_cuda.minor < build.cuda.minor;
+}
+
+bool cudnn_supports(const Version& cudnn, int architecture) {
+  return architecture >= kTuring || std::pair(cudnn.major, cudnn.minor) <= std::pair(9, kLastCudnnMinorBeforeTuring);
 }
 
 std::vector<CudaFinding> diagnose(const CudaSurvey& survey, int device) {
@@ -149,7 +197,11 @@ std::vector<CudaFinding> diagnose(const CudaSurvey& survey, int device) {
     findings.push_back({"this build of Cortado has no GPU support",
                         "install the CUDA Toolkit, 12 or later, and cuDNN 9, and build again"});
   }
-  for (const CudaLibrary& library : survey.libraries) check_library(library, survey.build.cuda, findings);
+  const std::vector<CudaCard>& cards = survey.driver.cards;
+  const bool is_before_turing = device < std::ssize(cards) && cards[device].architecture() < kTuring;
+  for (const CudaLibrary& library : survey.libraries) {
+    check_library(library, survey.build.cuda, is_before_turing, findings);
+  }
   if (!survey.module_error.empty() && !has_fatal(findings)) {
     findings.push_back({"Cortado's CUDA module cannot be loaded: " + survey.module_error,
                         "install the library versions that it was built with, or build or install Cortado again"});

@@ -33,6 +33,8 @@ struct CudaCard {
   std::string name;
   Version capability;
   int64_t bytes = 0;
+
+  int architecture() const { return 10 * capability.major + capability.minor; }
 };
 
 struct CudaDriver {

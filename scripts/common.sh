@@ -36,6 +36,27 @@ install_build_packages() {
   install_packages g++ cmake make ninja-build ccache mold python3-venv protobuf-compiler libprotobuf-dev \
     libgoogle-glog-dev libgflags-dev libfmt-dev nlohmann-json3-dev libdnnl-dev liblmdb-dev libleveldb-dev libhdf5-dev \
     libjpeg-dev libpng-dev libtiff-dev libwebp-dev zlib1g-dev libonnx-dev libgtest-dev "$@"
+  use_recent_build_tools
+}
+
+# is_older VERSION LEAST
+is_older() { ! printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+# Ubuntu 22.04's g++ and CMake are too old. It has a later g++ beside its own, and Kitware puts CMake on PyPI.
+use_recent_build_tools() {
+  if [[ -z ${CXX:-} ]] && command -v g++ >/dev/null && is_older "$(g++ -dumpversion)" 12; then
+    install_packages g++-12
+    export CC=gcc-12 CXX=g++-12 CUDAHOSTCXX=${CUDAHOSTCXX:-g++-12}
+  fi
+  if is_older "$(cmake --version | awk 'NR == 1 { print $3 }')" 3.25; then
+    local tools=$CORTADO_CACHE/cmake
+    if [[ ! -x $tools/bin/cmake ]]; then
+      step "Installing a later CMake in $tools"
+      python3 -m venv --clear "$tools"
+      "$tools/bin/pip" install --quiet --no-input --only-binary=:all: cmake==3.31.6
+    fi
+    PATH=$tools/bin:$PATH
+  fi
 }
 
 # Puts a Python with the packages of tests/requirements.txt first on the PATH.
@@ -62,9 +83,45 @@ configure() {
 # One job for each core, as far as there are 2 GiB of memory for each.
 build() {
   local jobs
-  jobs=$(awk -v cores="$(cores)" '/^MemTotal/ { n = int($2 / 2097152); print (n < 1 ? 1 : n < cores ? n : cores) }' \
-    /proc/meminfo)
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}"
+  jobs=$({ cores; echo $(($(memory_bytes) >> 31)); } | least)
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
 }
 
-cores() { env -u OMP_NUM_THREADS nproc; }
+# The least of the whole numbers among the lines of the input.
+least() { grep -xE '[0-9]+' | sort -n | sed -n 1p; }
+
+# control_groups CONTROLLER [ROOT]: the folders of this process's control groups, and of all above them. ROOT, here
+# and below, is where /proc and /sys are looked for.
+control_groups() {
+  local controllers path
+  [[ -r ${2:-}/proc/self/cgroup ]] || return 0
+  while IFS=: read -r _ controllers path; do
+    [[ -z $controllers || ,$controllers, == *,$1,* ]] || continue
+    while echo "${2:-}/sys/fs/cgroup${controllers:+/$1}$path" && [[ $path == */* ]]; do path=${path%/*}; done
+  done <"${2:-}/proc/self/cgroup"
+}
+
+# cores [ROOT]: those of the affinity mask, or fewer under a CPU quota.
+# shellcheck disable=SC2120
+cores() {
+  local group quota period
+  {
+    env -u OMP_NUM_THREADS nproc
+    control_groups cpu "${1:-}" | while read -r group; do
+      read -r quota period <<<"$(cat "$group"/cpu.{max,cfs_quota_us,cfs_period_us} 2>/dev/null | xargs)"
+      [[ ! $quota =~ ^[0-9]+$ ]] || echo $(((quota + period - 1) / period))
+    done
+  } | least
+}
+
+# memory_bytes [ROOT]: what the machine has, or less under a limit.
+# shellcheck disable=SC2120
+memory_bytes() {
+  local group
+  {
+    echo $(($(awk '/^MemTotal/ { print $2 }' "${1:-}/proc/meminfo") * 1024))
+    control_groups memory "${1:-}" | while read -r group; do
+      cat "$group"/memory.{max,limit_in_bytes} 2>/dev/null || true
+    done
+  } | least
+}

@@ -111,7 +111,7 @@ void Job::start(const std::string& choices, std::unique_ptr<Backend> backend) {
   DeviceInfo fullest = device;  // a snapshot records one budget for all ranks
   if (ranks() != nullptr) fullest.free_bytes = ranks()->least_of(device.free_bytes);
   FittedPlan fitted = fit_to_memory({.gpu = target_.gpu,
- .has_bf16 = has_bf16,
+                                     .has_bf16 = has_bf16,
                                      .budget_bytes = options_.memory_budget,
                                      .read_ahead_bytes = read_ahead_bytes(),
                                      .host_reserve_bytes = host_reserve_,

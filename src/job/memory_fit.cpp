@@ -18,13 +18,15 @@ MemoryLimit free_memory(const MemoryRequest& request, const DeviceInfo& device) 
   return {free - std::max(held_back, free / 16) - request.host_reserve_bytes, /*is_host_memory=*/true};
 }
 
-[[noreturn]] void refuse(const MemoryRequest& request, JobPlan plan, MemoryLimit limit, bool fits_free_memory, const std::string& obstacle) {
+[[noreturn]] void refuse(const MemoryRequest& request, JobPlan plan, MemoryLimit limit, bool fits_free_memory,
+                         const std::string& obstacle) {
   UserError error =
       UserError("the job needs at least {} of memory ({} for weights and other state, {} for the rest), but {}",
                 format_bytes(plan.total_bytes()), format_bytes(plan.state_bytes),
                 format_bytes(plan.total_bytes() - plan.state_bytes), obstacle)
           .hint(fmt::format("try a smaller --batch_size with a larger iter_size, or --precision={}; "
-                            "'cortado memory' shows where the bytes go", request.has_bf16 ? "bf16" : "fp16"));
+                            "'cortado memory' shows where the bytes go",
+                            request.has_bf16 ? "bf16" : "fp16"));
   throw DoesNotFit(std::move(error), std::move(plan), limit, fits_free_memory);
 }
 

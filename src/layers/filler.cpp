@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/threads.h"
 #include "base/suggest.h"
+#include "base/threads.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 

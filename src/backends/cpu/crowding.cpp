@@ -45,8 +45,7 @@ void suspend_spinning(std::chrono::seconds pause) {
 #pragma omp parallel num_threads(idle_threads)
       {
 #pragma omp barrier
-      }
-      std::this_thread::sleep_for(pause);
+      } std::this_thread::sleep_for(pause);
     }).detach();
   } catch (const std::system_error& error) {
     VLOG(1) << "The threads go on spinning: " << error.what();
@@ -63,7 +62,8 @@ std::chrono::seconds CrowdingPolicy::pause_after(double waiting_share) {
 }
 
 void stop_spinning_if_crowded() {
-  static const bool kUserDecides = std::getenv("OMP_WAIT_POLICY") != nullptr || std::getenv("GOMP_SPINCOUNT") != nullptr;
+  static const bool kUserDecides =
+      std::getenv("OMP_WAIT_POLICY") != nullptr || std::getenv("GOMP_SPINCOUNT") != nullptr;
   // Each thread that runs Programs has a team of its own.
   thread_local CrowdingPolicy policy;
   thread_local Clock::time_point next_look;

@@ -26,7 +26,8 @@ __global__ void __launch_bounds__(kCellsPerBlock, kLeastBlocks)
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks) run_blocks(const CORTADO_GRID_CONSTANT Kernel kernel) {
+__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks)
+    run_blocks(const CORTADO_GRID_CONSTANT Kernel kernel) {
   __shared__ float shared[Kernel::kSharedFloats];
   kernel.share(blockIdx.x, threadIdx.x, shared);
   __syncthreads();

@@ -36,8 +36,8 @@ int nearest_supported(int architecture) {
 // A cached binary ends with its own fingerprint, so that a damaged one is compiled again.
 std::string cached_binary(const std::string& text, const KernelTarget& target) {
   static const std::string kPreludePrint = fingerprint(kPrelude);
-  const std::string path =
-      cache_path(fmt::format("{}-{}-{}.{}", fingerprint(kPreludePrint + text), target.architecture, CUDA_VERSION, target.needs_ptx ? "ptx" : "cubin"));
+  const std::string path = cache_path(fmt::format("{}-{}-{}.{}", fingerprint(kPreludePrint + text), target.architecture,
+                                                  CUDA_VERSION, target.needs_ptx ? "ptx" : "cubin"));
   try {
     const std::string stored = read_file(path);
     std::string binary = stored.substr(0, stored.size() - std::min(stored.size(), kPreludePrint.size()));
@@ -127,8 +127,7 @@ void KernelCompiler::prepare(std::vector<std::string> texts) {
 
   std::vector<std::string> binaries(texts.size());
   std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers(
-      std::min<size_t>(texts.size(), usable_cores()));
+  std::vector<std::future<void>> workers(std::min<size_t>(texts.size(), usable_cores()));
   for (std::future<void>& worker : workers) {
     worker = std::async(std::launch::async, [&] {
       for (size_t i = next++; i < texts.size(); i = next++) binaries[i] = cached_binary(texts[i], target_);

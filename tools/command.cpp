@@ -15,7 +15,7 @@ std::map<std::string, Command>& registry() {
   return all;
 }
 
-// Such a command is given its net in a flag, or chooses among the net's layers.
+// A command that builds a net has a flag that names the net, or one that chooses among its layers.
 bool builds_a_net(const Command& command) {
   return std::any_of(command.flags.begin(), command.flags.end(), [](const Flag& flag) {
     return flag.name == "model" || flag.name == "solver" || flag.name == "stage";
@@ -89,7 +89,7 @@ double Arguments::number(const std::string& flag) const {
 
 std::vector<std::string> Arguments::list(const std::string& flag) const {
   std::vector<std::string> parts = split_at_commas(text(flag));
-  // As from --weights=$A,$B when neither is set.
+  // This happens with --weights=$A,$B when neither variable is set.
   if (parts.empty() && !text(flag).empty()) throw UserError("--{} has commas, and nothing between them", flag);
   return parts;
 }

@@ -82,12 +82,13 @@ class GraphBatchMaker final : public BatchMaker {
     return joiner_.specs(batching_.batch_size, capacity);
   }
 
-  // Sorting by relation needs the whole batch, so the first part does all. Threads still make several at once.
+  // Sorting by relation needs the whole batch, so the call for its first samples makes all of it. Threads still work on
+  // several batches at once.
   void fill(int64_t position, int begin, int /*end*/, Batch& batch) const override {
     if (begin == 0) joiner_.join(graphs_at(position, order_), batch);
   }
 
-  // For RecordOrder.
+  // What a RecordOrder asks of its source.
   int64_t size() const { return std::ssize(joiner_.chosen()); }
   bool has(int64_t index) const { return index < size(); }
 

@@ -63,7 +63,7 @@ class Pruner {
     bool from_data = false, from_labels = false;
   };
 
-  // A layer without bottoms has nothing to judge or to hand on, whatever it says.
+  // The traits of a layer without bottoms are ignored: it cannot be a loss, a score or a sink of anything.
   void wire(LayerParameter& layer) {
     Step step{&layer, layer.bottom_size() > 0 ? traits_of(layer) : LayerTraits{}};
     Wire top{.producer = static_cast<int>(steps_.size()), .from_data = layer.bottom_size() == 0};
@@ -128,7 +128,7 @@ class Pruner {
     return !blobs_[blob].from_data || is_source_layer(*steps_[blobs_[blob].producer].layer);
   }
 
-  // Unless the net has that layer already.
+  // Adds the Softmax or Sigmoid that the loss applies, unless the net has that layer already.
   void add_activation(const Step& loss) {
     const auto does_it = [&](const Step& step) {
       return step.traits.role == Role::kCompute && step.traits.activation == loss.traits.activation &&

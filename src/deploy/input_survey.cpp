@@ -121,7 +121,7 @@ class ImageSurvey {
   }
 
   bool has_mean_image() const { return !mean_image_.data.empty(); }
-  // DenseImageData's has the size of its crop.
+  // A mean image has the size before the crop, except that DenseImageData's has the size of the crop.
   bool mean_tells_full_size() const { return has_mean_image() && source_kind(layer_) != SourceKind::kImagePairs; }
 
   Shape find_shape() {

@@ -26,7 +26,8 @@ struct Quotation {
   size_t end = 0;  // after the closing mark
 };
 
-// The one that opens the text. Spreadsheets and Windows's "Copy as path" add quotes, and web pages curl them.
+// The quoted part that the text starts with. Spreadsheets and Windows's "Copy as path" add quotes, and web pages curl
+// them.
 std::optional<Quotation> leading_quotation(std::string_view text) {
   constexpr std::pair<std::string_view, std::string_view> kMarks[] = {{"\"", "\""}, {"\u201C", "\u201D"}};
   for (const auto& [opening, closing] : kMarks) {

@@ -74,7 +74,8 @@ Value Builder::state(const std::string& key, const Shape& shape, StateRole role,
   return wrap(dense_view(id, shape, row_major(shape.rank())));
 }
 
-// Stores take place at the end, so that until then every value keeps its meaning. The passes move them forward.
+// Stores are emitted at the end of the Program, so that every op before them reads the old state. The rewrites move
+// them up.
 void Builder::store(const std::string& key, Value value, StateRole role) {
   const BufferId id = state_buffer(key, value.shape().count(), role, DType::kF32);
   const bool reads_state = !view(value).is_index() && buffer(view(value).buffer).storage == Storage::kState;
@@ -124,7 +125,7 @@ void Builder::name_value(Value value, const std::string& blob) {
 void Builder::mark_gradient(Value value) {
   if (producer(value) == nullptr) return;
   buffer(view(value).buffer).is_gradient = true;
-  // Fusion will leave only what the gradient was copied from.
+  // The rewrites remove copies, so the buffer that the gradient was copied from is marked too.
   const Value source = without_copies(value);
   if (producer(source) != nullptr && source.shape().count() == buffer(view(source).buffer).count) {
     buffer(view(source).buffer).is_gradient = true;

@@ -5,7 +5,7 @@
 namespace cortado {
 namespace {
 
-// BatchNorm's gradient is five steps deep.
+// BatchNorm's gradient is five ops deep.
 constexpr int kMostSteps = 7;
 
 class Expansion {

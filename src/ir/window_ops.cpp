@@ -50,7 +50,7 @@ Pooled max_pool(Value x, const PoolingWindow& window) {
 Value max_pool_mask(Value x, const PoolingWindow& window) {
   if (is_taping(x)) return taped(x, {Call::kMaxPoolMask, {x}, {}, window}, [&] { return max_pool_mask(x, window); });
   const Value taps = max_pool(x, window).taps;
-  // The half keeps the quotient clear of rounding.
+  // Adding 0.5 keeps the quotient away from whole numbers, where rounding could change its floor.
   const Value tap_row = floor((taps + 0.5) * (1.0 / window.kernel_w));
   const Value row = tap_row + (iota(x, taps.shape(), 2) * window.stride_h - window.pad_h);
   const Value column = taps - tap_row * window.kernel_w + (iota(x, taps.shape(), 3) * window.stride_w - window.pad_w);

@@ -113,7 +113,8 @@ class NetRunner::CallServer {
     return {runner_.net(), parts_.back(), std::move(outputs)};
   }
 
-  // The host's results are in the feed by then, so only its times are taken over.
+  // The host's layers run only in a first, ordinary pass. The repeats reuse their results, and report that pass's
+  // times.
   Profile profile(const std::shared_ptr<const CompiledPass>& pass, int repeats) {
     if (pass->call) start(pass);
     repeats_ = repeats;

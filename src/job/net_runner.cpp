@@ -62,7 +62,7 @@ void NetRunner::trace_with_tails(int kind, FeedSpecs specs, std::vector<Program>
     try {
       programs.push_back(trace(*pass, caller));
     } catch (const UserError&) {
-      // Those shapes need not go with a larger batch. Its tail is then planned when it comes.
+      // The shapes of set-up may not suit a larger batch. The tail for such a batch is planned when the batch comes.
       if (caller == nullptr || is_set_up_batch) throw;
       return;
     }
@@ -117,7 +117,7 @@ void NetRunner::make_room_in_cache() {
   const auto stalest = std::min_element(cache_.begin(), cache_.end(), [](const CacheEntry& a, const CacheEntry& b) {
     return std::pair(a.planned, a.last_use) < std::pair(b.planned, b.last_use);
   });
-  // The Programs of the present pass may be waiting in their calls.
+  // A Program of the present pass is never evicted, since it may be waiting in its call.
   if (!stalest->planned && stalest->last_use < starts_) evict(*stalest->pass);
 }
 

@@ -10,8 +10,8 @@ namespace {
 
 bool is_effect(const Buffer& buffer) { return buffer.storage == Storage::kOutput || buffer.is_job_state(); }
 
-// They would take memory, or come back as outputs, even though no op touches them. Other state stays declared, since
-// the host may fill it for later Programs.
+// Drops the buffers that no op touches, which would still take memory or come back as outputs. Other state stays
+// declared, since the host may fill it for later Programs.
 void forget_unused_buffers(Program& program) {
   std::vector<bool> is_used(program.buffers.size());
   for (const Op& op : program.ops) {

@@ -47,7 +47,7 @@ class Alignment {
     b.add_param_grad(0, gradient);
   }
 
-  // The arguments are the numbers of those blobs in a layer with one bottom.
+  // `scale` and `shift` are the indices of the layer's blobs that multiply and add, if it has only one bottom.
   LayerTraits traits(std::optional<int> scale, std::optional<int> shift) const {
     LayerTraits traits{.keeps_rows_apart = has_blob_ ? axis_ > 0 : axis_ == 0, .may_start_at_zero = true};
     if (has_blob_ && num_axes_ != 0) traits.channel_affine = {.axis = axis_, .scale = scale, .shift = shift};
@@ -150,7 +150,8 @@ class Eltwise final : public Layer {
   bool is_sum() const { return p_.operation() == caffe::EltwiseParameter::SUM; }
   Value weighted(int i, Value x) const { return is_sum() && p_.coeff_size() > 0 ? scaled(x, p_.coeff(i)) : x; }
 
-  // Each is the product of the bottoms before and after its own, so that a zero does no harm.
+  // A bottom's gradient takes the product of the bottoms before and after it. Dividing the top by it would fail at a
+  // zero.
   static void product_gradients(Backward& b) {
     std::vector<Value> before = {b.top_grad(0)};
     for (int i = 1; i < b.num_bottoms(); ++i) before.push_back(before.back() * b.bottom(i - 1));

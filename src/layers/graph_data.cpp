@@ -40,7 +40,7 @@ void GraphData::read_files(const GraphNames& trained) {
   names_ = graphs_.names;
   has_trained_classes_ = !trained.classes.empty();
 
-  // What the layer names a file for must have a top, so that one is not mistaken for the other.
+  // Labels and features that come from a named file must have a top, so that one is not mistaken for the other.
   const bool has_labels = graphs_.labels.width > 0, has_features = graphs_.features.width > 0;
   const int most = 1 + (has_labels ? 1 : 0) + (has_features ? 1 : 0);
   const int least = !p.features().empty() ? most : !p.labels().empty() ? 2 : 1;

@@ -54,7 +54,7 @@ class FieldChecker {
   std::string block_;
 };
 
-// As it is in the TRAIN phase.
+// Reads transform_param with all the augmentation that the TRAIN phase has.
 Transform read_transform(const LayerParameter& layer) {
   const caffe::TransformationParameter& p = layer.transform_param();
   const FieldChecker check(layer, "transform_param");

@@ -22,7 +22,7 @@ std::string trimmed(const std::string& text) {
   return begin == std::string::npos ? "" : text.substr(begin, text.find_last_not_of(" \t") + 1 - begin);
 }
 
-// Whatever the locale of an embedding program.
+// Parses in the same way whatever locale an embedding program has set.
 template <typename T>
 T parse_as(const std::string& typed, const char* kind) {
   const std::string text = trimmed(typed);

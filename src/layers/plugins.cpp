@@ -114,7 +114,7 @@ void check_library(const std::string& path) {
   check_stamp(std::string_view(content).substr(found, end - found), path);
 }
 
-// All or none.
+// Registers all of a plug-in's layer types, or none if one is refused.
 void register_offers(const std::vector<Offer>& offers, const std::string& file) {
   const std::vector<std::string> known = layer_types();
   std::set<std::string> taken(known.begin(), known.end());

@@ -113,7 +113,7 @@ class ArgMax final : public Layer {
 
  private:
   static constexpr int64_t kMostChoices = int64_t{1} << 24;
-  // Each of the k is two ops of the Program.
+  // Each of the k results takes two ops, so a larger k would make a huge Program.
   static constexpr int64_t kLargestK = 10'000;
   caffe::ArgMaxParameter p_;
 };

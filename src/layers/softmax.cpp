@@ -75,9 +75,9 @@ class SoftmaxLoss : public LossLayer {
   }
 
  protected:
-  // One for each label.
+  // The loss of each label.
   virtual Value losses(const Pass& pass, const Exponentials& softmax, const Labels& labels) const = 0;
-  // Of those losses with respect to the scores, times the scalar `factor`.
+  // The gradient of those losses with respect to the scores, times the scalar `factor`.
   virtual Value gradient(const Pass& pass, Value probabilities, const Labels& labels, Value factor) const = 0;
 
   int class_axis(const Shape& scores) const { return scores.canonical_axis(axis_); }

@@ -51,7 +51,7 @@ std::optional<ClassBlobs> with_labels(const Net& net, int scores, int axis) {
   return found;
 }
 
-// A mean of ratios, less those of nothing.
+// A mean of ratios, which leaves out those whose denominator is 0.
 struct Ratios {
   double sum = 0;
   int count = 0;

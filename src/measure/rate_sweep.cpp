@@ -51,7 +51,8 @@ std::vector<double> untrained_losses(caffe::SolverParameter settings, JobOptions
   return losses;
 }
 
-// Of some neighbouring iterations, from their losses with and without training.
+// The smoothed loss of some neighbouring iterations and its standard error, from their losses with and without
+// training.
 SweepPoint compare(std::span<const double> trained, std::span<const double> untrained, double start, bool by_ratio) {
   const double scale = by_ratio ? start / mean_of(untrained) : 1, change = mean_of(trained) - mean_of(untrained);
   double squares = 0;

@@ -75,7 +75,7 @@ void time_pass(Job& job, NetRunner& runner, int kind, const Inputs& more, int it
 
   const auto [program, timings] = runner.profile(kind, first, more, std::min(iterations, kMostProfileRepeats));
   StageTimes stages = log_layer_times(runner.net(), program, timings);
-  // A whole run has no seam between its stages, so its time is shared out as the ops' own times are.
+  // A whole pass cannot be timed by stage, so its time is divided in proportion to the times of the stages' ops.
   const double mean = total / iterations, scale = mean / std::max(stages[0] + stages[1] + stages[2], 1e-12);
   LOG(INFO) << "Average Forward pass: " << scale * time_of(stages, Stage::kForward) << " ms.";
   LOG(INFO) << "Average Backward pass: " << scale * time_of(stages, Stage::kBackward) << " ms.";

@@ -126,7 +126,7 @@ double CostModel::seconds(const Program& program, const Op& op) const {
   double launch = kLaunchSeconds;
   if (!is_actual()) {
     cost = {bytes_moved(program, op), scaled(cost.flops)};
-    // About what it is at a batch that fills a card.
+    // A launch has about this cost, relative to moving an activation, at a batch that fills a card.
     launch = static_cast<double>(kLargestActivation) / 32 / kBytesPerSecond;
   }
   return launch + static_cast<double>(cost.bytes) / kBytesPerSecond +

@@ -104,7 +104,7 @@ std::string describe(const Program& program, const Buffer& buffer, const Usage& 
   return use.writer->recomputed ? what + ", recomputed" : what;
 }
 
-// Adds the arena at its peak, and counts as gaps whatever then lacks from the total.
+// Adds what is alive in the arena at its peak, and counts the rest of the total as gaps.
 void close_ledger(Ledger& ledger, const Plan& largest, int64_t staging_bytes, int64_t total_bytes) {
   for (const LedgerEntry& entry : entries_of(largest)) {
     if (entry.counts_at(largest.peak_op)) ledger[entry.part] += entry.bytes;

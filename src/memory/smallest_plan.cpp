@@ -33,7 +33,8 @@ bool copies_weights(const Program& program, const Op& op) {
          std::ranges::all_of(op.inputs, [&](const View& view) { return view.is_index() || is_weights(view); });
 }
 
-// A search overlooks the working copies of weights that are small in its model. This makes each again for late readers.
+// The search for values to recompute overlooks the working copies of weights, which are small in its model. So this
+// makes each copy again for its late readers.
 void remake_weight_copies(Program& program) {
   constexpr int kLongestWait = 8;  // ops
   struct Copy {

@@ -19,7 +19,7 @@ std::vector<Plan> plan_chain(std::span<const Program> chain, int64_t limit, Plan
   };
   std::vector<Plan> best = plan_for(limit);
   const int64_t excess = best[0].arena_bytes - limit, tail_bytes = best[1].arena_bytes;
-  // A tail that misses the whole limit is as small as it gets.
+  // A tail that exceeds the whole limit by itself already has its smallest plan.
   if (limit == 0 || excess <= 0 || tail_bytes > limit) return best;
   for (const int64_t tail_limit : {std::max<int64_t>(tail_bytes - excess, 1), int64_t{1}}) {
     std::vector<Plan> plans = plan_for(tail_limit);

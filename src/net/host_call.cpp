@@ -137,7 +137,7 @@ void take_output(Walk& walk, const HostCall::Operand& operand, Value value) {
   switch (operand.role) {
     case Role::kLoss:
       trace.loss = accumulate(trace.loss, value);
-      // As an output, it keeps the call in a Program that reads nothing else of it.
+      // Making the loss an output keeps the call from being pruned, in a Program that reads nothing else of it.
       walk.builder.output(walk.output_name("call", 0), value);
       break;
     case Role::kPassesChecks:
@@ -244,7 +244,7 @@ void return_param_gradients(Walk& walk, const HostCall& call, int layer) {
   const auto is_used_by = [&](int param, int index) {
     return std::ranges::any_of(layers[index].params, [&](const NetLayer::Use& use) { return use.param == param; });
   };
-  // Those that only a further tail computes are whole as soon as the backward pass begins.
+  // The gradients that only a further tail computes are complete as soon as the backward pass begins.
   const bool is_first = layer == walk.cut - 1;
   for (size_t i = 0; i < call.outputs.size() && (is_first || !layers[layer].params.empty()); ++i) {
     const int param = call.outputs[i].index;
@@ -291,7 +291,7 @@ void add_stand_ins(Walk& walk) {
     }
   }
   if (!is_tail) return;
-  // A tail has only its share of these.
+  // A tail has only a part of the loss, the checks and the parameters' gradients, so its recipe gets stand-ins.
   trace.loss = trace.passes_checks = stand_in(walk.builder, {});
   for (size_t param = 0; param < net.params().size(); ++param) {
     trace.params[param] = stand_in(walk.builder, net.params()[param].shape);

@@ -136,7 +136,7 @@ void Net::flush_sinks() const {
 
 void Net::resume_sinks(int64_t passes) const {
   if (passes == 0 || options_.rank != 0) return;
-  // Where passes differ in size, the rows of each cannot be told apart, so none is given up.
+  // Where passes differ in size, a sink cannot tell which rows came after the snapshot, so it keeps them all.
   const bool host_gives_shapes =
       std::ranges::any_of(layers_, [](const NetLayer& layer) { return layer.hosted != nullptr; });
   if (host_gives_shapes || feed_specs() != largest_feed_specs()) passes = std::numeric_limits<int64_t>::max();

@@ -14,7 +14,7 @@
 namespace cortado::onnx {
 namespace {
 
-// The oldest in which Softmax has one axis, and the oldest in which a scatter can add and take maxima.
+// The oldest opset in which Softmax has one axis, and the oldest in which a scatter can add and take maxima.
 constexpr int kOpset = 13, kOpsetForGraphs = 18;
 
 const Exporters& exporters() {

@@ -7,7 +7,7 @@
 namespace cortado::onnx {
 namespace {
 
-// Sizes, numbers and the bounds of a slice may differ.
+// Whether two calls are the same but for their sizes, their numbers and the bounds of a slice.
 bool is_alike(const Call& a, const Call& b) {
   if (a.kind != b.kind || a.options != b.options || a.operands.size() != b.operands.size()) return false;
   if (a.results[0].shape().rank() != b.results[0].shape().rank()) return false;

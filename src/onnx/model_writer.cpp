@@ -9,7 +9,7 @@ namespace {
 
 namespace schema = cortado_onnx;
 
-// The newest that the opsets in use need, so that old runtimes read the file too.
+// The oldest IR version that has the opset, so that old runtimes read the file too.
 int64_t ir_version_for(int opset) { return opset <= 14 ? 7 : 8; }
 
 void write_graph(Graph& graph, schema::GraphProto& proto);

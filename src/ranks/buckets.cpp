@@ -6,10 +6,11 @@
 namespace cortado {
 namespace {
 
-// In floats. Below the least, a sum's latency outweighs its transfer.
+// The bounds on a bucket's size, in floats. In a smaller one, the latency of a sum outweighs its transfer.
 constexpr int64_t kLeastBucket = int64_t{1} << 20, kMostBucket = int64_t{64} << 20;
 constexpr int64_t kUsualBuckets = 4;
-// Biases often share one gradient. In two buckets, it would make the earlier wait for the later.
+// Values this small go into the last bucket. Biases often have the same gradient, and in two buckets that would make
+// the earlier bucket wait for the later.
 constexpr int64_t kSmallValue = 8192;
 constexpr int64_t kVectorLanes = 4;
 

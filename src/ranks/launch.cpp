@@ -59,7 +59,7 @@ Launch::Launch(AllReduce allreduce) : allreduce_(allreduce), local_(LocalRank::f
   if (!local_ && allreduce != AllReduce::kNone && (launched > 1 || allreduce == AllReduce::kMpi)) {
     mpi_ = join_mpi(print_failure);
     if (mpi_->size() < launched) {
-      // They would all write the same snapshots.
+      // As separate runs, the processes would all write the same snapshots.
       throw UserError("{} processes were started, but MPI connects only {}", launched, mpi_->size())
           .hint(
               "use srun --mpi=pmix, or the mpirun of the MPI that Cortado was built with; "
@@ -81,7 +81,7 @@ void Launch::run_own_ranks(const std::vector<int>& gpus) {
   for (const int gpu : gpus) {
     if (std::count(gpus.begin(), gpus.end(), gpu) > 1) throw UserError("--gpu names GPU {} twice", gpu);
   }
-  // Opening it says why it cannot be used.
+  // Trying to open a GPU that is missing throws the error that says why.
   if (const int last = *std::max_element(gpus.begin(), gpus.end()); last >= count_cuda_devices()) {
     make_cuda_backend(last);
   }

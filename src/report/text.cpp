@@ -12,7 +12,7 @@ size_t count_characters(const std::string& utf8) {
   return std::count_if(utf8.begin(), utf8.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-// Of the printable UTF-8 character that the text starts with; 0 if there is none.
+// The length of the printable UTF-8 character that the text starts with; 0 if there is none.
 size_t character_bytes(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   const auto bytes = static_cast<size_t>(std::countl_one(lead));

@@ -26,7 +26,7 @@ bool can_host(const Op& host, const Op& repeat) {
   });
 }
 
-// Moves the repeat at `at` into a host, and the ops between that need it behind that host.
+// Merges the repeat at `at` into a later MapOp, and moves the ops between them that need its result behind that MapOp.
 bool join_one(std::vector<Op>& ops, size_t at) {
   std::set<BufferId> late_results;
   std::set<BufferId> late_inputs;

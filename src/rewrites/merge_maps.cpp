@@ -66,7 +66,7 @@ class Merger {
     const MapOp& guest = *op.as<MapOp>();
     if (map == nullptr || host.stage != op.stage || map->domain != guest.domain) return false;
     if (map->reduced_axes != 0 && guest.reduced_axes != 0 && map->reduced_axes != guest.reduced_axes) return false;
-    // Most results are passed on and then pruned, so here only the inputs are held to the limit.
+    // Most results are only read within the merged op and then pruned, so outputs may exceed the limit for now.
     if (host.inputs.size() + op.inputs.size() > kMostMapOperands || host.outputs.size() >= 2 * kMostMapOperands ||
         map->nodes.size() + guest.nodes.size() > kMostMapNodes) {
       return false;

@@ -228,7 +228,7 @@ std::vector<OpTiming> Engine::profile(int program, const Inputs& inputs, int rep
   CORTADO_ASSERT(loaded.caller == waiting_program_);
   if (loaded.call < 0) return loaded.stretches.front()->executable->profile(loaded.uploads(inputs), repeats);
 
-  // The second stretch overwrites what it starts from, so the Program is repeated as a whole.
+  // The ops after the call overwrite their own inputs, so they cannot be repeated alone. The whole Program is.
   std::vector<OpTiming> means(loaded.plan.program.ops.size());
   for (int repeat = 0; repeat < repeats; ++repeat) {
     std::vector<OpTiming> once = loaded.stretches.front()->executable->profile(loaded.uploads(inputs), 1);

@@ -16,7 +16,7 @@
 namespace cortado {
 namespace {
 
-// How far beyond the Stepper's limit the loss of a batch must have risen since, before the weights count as ruined.
+// The weights count as ruined once the loss of an earlier, sound batch exceeds the Stepper's limit by this factor.
 constexpr float kRuinedFactor = 10;
 
 bool is_abandoned_read(const std::exception_ptr& error) {

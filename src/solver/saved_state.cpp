@@ -52,7 +52,7 @@ bool has_finite_state(TrainingJob& training) {
   bool finite = true;
   for (const Parameter& param : training.train().runner->net().params()) {
     finite = finite && all_finite(engine.read_state(param.key));
-    // A sum of squares that overflows only keeps its weight still.
+    // A history of squares is not checked: if it overflows, its weight merely stops moving.
     if (rule.holds_squares(0) || !engine.has_state(history_key(param, 0))) continue;
     finite = finite && all_finite(engine.read_state(history_key(param, 0)));
   }

@@ -14,7 +14,7 @@
 namespace cortado {
 namespace {
 
-// As a multiple of the run's first loss, or of 1 if that is more.
+// The highest loss that counts as sound, as a multiple of the run's first loss, or of 1 if that is more.
 constexpr float kLossLimit = 10;
 
 // Zeros of the set-up shapes, for which there is always a Program.
@@ -80,7 +80,7 @@ void Stepper::replay_iteration() {
   replays_ = false;
 }
 
-// Of no use if this rank has failed.
+// The feed must not be used if this rank has failed, before or during the read.
 Feed Stepper::read_feed(bool displays) {
   Feed feed;
   if (halt_.error) return feed;

@@ -1,5 +1,5 @@
-// Holds the passes and the planner to the reference, in which nothing is fused and every value has its own memory.
-// CORTADO_RANDOM_NETS=FIRST-LAST tries other seeds.
+// Checks the rewrites and the planner against the reference, in which nothing is fused and every value has its own
+// memory. CORTADO_RANDOM_NETS=FIRST-LAST tries other seeds.
 
 #include "random_net.h"
 

@@ -3,7 +3,7 @@
 #include "ir/builder.h"
 #include "memory/plan.h"
 
-// A training step is mostly moving activations, so these count the passes over them that fusion leaves.
+// A training step is mostly moving activations, so these count the reads and writes of them that fusion leaves.
 namespace cortado {
 namespace {
 
@@ -61,7 +61,7 @@ TEST_F(Traffic, ReluBeforeMaxPoolingIsUndoneOnThePooledTensor) {
 
   start_backward();
   consume("dx", relu_gradient(y, max_pool_gradient(average_pool(y, window), pooled.taps, kImage, window)));
-  // The three passes of the gradient are over a quarter each.
+  // The gradient's three reads and writes are of a quarter of the image each.
   EXPECT_EQ(passes_of_maps(), 2);
 }
 

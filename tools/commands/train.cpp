@@ -58,7 +58,7 @@ void train(const Arguments& arguments, Launch& launch, std::optional<Solver>& so
 
 void run(const Arguments& arguments) {
   Launch launch(chosen_allreduce(arguments));
-  // Out here, since its destructor waits for the device, which may be waiting for the other ranks.
+  // The solver outlives the handler: its destructor waits for the device, which may be waiting for the other ranks.
   std::optional<Solver> solver;
   try {
     train(arguments, launch, solver);

@@ -11,7 +11,7 @@ namespace cortado::cpu {
 
 void Gemm::run() const {
   std::atomic<bool> failed = false;
-  // oneDNN shares out a product itself, unless it is called from a team of threads.
+  // oneDNN divides a product among threads itself, unless it is called from a team of threads.
   const bool few = batch < thread_count() && batch < 8;
   parallel_for(batch, few ? 0 : batch * m * n * k / 8, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

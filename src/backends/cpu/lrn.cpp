@@ -7,11 +7,11 @@
 #include "backends/cpu/simd.h"
 #include "backends/kernel_operands.h"
 
-// In float32, the formulas of kernels/lrn.h run a pixel at a time, with each step vectorised over its channels.
+// In float32, the formulas of kernels/lrn.h run a pixel at a time, each vectorised over the pixel's channels.
 namespace cortado::cpu {
 namespace {
 
-// Numbers for each channel, between zeros as far as a window reaches.
+// A number for each channel, padded with zeros on both sides as far as a window reaches.
 class WindowSums {
  public:
   WindowSums(int channels, int size)

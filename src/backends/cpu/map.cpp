@@ -35,7 +35,7 @@ class Interpreter {
     frame_ = {code.operands.data(), memory_.offsets.data(), memory_.values.data(), memory_.accumulators.data()};
   }
 
-  // Stays on the last of them.
+  // Runs that many tiles, and leaves the position on the last one.
   void run(int64_t tiles) {
     for (int64_t i = 0; i < tiles; ++i) {
       run_tile(started_ ? advance() : 0);

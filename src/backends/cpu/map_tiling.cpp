@@ -69,7 +69,8 @@ std::vector<bool> cut_into_tiles(const Operands& operands, MapCode& code) {
   for (const Loop& loop : nest) code.reduced_points *= loop.reduced ? loop.size : 1;
   const std::vector<Loop> tile = take_tile(nest, code);
 
-  // Where rows are cut into a few pieces, going down each piece in turn keeps what depends only on the column.
+  // Where rows are cut into a few pieces, each piece goes down all rows before the next begins. Values that depend only
+  // on the column are then computed once for each piece.
   constexpr int64_t kFewPieces = 8;
   if (code.cut_loop > 0 && tile.size() == 1 && nest.back().size <= kFewPieces) {
     std::swap(nest[code.cut_loop], nest[code.cut_loop - 1]);

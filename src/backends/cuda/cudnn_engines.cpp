@@ -1,5 +1,4 @@
-// This calls cuDNN's backend API itself. cudnn-frontend's Graph hides the engines' numerical notes and numbers, which
-// repeatable runs depend on.
+// This calls cuDNN's backend API itself, since choosing engines repeatably needs each one's number and numerical notes.
 #include "backends/cuda/cudnn_engines.h"
 
 #include <algorithm>
@@ -193,14 +192,14 @@ int64_t number_of(const Descriptor& engine) {
 }
 
 bool has_acceptable_numerics(const Descriptor& engine, ConvolutionOp::Kind kind, Precision precision) {
-  // In cuDNN 9.19 it has no note, but is off by 1e-4 on sums that float holds exactly.
+  // In cuDNN 9.19 this engine has no numerical note, but is off by 1e-4 on sums that float holds exactly.
   constexpr int64_t kInexactWeightGradient = 17;
   const auto notes = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                                 std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
   const auto has_any = [&](std::initializer_list<cudnnBackendNumericalNote_t> unwanted) {
     return std::ranges::find_first_of(notes, unwanted) != notes.end();
   };
-  // Transforms would also part outputs that are exactly equal, and with them Caffe's rule for ties.
+  // FFT and Winograd would also round equal outputs differently, and so change how Caffe's rule breaks ties.
   const bool is_inexact = has_any({CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_FFT,
                                    CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
                                    CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13}) ||
@@ -296,7 +295,7 @@ CudnnFamilies cudnn_families(Device& device, const ConvolutionProblem& problem, 
                              int64_t scratch_limit) {
   const auto engines = std::make_shared<Engines>(device, problem, operands, scratch_limit);
   const auto size = [=] { return engines->count(); };
-  // A tenth of what a card of recent years can do.
+  // A time counts as poor at about a tenth of a recent card's bandwidth and arithmetic.
   const OpCost cost = cost_of(operands.bound.program(), operands.op);
   const auto poor_milliseconds =
       static_cast<float>(0.2 + static_cast<double>(cost.bytes) / 3e8 + static_cast<double>(cost.flops) / 2e10);

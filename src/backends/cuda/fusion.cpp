@@ -27,7 +27,7 @@ void Fusion::replace_if_faster(Device& device, std::span<Launch> launches, bool 
   };
   const Family unfused{kUnfused, [] { return 1; }, [&](int /*index*/) { return Launch{one_by_one, kUnfused}; }};
 
-  // The text says all about the epilogue but its sizes.
+  // The kernel's text identifies the epilogue except for its sizes, so the tuner's key adds the shapes.
   std::string problem = fmt::format("fusion/{}/{}/{}", name_of(bound_.program().target.precision), fingerprint(text()),
                                     ops_[0].outputs[0].shape.to_string());
   for (const Op& op : ops_.first(ops_.size() - 1)) problem += fmt::format("/{}", op.inputs[0].shape.to_string());

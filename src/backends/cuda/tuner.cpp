@@ -153,7 +153,8 @@ Tuner::Choice Tuner::publish(const std::string& problem, const Choice& choice) {
   if (file < 0) return choice;
   flock(file, LOCK_EX);
   const Choices stored = parse(read_or_nothing(path_));
-  // What this process knew already, it has found unusable.
+  // Another process may have stored a choice meanwhile, which then wins. If this process knew a stored choice before,
+  // it has found that unusable, and overrides it.
   const bool is_decided = stored.contains(problem) && !known_.contains(problem);
   if (!is_decided)
     std::ofstream(path_, std::ios::app) << fmt::format("{} {} {}\n", problem, choice.family, choice.index);

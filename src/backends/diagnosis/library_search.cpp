@@ -11,7 +11,7 @@
 namespace cortado {
 namespace {
 
-// Zeros, from the first read that fails.
+// Returns zeros if this read or an earlier one has failed.
 template <typename Record>
 Record read_at(std::istream& file, uint64_t offset) {
   Record record{};

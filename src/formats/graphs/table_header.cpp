@@ -48,13 +48,14 @@ HeaderJudge::HeaderJudge(std::vector<std::string_view> first_row, bool of_edges)
 
 void HeaderJudge::add_row(const std::vector<std::string_view>& row) {
   if (row == first_) return;
-  // A title stands only once. A node may come again in either of its columns.
+  // A title appears only once in a file, so a first row whose field comes again is data. A node may come again as
+  // either end of an edge.
   for (size_t i = 0; i < row.size(); ++i) {
     const bool comes_again = row[i] == first_[i] || (of_edges_ && row[2 - i] == first_[i]);
     if (comes_again && (titles_ < 2 || !meaning_of(first_[i]).empty())) verdict_ = Verdict::kRow;
   }
-  // Words above numbers are titles, but one name among many may be a number. Only the next row counts, and of an
-  // edge only both its nodes.
+  // Words above a row of numbers are titles. But a name may happen to be a number, so only the second row is judged,
+  // and an edge needs numbers for both its nodes.
   const bool has_numbers =
       of_edges_ ? is_number(row[0]) && (is_number(row[1]) || is_number(row[2])) : std::ranges::any_of(row, is_number);
   if (later_rows_++ == 0 && has_numbers && verdict_ == Verdict::kOpen) verdict_ = Verdict::kHeader;

@@ -131,7 +131,7 @@ bool TextTable::next() {
   return true;
 }
 
-// The first that gives the right number of fields, or else the first that splits the line at all.
+// Takes the first separator that gives the right number of fields, or else the first that splits the line at all.
 void TextTable::choose_separator(std::string_view line) {
   for (const char separator : {'\t', ',', ';', ' '}) {
     split(line, separator);

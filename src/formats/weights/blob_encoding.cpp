@@ -64,7 +64,7 @@ std::string_view bytes_of(const std::vector<float>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
 }
 
-// From the first fields that differ between the kinds.
+// Tells what a binary file holds, by the first field that only one kind of file has.
 std::optional<StoredKind> guess_kind(std::string_view bytes) {
   try {
     for (bool first_is_integer = false; !bytes.empty();) {

@@ -73,7 +73,7 @@ std::string largest_items(const JobPlan& job) {
   return text;
 }
 
-// Empty if the free memory is too small as well.
+// Names the least budget that fits. Empty if the free memory is too small for that as well.
 std::string budget_advice(const DoesNotFit& refusal) {
   if (!refusal.fits_free_memory()) return {};
   constexpr int64_t kKiB = 1024, kMiB = kKiB * kKiB;

@@ -7,7 +7,7 @@
 namespace cortado {
 namespace {
 
-// Of a run that displays nothing.
+// How many points are written over a run whose solver has no `display`.
 constexpr int kPointsWithoutDisplay = 1000;
 
 EventFile::Scalars output_scalars(const std::string& prefix, const Net& net, const Scores& scores) {

@@ -93,8 +93,8 @@ void DeadUnitWatch::begin() {
 int64_t DeadUnitWatch::count_dead(const Probe& probe, std::span<const float> rates) const {
   const Parameter& param = net_.params()[probe.param];
   const UpdateRule rule(solver_);
-  // With the pull of decay taken to change in a line, the history ends as kept * its start + early * the first pull +
-  // late * the last.
+  // A dead unit's gradient is only its weight decay, which is taken to change linearly over the window. Its history
+  // then ends as kept * the first history + early * the first decay + late * the last decay.
   double kept = 1, early = 0, late = 0;
   int64_t remembered_samples = 0;
   for (size_t i = 0; i < rates.size(); ++i) {

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kWindow = 16, kFirstHorizon = 200, kHorizonGrowth = 4;
 // AdaGrad's history sums the whole run, so a window must not become too small a part of it.
 constexpr int64_t kMostWindowsInRun = 1024;
-// Of the weights' size, in one iteration. A thousandth is typical.
+// An update below this share of the weights' size, in one iteration, is too small. A thousandth is typical.
 constexpr double kTinyUpdate = 1e-5;
 // Below this loss, gradients may be zero because nothing is left to learn.
 constexpr double kSolved = 1e-3;

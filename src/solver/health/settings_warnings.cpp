@@ -11,7 +11,7 @@
 namespace cortado {
 namespace {
 
-// A slip that comes with turning a deploy file into one for training.
+// A Softmax or Sigmoid before a loss that applies its own is often left over from a deploy file.
 void warn_of_squashing_twice(const Net& net) {
   for (const NetLayer& loss : net.layers()) {
     const LayerTraits traits = loss.layer->traits();

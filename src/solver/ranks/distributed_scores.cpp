@@ -28,7 +28,7 @@ void encode(const Scores& scores, std::string& bytes) {
   }
 }
 
-// Rank after rank.
+// The scores of all ranks, in the order of the ranks.
 std::vector<Scores> gather_scores(const Ranks& ranks, const std::string& encoded) {
   std::vector<Scores> all;
   for (const std::string& of_rank : ranks.all_gather(encoded)) {

@@ -13,7 +13,7 @@ constexpr const char* kKeptLossKey = "ranks/kept_loss";
 constexpr const char* kRequestsInput = "ranks/own_requests";
 const std::string kMeanLossOutput = "ranks/loss", kRequestsOutput = "ranks/requests";
 
-// How many ranks ask for each.
+// The places of the summed counts of ranks that ask for a snapshot and for a stop.
 enum Vote { kSnapshotVote, kStopVote };
 
 Value with_kept_loss(Builder& builder, Value loss) { return builder.state(kKeptLossKey, {}, StateRole::kOther) + loss; }

@@ -67,7 +67,7 @@ class Depthwise final : public FusedKernel {
   }
 
   const std::string& text() const override { return text_; }
-  // Teams that count the bytes of their halos for less, and for more.
+  // The two variants differ in how much choose_team() avoids teams that fetch few channels of each pixel.
   int variants() const override { return 2; }
 
   std::optional<Launch> launch(Device& device, int variant) const override {
@@ -84,8 +84,8 @@ class Depthwise final : public FusedKernel {
 
     Kernel kernel = device.compiler().get(text_, "depthwise");
     kernel.reserve_shared_memory(kBlockBytes + kSwizzleAlignment);
-    // The threads' sums take the place of the tiles in the end. A block asks for more than a quarter in any case, so
-    // that the blocks of one wave spread evenly.
+    // At the end, the threads' sums reuse the tiles' shared memory. A block always asks for so much of it that no more
+    // than kDepthwiseBlocks fit a multiprocessor, which spreads the blocks of one wave evenly.
     kernel.shared_bytes =
         std::max(p.slots * p.slot_bytes, kTileMemoryBytes / (kDepthwiseBlocks + 1)) + kSwizzleAlignment;
     const dim3 grid(blocks, p.splits);

@@ -48,7 +48,7 @@ Images matrices(std::byte* address, DType dtype, int count, int64_t rows, int64_
           rows * row_bytes, row_bytes};
 }
 
-// As many blocks as run at once, or the fewest that leave the busiest no more tiles.
+// Among how many blocks to divide the tiles: the fewest that finish in the least number of rounds.
 int splits_for(int tiles, int others, int multiprocessors, int most) {
   const auto rounds = [&](int splits) {
     return divide_up(splits * others, multiprocessors) * (divide_up(tiles, splits) + 1);

@@ -29,7 +29,7 @@ bool are_all_but_channels(const Shape& shape, const std::vector<int>& axes) {
 }
 
 bool is_same(Value a, Value b) { return a.builder().view(a) == b.builder().view(b); }
-double pixels_of(Value x) { return static_cast<double>(x.shape().count() / x.shape()[1]); }
+double pixels_of(Value x) { return static_cast<double>(x.shape().with(1, 1).count()); }
 Value as_matrix(Value weights) { return reshape(weights, {weights.shape()[0], weights.shape()[1]}); }
 Value as_column(Value per_channel) { return reshape(per_channel, {per_channel.shape().count(), 1}); }
 Value as_row(Value per_channel) { return reshape(per_channel, {1, per_channel.shape().count()}); }

@@ -260,7 +260,8 @@ class Dropout final : public Activation {
     if (ratio == 0) return x;
     if (!pass.training() && !p_.sample_weights_test()) return p_.scale_train() ? x : x * (1 - ratio);
     const Value kept = greater_equal(pass.uniform(pass.top_shape(0)), ratio);
-    return where(kept, p_.scale_train() ? x * (1 / (1 - ratio)) : x, 0);
+    // A product, so that a NaN shows even where it is dropped.
+    return x * (p_.scale_train() ? kept * (1 / (1 - ratio)) : kept);
   }
   caffe::DropoutParameter p_;
 };

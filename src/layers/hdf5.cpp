@@ -108,6 +108,11 @@ class HDF5Output final : public SinkLayer {
         shapes_.push_back(each.with(0, passes > stored[0] / each[0] ? stored[0] : passes * each[0]));
         values_[i].resize(shapes_[i].count());
       }
+      const int64_t stored_passes = rows() / as_rows(shapes[0])[0];
+      if (stored_passes < passes && passes < INT64_MAX) {
+        LOG(WARNING) << "'" << path_ << "' has the rows of only " << stored_passes << " of the " << passes
+                     << " passes before the snapshot; the later rows will follow them without a gap";
+      }
     } catch (const UserError& error) {
       LOG(WARNING) << "'" << path_ << "' starts anew, without the rows from before the snapshot: " << error.message();
       shapes_.clear();

@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 
+import h5py
 import pytest
 from deploy_helpers import caffemodel, layer, solverstate
 from tiny_project import (
@@ -263,6 +264,12 @@ def test_a_resumed_run_writes_the_hdf5_output_of_the_unbroken_one(cortado, phase
     output.unlink()
     assert "'out.h5' starts anew" in cortado.ok(*resume).stderr
     assert 0 < output.stat().st_size < len(expected)
+
+    with h5py.File(output, "r+") as file:
+        for name in ("data", "label"):
+            first = file.pop(name)[:1]
+            file[name] = first
+    assert "'out.h5' has the rows of only 0 of" in cortado.ok(*resume).stderr
 
 
 def test_an_unwritable_snapshot_path_is_found_before_training(cortado):

@@ -79,7 +79,7 @@ TEST(Layers, PassNaNOn) {
       {"ELU", "", "4"}, {"Sigmoid", "", "4"}, {"TanH", "", "4"}, {"AbsVal", "", "4"}, {"BNLL", "", "4"}, {"Swish", "", "4"},
       {"Clip", "clip_param { min: 0 max: 1 }", "4"}, {"Threshold", "", "4"}, {"Exp", "", "4"}, {"Log", "", "4"},
       {"Power", "power_param { power: 0.5 }", "4"}, {"Softmax", "", "1x4"}, {"MVN", "", "1x1x2x2"}, {"BatchNorm", "", "4"},
-      {"Reduction", "reduction_param { operation: ASUM }", "4"},
+      {"Reduction", "reduction_param { operation: ASUM }", "4"}, {"Dropout", "dropout_param { dropout_ratio: 0.999 }", "4"},
       {"Eltwise", "eltwise_param { operation: MAX }", "4 4", {{9, 9, 9, 9}}},
       {"Pooling", "pooling_param { kernel_size: 2 }", "1x1x2x2"},
       {"Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "1x1x2x2"},

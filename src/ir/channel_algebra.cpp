@@ -21,7 +21,7 @@ class Expansion {
   }
 
   // Adds x * factor to the form.
-  void add(const Operand& x, Value factor, int steps, ChannelAffine& form) const {
+  void add(const Operand& x, Value factor, int steps, LinearForm& form) const {
     if (is_per_channel(x)) {
       form.offset = form.offset + factor * compacted(x);
       return;
@@ -47,9 +47,9 @@ class Expansion {
     return is_linear ? step : std::nullopt;
   }
 
-  static void add_term(Value tensor, Value factor, ChannelAffine& form) {
+  static void add_term(Value tensor, Value factor, LinearForm& form) {
     const Builder& builder = tensor.builder();
-    for (ChannelAffine::Term& term : form.terms) {
+    for (LinearForm::Term& term : form.terms) {
       if (builder.view(term.tensor) != builder.view(tensor)) continue;
       term.factor = term.factor + factor;
       return;
@@ -80,11 +80,11 @@ std::optional<Arithmetic> arithmetic_behind(Value value) {
   return Arithmetic{fn, operand(map->nodes[0]), operand(map->nodes[1])};
 }
 
-std::optional<ChannelAffine> as_channel_affine(Value value, const std::function<bool(Value)>& is_sought) {
+std::optional<LinearForm> as_linear_form(Value value, const std::function<bool(Value)>& is_sought) {
   const Expansion expansion(is_sought);
   if (!expansion.reaches_sought(value, kMostSteps)) return std::nullopt;
   const Shape channels = Shape(std::vector<int64_t>(value.shape().rank(), 1)).with(1, value.shape()[1]);
-  ChannelAffine form{.offset = value.builder().constant(0, channels)};
+  LinearForm form{.offset = value.builder().constant(0, channels)};
   expansion.add(value, value.builder().constant(1, channels), kMostSteps, form);
   return form;
 }

@@ -20,7 +20,7 @@ struct Arithmetic {
 std::optional<Arithmetic> arithmetic_behind(Value value);
 
 // A sum of tensors times factors, and an offset. Factors and offset have the shape 1 x C x 1...
-struct ChannelAffine {
+struct LinearForm {
   struct Term {
     Value tensor, factor;
   };
@@ -29,6 +29,6 @@ struct ChannelAffine {
 };
 // `value` in that form, taken apart just far enough to bring the tensors for which `is_sought` holds into terms of
 // their own. Nothing if it has none.
-std::optional<ChannelAffine> as_channel_affine(Value value, const std::function<bool(Value)>& is_sought);
+std::optional<LinearForm> as_linear_form(Value value, const std::function<bool(Value)>& is_sought);
 
 }  // namespace cortado

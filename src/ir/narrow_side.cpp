@@ -136,7 +136,7 @@ struct Gradient {
 
   static std::optional<Gradient> of(Value dy) {
     if (!is_wanted(dy)) return std::nullopt;
-    const std::optional<ChannelAffine> form = as_channel_affine(dy, is_centred_result);
+    const std::optional<LinearForm> form = as_linear_form(dy, is_centred_result);
     if (!form || form->terms.size() != 2) return std::nullopt;
     const int z = is_centred_result(form->terms[0].tensor) ? 0 : 1;
     const auto& [u, a] = form->terms[1 - z];

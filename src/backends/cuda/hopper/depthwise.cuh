@@ -186,7 +186,7 @@ extern "C" __global__ void __launch_bounds__(kDepthwiseMergeThreads) merge(const
 
 #else
 
-struct Whole {
+struct DepthwiseLaunch {
   DepthwiseArguments p;
   Arguments a;
 };
@@ -228,14 +228,14 @@ __device__ __forceinline__ void convolve(const DepthwiseArguments& p, const Walk
 }
 
 extern "C" __global__ void __launch_bounds__(kDepthwiseThreads, kDepthwiseBlocks)
-    depthwise(const GRID_CONSTANT Whole whole) {
+    depthwise(const GRID_CONSTANT DepthwiseLaunch launch) {
   __shared__ Ring<kMostDepthwiseSlots> ring;
-  const EpilogueThread thread(whole.p.layout, kWidth, threadIdx.x, kDepthwiseThreads, &shared_at<char>(tile_memory()));
-  const Walker walker(whole.p, thread, ring);
+  const EpilogueThread thread(launch.p.layout, kWidth, threadIdx.x, kDepthwiseThreads, &shared_at<char>(tile_memory()));
+  const Walker walker(launch.p, thread, ring);
   await_inputs();
   admit_successor();
-  run_epilogue(whole.a, thread,
-               [&](auto load, auto apply) INLINED { convolve(whole.p, walker, thread.place * kWidth, load, apply); });
+  run_epilogue(launch.a, thread,
+               [&](auto load, auto apply) INLINED { convolve(launch.p, walker, thread.place * kWidth, load, apply); });
 }
 
 #endif

@@ -12,7 +12,7 @@ constexpr int kChunkTerms = kLineBytes / sizeof(Element);
 constexpr int kHalfBytes = kProductSlotBytes / 2;  // of a tile, which one instruction takes
 constexpr int kTransposedBoxBytes = kChunkTerms * kLineBytes;
 
-struct Whole {
+struct ProductLaunch {
   ProductArguments p;
   Arguments a;
 };
@@ -147,7 +147,7 @@ struct Block {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const GRID_CONSTANT Whole whole) {
+extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const GRID_CONSTANT ProductLaunch launch) {
   __shared__ Ring<kMostProductSlots> operands;
   __shared__ Ring<kMostResultSlots> results;
   if (threadIdx.x == 0) {
@@ -159,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const G
   await_inputs();
   admit_successor();
 
-  const Block block{whole.p, operands, results};
+  const Block block{launch.p, operands, results};
   const int warpgroup = warp_number() / 4;
   if (warpgroup == 3) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
@@ -170,7 +170,8 @@ extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const G
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
     // The partial results take the place of the pixels, which are all multiplied by then.
-    const EpilogueThread thread(whole.p.layout, kWidth, threadIdx.x, kEpilogueThreads, &shared_at<char>(tile_memory()));
-    run_epilogue(whole.a, thread, [&](auto load, auto apply) INLINED { block.consume(thread, load, apply); });
+    const EpilogueThread thread(launch.p.layout, kWidth, threadIdx.x, kEpilogueThreads,
+                                &shared_at<char>(tile_memory()));
+    run_epilogue(launch.a, thread, [&](auto load, auto apply) INLINED { block.consume(thread, load, apply); });
   }
 }

@@ -1,7 +1,11 @@
 #include "data/hdf5_source.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <iterator>
+#include <map>
+#include <memory>
 #include <optional>
 #include <sstream>
 
@@ -32,9 +36,10 @@ std::vector<std::string> files_on_line(const std::string& line) {
 class Hdf5Batches final : public BatchMaker {
  public:
   Hdf5Batches(Hdf5SourceOptions options, const Random& random) : options_(std::move(options)) {
-    for (const ListedFile& listed : read_file_list(options_.list)) {
+    const std::vector<ListedFile> lines = read_file_list(options_.list);
+    for (const ListedFile& listed : lines) {
       try {
-        for (const std::string& path : files_on_line(listed.name)) add_file(path);
+        for (const std::string& path : files_on_line(listed.name)) add_file(path, lines.size());
       } catch (const UserError& error) {
         throw error.at({options_.list, listed.line});
       }
@@ -80,7 +85,7 @@ class Hdf5Batches final : public BatchMaker {
  private:
   struct File {
     std::string path;
-    std::optional<FileVersion> version;
+    std::shared_ptr<const FileVersion> version;
     int64_t rows = 0;
   };
   struct Block {
@@ -88,8 +93,8 @@ class Hdf5Batches final : public BatchMaker {
     std::vector<std::vector<float>> values;  // of each dataset
   };
 
-  void add_file(const std::string& path) {
-    File file{path, version_of_file(path)};
+  void add_file(const std::string& path, size_t files) {
+    File file{path, std::make_shared<FileVersion>(path, files)};
     const Hdf5Reader reader(path);
     for (size_t d = 0; d < options_.datasets.size(); ++d) {
       const std::string& name = options_.datasets[d];
@@ -145,10 +150,10 @@ class Hdf5Batches final : public BatchMaker {
     try {
       read_rows(file, first - (file_ends_[number] - file.rows), end - first);
     } catch (const UserError&) {
-      check_version(file);  // a change is the true cause of whatever the library found
+      check_version(file, std::nullopt);  // a change is the true cause of whatever the library found
       throw;
     }
-    check_version(file);
+    check_version(file, first);
     block_.first = first;
     block_.count = end - first;
   }
@@ -167,9 +172,18 @@ class Hdf5Batches final : public BatchMaker {
     }
   }
 
-  static void check_version(const File& file) {
+  // A few rows may have been edited in place, which the version's sample would miss. So after a file has got a new
+  // time, each block is compared with its first reading.
+  void check_version(const File& file, std::optional<int64_t> block_read) const {
     try {
-      check_unchanged(file.path, file.version);
+      file.version->check(file.path);
+      if (!block_read || (block_checksums_.contains(*block_read) && !file.version->was_touched())) return;
+      uLong checksum = 0;
+      for (const std::vector<float>& values : block_.values) {
+        if (values.empty()) continue;  // zlib starts afresh at a null pointer
+        checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(values.data()), values.size() * sizeof(float));
+      }
+      if (block_checksums_.emplace(*block_read, checksum).first->second != checksum) refuse_changed_file("changed");
     } catch (const UserError& error) {
       throw error.within(fmt::format("cannot read HDF5 file '{}'", file.path));
     }
@@ -181,6 +195,7 @@ class Hdf5Batches final : public BatchMaker {
   std::vector<Shape> row_shapes_;
   std::optional<RecordOrder> order_;  // set once the files are known
   mutable Block block_;
+  mutable std::map<int64_t, uLong> block_checksums_;  // by their first row
 };
 
 }  // namespace

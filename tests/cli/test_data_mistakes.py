@@ -162,6 +162,27 @@ def test_a_database_that_is_cut_under_a_run_stops_it_with_a_message(cortado, bac
             process.kill()
 
 
+def test_hdf5_files_may_be_touched_under_a_run_but_not_edited(cortado):
+    # Each is larger than its sample, and two files are read again in every epoch.
+    for name in "ab":
+        write_hdf5(cortado, name, data=np.zeros((4, 800_000), "f4"))
+    cortado.write("rows.txt", "a.h5\nb.h5\n")
+    total = 'layer { name: "sum" type: "Reduction" bottom: "data" top: "sum" }'
+    with cortado.start(*write_job(cortado, hdf5_layer("data", "rows") + total, 10**8)) as process:
+        try:
+            read_until(process, "Iteration 2 ")
+            os.utime(cortado.folder / "a.h5")
+            with h5py.File(cortado.folder / "b.h5", "a") as file:
+                assert file["data"][0, 0] == 0
+            read_until(process, "Iteration 30 ")
+            with h5py.File(cortado.folder / "a.h5", "a") as file:
+                file["data"][0, 20_000] = 1
+            assert "while it was being read" in read_until(process, "'a.h5'")
+            assert process.wait(timeout=120) == 1
+        finally:
+            process.kill()
+
+
 def test_an_hdf5_file_of_a_newer_format_is_read_or_named(cortado):
     with h5py.File(cortado.folder / "rows.h5", "w", libver="latest") as file:
         file.create_dataset("data", data=np.ones((200, 3)), compression="gzip")

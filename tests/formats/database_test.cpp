@@ -111,6 +111,13 @@ TEST(Database, OneThatChangesWhileItIsReadGivesItsOldRecordsOrAnError) {
          std::ofstream(file, std::ios::in) << bytes;
        },
        true},
+      {"touched", [](const std::string& file) { fs::last_write_time(file, fs::file_time_type::clock::now()); }, false},
+      {"written with the same bytes",
+       [](const std::string& file) {
+         const std::string bytes = read_file(file);
+         std::ofstream(file) << bytes;
+       },
+       false},
       {"replaced", [](const std::string& file) { write_file_atomically(file, "other"); }, false},
       {"removed", [](const std::string& file) { fs::remove(file); }, false},
   };

@@ -61,7 +61,8 @@ Status status_of(const std::string& file, const Action& action) {
 // The library's own would map the table into memory, and die of SIGBUS if it were cut.
 class TableFile final : public leveldb::RandomAccessFile {
  public:
-  explicit TableFile(const std::string& name) : name_(name), file_(name) {}
+  TableFile(const std::string& name, std::shared_ptr<const FileVersion> version)
+ : name_(name), file_(name, std::move(version)) {}
 
   Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char* scratch) const override {
     *result = {};
@@ -80,7 +81,9 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
       : EnvWrapper(Env::Default()), memory_(leveldb::NewMemEnv(Env::Default())) {
     std::vector<std::string> names;
     target()->GetChildren(folder, &names);  // opening the database reports a failure
-    for (const std::string& name : names) versions_[name] = version_of_file(fmt::format("{}/{}", folder, name));
+    std::erase_if(names, [](const std::string& name) { return !name.ends_with(".ldb") && !name.ends_with(".sst"); });
+    for (const std::string& name : names)
+      versions_[name] = std::make_shared<FileVersion>(fmt::format("{}/{}", folder, name), names.size());
   }
 
   // Makes compactions fail, which would copy the database into memory. Reading goes on all the same.
@@ -97,8 +100,8 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
     // Tables are opened when they are first needed, and may be opened again days later.
     return status_of(name, [&] {
       const auto found = versions_.find(std::filesystem::path(name).filename());
-      check_unchanged(name, found != versions_.end() ? found->second : std::nullopt);
-      *file = new TableFile(name);
+      if (found == versions_.end()) throw UserError("the file is missing");
+      *file = new TableFile(name, found->second);
     });
   }
   Status GetFileSize(const std::string& name, uint64_t* size) override { return holder(name).GetFileSize(name, size); }
@@ -124,7 +127,7 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
   Env& holder(const std::string& name) { return memory_->FileExists(name) ? *memory_ : *target(); }
 
   std::unique_ptr<Env> memory_;
-  std::map<std::string, std::optional<FileVersion>> versions_;  // of the folder's files, when it was opened
+  std::map<std::string, std::shared_ptr<const FileVersion>> versions_;  // of the tables, when it was opened
   std::atomic<bool> frozen_ = false;
 };
 

@@ -22,8 +22,8 @@ std::string path_of(const std::string& prefix, int iteration, const char* kind, 
 
 const char* name_of_format(FileFormat format) { return format == FileFormat::kHdf5 ? "HDF5" : "binary proto"; }
 
-// The solverstates by iteration, the newest first.
-std::map<int, std::vector<std::string>, std::greater<>> list_states(const std::string& prefix) {
+// The files of one kind by iteration, the newest first.
+std::map<int, std::vector<std::string>, std::greater<>> list_files(const std::string& prefix, const std::string& kind) {
   const fs::path start = prefix + "_iter_";
   const std::string stem = start.filename().string();
   std::map<int, std::vector<std::string>, std::greater<>> found;
@@ -36,7 +36,7 @@ std::map<int, std::vector<std::string>, std::greater<>> list_states(const std::s
     const std::string ending = std::from_chars(name.data() + stem.size(), name.data() + name.size(), iteration).ptr;
     if (iteration < 0) continue;
     const std::string path = (start.parent_path() / name).string();
-    if (ending == ".solverstate" || ending == ".solverstate.h5") found[iteration].push_back(path);
+    if (ending == "." + kind || ending == "." + kind + ".h5") found[iteration].push_back(path);
   }
   if (problem && problem != std::errc::no_such_file_or_directory) {
     throw UserError(Location{folder.string()}, "cannot list the snapshots in this folder: {}", problem.message());
@@ -94,12 +94,21 @@ void prepare_snapshot_folder(const std::string& prefix) {
   }
 }
 
+std::vector<std::string> newest_files(const std::string& prefix, const std::string& kind) {
+  try {
+    const auto files = list_files(prefix, kind);
+    return files.empty() ? std::vector<std::string>() : files.begin()->second;
+  } catch (const UserError&) {
+    return {};  // a folder may be writable and not readable
+  }
+}
+
 void warn_of_earlier_snapshots(const std::string& prefix) {
   try {
-    for (const auto& [iteration, paths] : list_states(prefix)) {
+    for (const auto& [iteration, paths] : list_files(prefix, "solverstate")) {
       LOG(WARNING) << fmt::format(
-          "An earlier run left snapshots, up to {}. This run writes over those that it reaches, and --resume takes the "
-          "highest iteration of either run. To keep the two apart, change snapshot_prefix.",
+          "An earlier run left snapshots, up to {}. This run writes over those that it reaches, but sets the last "
+          "model aside, and --resume takes the highest iteration of either run. To keep the two apart, change snapshot_prefix.",
           paths.front());
       return;
     }
@@ -133,7 +142,7 @@ Snapshot read_snapshot(const std::string& path) {
 }
 
 std::optional<Snapshot> read_newest_snapshot(const std::string& prefix) {
-  for (const auto& [iteration, paths] : list_states(prefix)) {
+  for (const auto& [iteration, paths] : list_files(prefix, "solverstate")) {
     for (const std::string& path : paths) {
       try {
         return read_snapshot(path);

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "formats/weights/model_file.h"
 #include "formats/weights/solver_state.h"
@@ -20,6 +21,8 @@ std::string state_path(const std::string& prefix, int iteration, FileFormat form
 
 // Makes the prefix's folder, and throws the UserError that writing a snapshot there would.
 void prepare_snapshot_folder(const std::string& prefix);
+// The files of the highest iteration that has any of that kind, "caffemodel" or "solverstate".
+std::vector<std::string> newest_files(const std::string& prefix, const std::string& kind);
 // For a run that starts afresh, and so would mix its snapshots with any that are there.
 void warn_of_earlier_snapshots(const std::string& prefix);
 

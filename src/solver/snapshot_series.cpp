@@ -2,8 +2,10 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <utility>
 
 #include "cortado/error.h"
 #include "proto/caffe.pb.h"
@@ -68,6 +70,17 @@ SnapshotSeries::SnapshotSeries(const caffe::SolverParameter& solver, bool protec
 void SnapshotSeries::claim() {
   prepare_snapshot_folder(prefix_);
   if (!lock_) lock_.emplace(prefix_);
+  if (!std::exchange(has_claimed_, true)) protect(newest_files(prefix_, "caffemodel"));
+}
+
+void SnapshotSeries::protect(const std::vector<std::string>& models) {
+  protected_.insert(protected_.end(), models.begin(), models.end());
+}
+
+bool SnapshotSeries::is_protected(const std::string& model) const {
+  std::error_code missing;
+  const auto is_model = [&](const std::string& path) { return fs::equivalent(path, model, missing); };
+  return is_plain_file(model) && (protects_models_ || std::any_of(protected_.begin(), protected_.end(), is_model));
 }
 
 void SnapshotSeries::take_over_from(const Snapshot& snapshot) {
@@ -103,14 +116,14 @@ void SnapshotSeries::write_model_beside_older(Snapshot& snapshot) {
   if (stamp_of_model(snapshot) == older) {
     fs::remove(aside, problem);
   } else {
-    LOG(WARNING) << path << " held a model that this run does not go on from. That one is kept as " << aside;
+    LOG(WARNING) << path << " held a model of an earlier run. That one is kept as " << aside;
   }
 }
 
 void SnapshotSeries::write(Snapshot& snapshot) {
   claim();
   const int iteration = snapshot.state.iter;
-  if (protects_models_ && is_plain_file(model_path(prefix_, iteration, format_))) {
+  if (is_protected(model_path(prefix_, iteration, format_))) {
     write_model_beside_older(snapshot);
   } else {
     write_model(prefix_, snapshot);
@@ -132,7 +145,12 @@ void SnapshotSeries::write(Snapshot& snapshot) {
 void SnapshotSeries::write_or_rescue(Snapshot& snapshot) {
   try {
     write(snapshot);
-    LOG(INFO) << "The run is saved at iteration " << snapshot.state.iter << ", and --resume goes on from there.";
+    // --resume would take a later snapshot that an earlier run has left.
+    const std::string state = state_path(prefix_, snapshot.state.iter, format_);
+    const auto is_own = [&](const std::string& path) { return fs::path(path).filename() == fs::path(state).filename(); };
+    const bool is_newest = std::ranges::any_of(newest_files(prefix_, "solverstate"), is_own);
+    LOG(INFO) << "The run is saved at iteration " << snapshot.state.iter << ", and "
+              << (is_newest ? "--resume" : "--snapshot=" + state) << " goes on from there.";
   } catch (const UserError&) {
     snapshot.state.run->clear_removable();
     const fs::path name = fs::path(prefix_).filename();

@@ -131,3 +131,27 @@ def test_a_resumed_run_has_the_rate_that_the_solver_file_gives(cortado, stepvalu
     log = cortado.ok(*TRAIN, "--snapshot=snaps/tiny_iter_5.solverstate").stderr
     assert f"Iteration 5, lr = {rate:g}" in figures(log)
     assert bool(re.search("^W.*stepvalue", log, re.M)) == (stepvalues != [3])
+
+
+@pytest.mark.parametrize("flags", [[], ["--snapshot=snaps/tiny_iter_5.solverstate"]])
+def test_no_run_destroys_the_last_model_of_an_earlier_one(cortado, flags):
+    write_project(cortado)
+    cortado.ok(*TRAIN)
+    before = snapshots(cortado)
+    cortado.ok(*TRAIN, *flags)
+    assert snapshots(cortado).keys() == before.keys()  # it came out the same
+
+    write_solver(cortado, base_lr=0)
+    cortado.ok(*TRAIN, *flags)
+    added = {name: content for name, content in snapshots(cortado).items() if name not in before}
+    assert added == {"tiny_replaced_iter_10.caffemodel": before["tiny_iter_10.caffemodel"]}
+
+
+def test_a_failed_run_names_its_snapshot_if_resume_would_take_another(cortado):
+    write_project(cortado, snapshot=None)
+    edit(cortado, "net.prototxt", "shuffle: true", "")
+    cortado.ok(*TRAIN)
+    cortado.write("12.ppm", "no image")
+    cortado.refused(*TRAIN, saying="--snapshot=snaps/tiny_iter_3.solverstate goes on from there")
+    (cortado.folder / "snaps/tiny_iter_10.solverstate").unlink()
+    cortado.refused(*TRAIN, saying="--resume goes on from there")

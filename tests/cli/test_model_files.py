@@ -38,3 +38,19 @@ def test_a_model_that_h5py_has_edited_loads(cortado, models):
     with h5py.File(models[1], "r+") as file:
         largest_dataset(file)[...] = 0.5
     cortado.ok(*TEST, f"--weights={models[1]}")
+
+
+def test_upgrading_a_model_keeps_its_checksum(cortado, models):
+    upgraded = cortado.folder / "new.caffemodel"
+    cortado.ok("upgrade_net_proto_binary", models[0], upgraded)
+    cortado.ok(*TEST, f"--weights={upgraded}")
+    content = bytearray(upgraded.read_bytes())
+    content[content.index(b"tiny")] ^= 1
+    upgraded.write_bytes(content)
+    cortado.refused(*TEST, f"--weights={upgraded}", saying="checksum")
+
+
+def test_an_onnx_model_is_not_taken_for_a_solver_state(cortado):
+    write_project(cortado)
+    cortado.ok("export", "--model=net.prototxt", "--output=model.onnx")
+    cortado.refused(*TRAIN, "--snapshot=model.onnx", saying="this file is an ONNX model")

@@ -2,12 +2,15 @@
 
 #include <glog/logging.h>
 
+#include <utility>
+
 #include "base/atomic_file.h"
 #include "base/input_file.h"
 #include "command.h"
 #include "cortado/error.h"
 #include "formats/prototxt/prototxt.h"
 #include "formats/weights/model_file.h"
+#include "formats/weights/model_seal.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -39,8 +42,7 @@ void upgrade_net_binary(const Arguments& arguments) {
   } catch (const UserError& error) {
     throw error.at({path});
   }
-  net.clear_model_header();  // its count of layers may no longer hold
-  write_file_atomically(arguments.positional(1), net.SerializeAsString());
+  write_file_atomically(arguments.positional(1), serialize_model(std::move(net)));
   LOG(INFO) << "Wrote upgraded NetParameter binary proto to " << arguments.positional(1);
 }
 

@@ -52,6 +52,18 @@ std::string ModelSeal::trailer() const {
                            wire::integer_field(kSize, size_) + wire::integer_field(kChecksum, checksum_));
 }
 
+std::string serialize_model(Net net) {
+  if (!net.has_model_header()) return net.SerializeAsString();
+  net.clear_model_header();
+  net.mutable_unknown_fields()->DeleteByNumber(kTrailerField);
+  std::string bytes = ModelSeal::header(net.layer_size() + net.layers_size());
+  net.AppendToString(&bytes);
+  ModelSeal seal;
+  seal.add(bytes);
+  bytes += seal.trailer();
+  return bytes;
+}
+
 bool check_seal(std::string_view model) {
   std::optional<std::string_view> header, trailer;
   std::string_view sealed;  // what stands before the trailer

@@ -4,6 +4,10 @@
 #include <string>
 #include <string_view>
 
+namespace caffe {
+class NetParameter;
+}
+
 namespace cortado {
 
 // The two fields by which a binary model that Cortado wrote shows that it is whole: a header before the layers, and a
@@ -21,6 +25,9 @@ class ModelSeal {
   uint32_t checksum_ = 0;
   uint64_t size_ = 0;
 };
+
+// The bytes of a model that was parsed whole. If it had a header, it gets a new header and trailer.
+std::string serialize_model(caffe::NetParameter net);
 
 // Throws a UserError, with no place, if the model is cut, damaged or of a later format. Returns whether it has a
 // header.

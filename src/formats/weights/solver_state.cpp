@@ -4,6 +4,7 @@
 
 #include "base/atomic_file.h"
 #include "base/input_file.h"
+#include "formats/file_kind.h"
 #include "formats/hdf5.h"
 #include "formats/weights/blob_encoding.h"
 #include "formats/wire.h"
@@ -124,7 +125,10 @@ void write_hdf5_state(const std::string& path, const StoredSolverState& state) {
 
 StoredSolverState parse_solver_state(std::string_view binary_state, const std::string& file) {
   try {
-    return decode_state(binary_state);
+    StoredSolverState state = decode_state(binary_state);
+    // An ONNX model starts with a number and a name too.
+    if (state.history.empty() && !foreign_model_kind(binary_state).empty()) throw UserError("it holds no history");
+    return state;
   } catch (const UserError& error) {
     throw unreadable(StoredKind::kSolverState, binary_state, file, error);
   }

@@ -16,12 +16,17 @@ namespace {
 
 using caffe::LayerParameter;
 
+caffe::NetState state_of(const caffe::NetParameter& written, const DeployOptions& options, caffe::Phase phase) {
+  caffe::NetState state = written.state();
+  state.set_phase(phase);
+  if (options.level) state.set_level(*options.level);
+  for (const std::string& stage : options.stages) state.add_stage(stage);
+  return state;
+}
+
 // The TEST net's layers. A file that has data only for training lends those data layers.
 caffe::NetParameter apply_rules(const caffe::NetParameter& written, const DeployOptions& options) {
-  caffe::NetState testing = written.state();
-  testing.set_phase(caffe::TEST);
-  if (options.level) testing.set_level(*options.level);
-  for (const std::string& stage : options.stages) testing.add_stage(stage);
+  const caffe::NetState testing = state_of(written, options, caffe::TEST);
   caffe::NetState for_data = testing;
   const auto feeds_tests = [&](const LayerParameter& layer) {
     return is_source_layer(layer) && is_included(layer, testing);
@@ -53,6 +58,54 @@ std::shared_ptr<const caffe::NetParameter> find_ties(const caffe::NetParameter& 
     tie.add_exclude();  // an empty rule matches every net
   }
   return ties;
+}
+
+std::set<std::string> find_trained_layers(const caffe::NetParameter& written, const DeployOptions& options) {
+  std::set<std::string> names;
+  for (const LayerParameter& layer : written.layer()) {
+    if (is_included(layer, state_of(written, options, caffe::TRAIN))) names.insert(layer.name());
+  }
+  return names;
+}
+
+std::vector<std::string> param_names(const LayerParameter& layer) {
+  std::vector<std::string> names;
+  for (const caffe::ParamSpec& spec : layer.param()) names.push_back(spec.name());
+  return names;
+}
+
+// A layer that only the TEST net has is in no model, and a deploy file lacks the layer that it is tied to. So it takes
+// that layer's name, under which every program finds its blobs. If the two share only some blobs, that layer is listed
+// and ruled out instead.
+void keep_ties_to_trained_layers(const DeployNet& net, caffe::NetParameter& file) {
+  const std::unique_ptr<Net> built = net.make_net();
+  std::set<std::string> missing;  // the names of blobs
+  for (const LayerParameter& layer : file.layer()) {
+    for (const std::string& name : param_names(layer)) missing.insert(name);
+  }
+  missing.erase("");
+  for (const LayerParameter& layer : file.layer()) {
+    if (!net.trained_layers.contains(layer.name())) continue;
+    for (const std::string& name : param_names(layer)) missing.erase(name);
+  }
+  for (const LayerParameter& tie : net.ties->layer()) {
+    const std::vector<std::string> names = param_names(tie);
+    const auto is_missing = [&](const std::string& name) { return missing.contains(name); };
+    if (!net.trained_layers.contains(tie.name()) || built->find_layer(tie.name()) >= 0 ||
+        std::none_of(names.begin(), names.end(), is_missing))
+      continue;
+    const auto is_twin = [&](const LayerParameter& layer) {
+      const int index = built->find_layer(layer.name());
+      return index >= 0 && param_names(layer) == names && built->layers()[index].params.size() == names.size();
+    };
+    const auto twin = std::find_if(file.mutable_layer()->begin(), file.mutable_layer()->end(), is_twin);
+    if (twin != file.mutable_layer()->end() && std::all_of(names.begin(), names.end(), is_missing)) {
+      twin->set_name(tie.name());
+    } else {
+      *file.add_layer() = tie;
+    }
+    for (const std::string& name : names) missing.erase(name);
+  }
 }
 
 // Benchmarks have DummyData for their data. Beside other data it is a part of the net.
@@ -156,6 +209,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
   const InferenceOutputs outputs = keep_inference_layers(*net, options.blobs);
   DeployNet deploy{.definition = net,
                    .ties = find_ties(written),
+ .trained_layers = find_trained_layers(written, options),
                    .outputs = outputs.names,
                    .class_scores = outputs.class_scores,
                    .regressions = outputs.regressions};
@@ -199,6 +253,7 @@ std::string to_deploy_prototxt(const DeployNet& net) {
           "# apply. Other programs do not, and need input that has been through it.\n";
     }
   }
+  if (net.ties) keep_ties_to_trained_layers(net, noted);
   return header + to_prototxt(noted);
 }
 

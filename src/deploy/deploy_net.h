@@ -43,6 +43,7 @@ struct DeployNet {
   std::shared_ptr<const caffe::NetParameter> definition;
   // The file's layers that tie blobs by name, each ruled out. A model may hold a blob under one of their names only.
   std::shared_ptr<const caffe::NetParameter> ties;
+  std::set<std::string> trained_layers;  // the names of the TRAIN net's layers, which are those of a model
   std::vector<NetInput> inputs;
   std::vector<std::string> outputs;
   std::set<std::string> class_scores, regressions;  // those outputs that a training file shows to be such

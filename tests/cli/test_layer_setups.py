@@ -86,6 +86,21 @@ def test_predict_finds_tied_weights_under_the_name_of_a_train_layer(cortado):
     np.testing.assert_array_equal(y.T, [MEAN, SCALE])
 
 
+@pytest.mark.parametrize("params", ['param { name: "w" } param { name: "b" }', 'param { name: "w" }'])
+def test_a_deploy_file_finds_weights_that_were_tied_to_a_train_layer(cortado, params):
+    def product(top, phase):
+        return layer("InnerProduct", "x", top, f"include {{ phase: {phase} }} {params} inner_product_param {{ num_output: 2 }}")
+
+    cortado.write("net.prototxt", input_layer({"x": (2, 2)}) + product("trained", "TRAIN") + product("y", "TEST"))
+    cortado.write("w.caffemodel", caffemodel({"trained_InnerProduct": [[MEAN, SCALE], SHIFT]}))
+    cortado.ok("export", "--model=net.prototxt", "--output=deploy.prototxt")
+    shares_all = '"b"' in params
+    assert ("exclude" in (cortado.folder / "deploy.prototxt").read_text()) != shares_all
+    flags = ["--model=deploy.prototxt", "--weights=w.caffemodel"]
+    y = predict_blobs(cortado, flags, {"x": np.eye(2, dtype="f4")}, ["y"])["y"]
+    np.testing.assert_array_equal(y, np.transpose([MEAN, SCALE]) + SHIFT * shares_all)
+
+
 def test_frozen_weights_of_zero_draw_a_warning(cortado):
     options = 'convolution_param { num_output: 4 group: 4 kernel_size: 2 weight_filler { type: "bilinear" } }'
     write_project(cortado, BODY + layer("Deconvolution", "conv", "conv", "param { lr_mult: 0 } " + options))

@@ -209,7 +209,7 @@ DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOpti
   const InferenceOutputs outputs = keep_inference_layers(*net, options.blobs);
   DeployNet deploy{.definition = net,
                    .ties = find_ties(written),
- .trained_layers = find_trained_layers(written, options),
+                   .trained_layers = find_trained_layers(written, options),
                    .outputs = outputs.names,
                    .class_scores = outputs.class_scores,
                    .regressions = outputs.regressions};

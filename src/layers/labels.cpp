@@ -8,10 +8,13 @@ void Labels::check_count(const Shapes& s, const Shape& scores, int axis) {
         .hint("the scores come first, then the labels");
   }
   const int64_t needed = scores.count() / scores[axis];
-  if (s.bottom(1).count() != needed) {
+  if (const Shape& labels = s.bottom(1); labels.count() != needed) {
+    const bool is_colour = labels.rank() == 4 && labels[1] == 3 && labels.count() == 3 * needed && needed > labels[0];
     throw UserError("scores of {} with classes along axis {} need {} labels, but bottom 1 ({}) has {}",
                     s.bottom(0).to_string(), axis, needed, s.bottom(1).to_string(), s.bottom(1).count())
-        .hint("the scores come first, then the labels, which are class numbers and not one-hot rows");
+        .hint(is_colour ? "the label images have the three channels of a colour image: read them with 'is_color: "
+                          "false', or convert them with --gray"
+                        : "the scores come first, then the labels, which are class numbers and not one-hot rows");
   }
 }
 

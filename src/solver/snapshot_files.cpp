@@ -108,7 +108,8 @@ void warn_of_earlier_snapshots(const std::string& prefix) {
     for (const auto& [iteration, paths] : list_files(prefix, "solverstate")) {
       LOG(WARNING) << fmt::format(
           "An earlier run left snapshots, up to {}. This run writes over those that it reaches, but sets the last "
-          "model aside, and --resume takes the highest iteration of either run. To keep the two apart, change snapshot_prefix.",
+          "model aside, and --resume takes the highest iteration of either run. To keep the two apart, change "
+          "snapshot_prefix.",
           paths.front());
       return;
     }

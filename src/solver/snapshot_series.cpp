@@ -147,7 +147,9 @@ void SnapshotSeries::write_or_rescue(Snapshot& snapshot) {
     write(snapshot);
     // --resume would take a later snapshot that an earlier run has left.
     const std::string state = state_path(prefix_, snapshot.state.iter, format_);
-    const auto is_own = [&](const std::string& path) { return fs::path(path).filename() == fs::path(state).filename(); };
+    const auto is_own = [&](const std::string& path) {
+      return fs::path(path).filename() == fs::path(state).filename();
+    };
     const bool is_newest = std::ranges::any_of(newest_files(prefix_, "solverstate"), is_own);
     LOG(INFO) << "The run is saved at iteration " << snapshot.state.iter << ", and "
               << (is_newest ? "--resume" : "--snapshot=" + state) << " goes on from there.";

@@ -138,3 +138,9 @@ def test_a_target_for_regression_keeps_the_gray_levels_that_caffe_gives(cortado,
     loss = LOSS.replace("300", "1").replace("SoftmaxWithLoss", "EuclideanLoss")
     log = cortado.ok(*job(cortado, route, [saved(PALETTE, "PNG")], loss=loss)).stderr
     assert logged(log, "seen").tolist() == np.array([0, 38, 75, 113])[CLASSES].ravel().tolist()
+
+
+def test_masks_that_are_read_as_colour_images_are_named_as_such(cortado):
+    train = job(cortado, "ImageData", [png(CLASSES)])
+    cortado.write("net.prototxt", (cortado.folder / "net.prototxt").read_text().replace("is_color: false", ""))
+    cortado.refused(*train, saying=["colour image", "is_color: false"])

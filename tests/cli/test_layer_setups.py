@@ -89,7 +89,9 @@ def test_predict_finds_tied_weights_under_the_name_of_a_train_layer(cortado):
 @pytest.mark.parametrize("params", ['param { name: "w" } param { name: "b" }', 'param { name: "w" }'])
 def test_a_deploy_file_finds_weights_that_were_tied_to_a_train_layer(cortado, params):
     def product(top, phase):
-        return layer("InnerProduct", "x", top, f"include {{ phase: {phase} }} {params} inner_product_param {{ num_output: 2 }}")
+        return layer(
+            "InnerProduct", "x", top, f"include {{ phase: {phase} }} {params} inner_product_param {{ num_output: 2 }}"
+        )
 
     cortado.write("net.prototxt", input_layer({"x": (2, 2)}) + product("trained", "TRAIN") + product("y", "TEST"))
     cortado.write("w.caffemodel", caffemodel({"trained_InnerProduct": [[MEAN, SCALE], SHIFT]}))

@@ -62,7 +62,7 @@ Status status_of(const std::string& file, const Action& action) {
 class TableFile final : public leveldb::RandomAccessFile {
  public:
   TableFile(const std::string& name, std::shared_ptr<const FileVersion> version)
- : name_(name), file_(name, std::move(version)) {}
+      : name_(name), file_(name, std::move(version)) {}
 
   Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char* scratch) const override {
     *result = {};

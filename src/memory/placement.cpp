@@ -183,9 +183,9 @@ void place_buffers(Plan& plan, int64_t limit) {
   std::vector<Slot> slots = all.list();
 
   const bool is_in_reach = plan.peak_live_bytes <= limit;
-  const int64_t good_enough = is_in_reach ? limit : plan.peak_live_bytes + plan.peak_live_bytes / 100;
+  const int64_t good_enough = is_in_reach ? limit : plan.peak_live_bytes + plan.peak_live_bytes / 200;
   // An attempt takes time in the square of the slots.
-  const auto attempts = std::clamp<size_t>(20'000'000 / (slots.size() * slots.size() + 1), 2, is_in_reach ? 500 : 24);
+  const auto attempts = std::clamp<size_t>(20'000'000 / (slots.size() * slots.size() + 1), 2, 500);
   plan.arena_bytes = INT64_MAX;
   for (int attempt = 0; attempt < static_cast<int>(attempts); ++attempt) {
     for (Slot& slot : slots) slot.priority = priority_of(slot, attempt);

@@ -85,7 +85,8 @@ bool check_seal(std::string_view model) {
     ModelSeal seal;
     seal.add(sealed);
     const bool is_whole = model.substr(sealed.size()).starts_with(seal.trailer());
-    // A fault leaves the size as it is, while an edit changes both the size and the checksum.
+    // Damage leaves the size as it is, while a script that parses and saves the model changes both the size and the
+    // checksum.
     const uint64_t size = integer_in(*trailer, kSize), checksum = integer_in(*trailer, kChecksum);
     const bool was_edited = size != 0 && checksum != 0 && size != sealed.size() && checksum != seal.checksum();
     if (!is_whole && !was_edited) throw damaged("its content does not match its checksum");

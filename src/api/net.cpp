@@ -213,25 +213,7 @@ void Net::set_weights(const std::string& layer, const std::vector<Tensor>& blobs
 }
 
 void Net::load_weights(const std::string& caffemodel) {
-  const Weights stored = read_weights(caffemodel);
-  Engine& engine = state_->job.engine();
-  // A layer that does not fit is met only after those before it are copied.
-  Outputs before;
-  for (const auto& runner : state_->job.runners()) {
-    for (const Parameter& param : runner->net().params()) before[param.key] = engine.read_state(param.key);
-  }
-  ParameterKeys loaded;
-  try {
-    for (const auto& runner : state_->job.runners()) {
-      loaded.merge(copy_weights(stored, caffemodel, runner->net(), engine));
-    }
-  } catch (const UserError&) {
-    for (const auto& entry : before) engine.write_state(entry.first, entry.second);
-    throw;
-  }
-  if (loaded.empty() && !before.empty()) {
-    throw UserError(Location{caffemodel}, "these weights match no layer of the net").hint("layers are matched by name");
-  }
+  replace_weights(state_->job, caffemodel);
   ++*state_->weights_version;
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "job/recipes.h"
+#include "net/graph_wiring.h"
+#include "net/hosted_layer.h"
+#include "net/layer_shapes.h"
 
 namespace cortado {
 namespace {
@@ -60,6 +63,7 @@ BlobStore::BlobStore(NetRunner& runner)
 }
 
 void BlobStore::keep_all() {
+  keeps_all_ = true;
   for (int blob = 0; blob < std::ssize(data_); ++blob) {
     keep_data(blob);
     keep_diff(blob);
@@ -128,7 +132,6 @@ std::set<int> BlobStore::take_shapes_of_held_inputs(const std::set<int>& held) {
 }
 
 float BlobStore::forward(const ForwardOptions& options) {
-  upload_mirrors();
   const StoredPass pass = describe(options);
   std::fill(has_run_.begin() + pass.first, has_run_.begin() + pass.last + 1, false);
   runner_.refill(feed_, pass.first, pass.last, take_shapes_of_held_inputs(options.held));
@@ -148,10 +151,35 @@ float BlobStore::forward(const ForwardOptions& options) {
       name_of(blob).data = blob;
     }
   }
-  download_mirrors();
   pending.finish();
   net().flush_sinks();
   return pending.output(kLossOutput)[0];
+}
+
+void BlobStore::reshape() {
+  CORTADO_ASSERT(keeps_all_);
+  for (const NetLayer& layer : net().layers()) in_layer(layer, [&] { reshape_layer(layer); });
+}
+
+void BlobStore::reshape_layer(const NetLayer& layer) {
+  std::vector<Shape> bottoms;
+  bottoms.reserve(layer.bottoms.size());
+  for (const int blob : layer.bottoms) bottoms.push_back(*data_[blob]);
+  std::vector<TensorSpec> feeds;
+  if (runs_on_host(layer)) {
+    feeds = layer.hosted->reshape(bottoms);
+  } else if (bottoms.empty() || feeder_read_by(layer, net().layers()) >= 0) {
+    // These shapes come with the data.
+    for (const int top : layer.tops) data_[top] = data_[bottoms.empty() ? latest_data(top) : top];
+    return;
+  }
+  const LayerShapes shapes(layer, std::move(bottoms), feeds);
+  for (size_t i = 0; i < layer.params.size(); ++i) {
+    if (shapes.params().at(i).shape == layer.params[i].shape) continue;
+    throw UserError("this input needs weights of {}, but they were set up as {}", shapes.params()[i].shape.to_string(),
+                    layer.params[i].shape.to_string());
+  }
+  for (int i = 0; i < shapes.num_tops(); ++i) data_[layer.tops[i]] = shapes.top(i);
 }
 
 // A blob that only later layers read starts from its diff. One that is also read in the range starts from what the
@@ -167,8 +195,12 @@ void BlobStore::add_seeds_of_range(StoredPass& pass) {
         if (reader.first <= pass.last || stored == reader_diffs_.end() || stored->second != *data_[blob]) continue;
         pass.seeds[blob].push_back({reader_diff_key(net(), reader), stored->second});
       }
-    } else if (const int source = name_of(blob).diff;
-               runs(pass, net().blobs()[blob].producer) && diffs_[source] == data_[blob]) {
+    } else if (const int source = name_of(blob).diff; runs(pass, net().blobs()[blob].producer)) {
+      if (diffs_[source] != data_[blob]) {
+        // Where the gradient is forced, the layer runs backward even from zeros. A host layer can tell.
+        if (!all || net().blobs()[blob].loss_weight != 0) continue;
+        write_diff(source, *data_[blob], std::vector<float>(data_[blob]->count()));
+      }
       pass.seeds[blob].push_back({diff_key(net(), source), *diffs_[source]});
       // That of a loss holds its weight, unless only its later readers have written it.
       if (readers_[blob].empty()) pass.unweighted.insert(blob);
@@ -184,7 +216,8 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
   add_earlier_blobs(pass);
   for (int index = pass.first; index <= pass.last; ++index) {
     const NetLayer& layer = net().layers()[index];
-    if (!has_run_[index]) throw UserError("layer '{}' has not run forward, so it cannot run backward", layer.name);
+    if (!has_run_[index] && !keeps_all_)
+      throw UserError("layer '{}' has not run forward, so it cannot run backward", layer.name);
     for (const int blob : layer.tops) {
       if (has_data(blob)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
       if (held_.contains(blob)) pass.detached.insert(blob);
@@ -193,11 +226,16 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
     for (int i = 0; i < std::ssize(layer.bottoms); ++i) {
       if (!kept_diffs_.contains(layer.bottoms[i])) continue;
       pass.written.insert(layer.bottoms[i]);
-      if (readers_[layer.bottoms[i]].size() > 1 && !options.seeds) pass.written_readers.emplace(index, i);
+      const bool is_split = readers_[layer.bottoms[i]].size() > 1 || net().blobs()[layer.bottoms[i]].loss_weight != 0;
+      if (is_split && !options.seeds) pass.written_readers.emplace(index, i);
     }
   }
   if (!options.seeds) {
     add_seeds_of_range(pass);
+    // No layer writes the diff of an output, so one that the pass does not start from stays as it is.
+    std::erase_if(pass.written, [&](int blob) {
+      return readers_[blob].empty() && diffs_[blob] == data_[blob] && has_diff(blob) && !pass.seeds.contains(blob);
+    });
     return pass;
   }
   for (const int blob : *options.seeds) {
@@ -208,14 +246,15 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
 }
 
 void BlobStore::backward(const BackwardOptions& options) {
-  upload_mirrors();
   const StoredPass pass = describe(options);
   for (auto& entry : *feed_.host_results) entry.second.gradients.clear();
   PendingPass pending =
       runner_.start(kind_of(pass), feed_, {{kRandomKeysInput, std::as_bytes(std::span(random_keys_))}});
 
   for (int layer = pass.first; layer <= pass.last; ++layer) {
-    for (const int blob : net().layers()[layer].tops) diffs_[blob].reset();
+    for (const int blob : net().layers()[layer].tops) {
+      if (!kept_diffs_.contains(blob)) diffs_[blob].reset();
+    }
   }
   // Of the blobs of one name, the first is the last to be written.
   for (auto blob = pass.written.rbegin(); blob != pass.written.rend(); ++blob) {
@@ -225,7 +264,6 @@ void BlobStore::backward(const BackwardOptions& options) {
   for (const BlobReader& reader : pass.written_readers) {
     reader_diffs_[reader] = pending.blob_shape(net().layers()[reader.first].bottoms[reader.second]);
   }
-  download_mirrors();
   pending.finish();
 }
 

@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "cortado/host_layer.h"
 #include "job/net_runner.h"
 #include "job/stored_pass.h"
 
@@ -43,6 +42,7 @@ class BlobStore {
   void keep_data(int blob) { kept_data_.insert(blob); }
   void keep_diff(int blob) { kept_diffs_.insert(blob); }
   // As in Caffe: every blob has data and a diff from now on, which start as zeros, or as its loss weight.
+  // A layer may then run backward before it has run forward.
   void keep_all();
 
   // Before Job::start, it makes that pass part of the memory plan.
@@ -63,20 +63,25 @@ class BlobStore {
   void write_diff(int blob, const Shape& shape, std::span<const float> values);
   void clear_param_diffs();
 
-  // A mirror is a copy on the host for live views. From the first call on, it goes up before every pass and comes down
-  // after it, in the same memory unless it grows. The blobs of one name have one mirror, as they are one blob in Caffe,
-  // and reshaping it reshapes them. They must be kept.
-  HostBlob& mirror(int blob);
-  HostBlob& param_mirror(int param);
-  // For a caller that changes or reads the state in another way, as a solver does.
-  void upload_mirrors();
-  void download_mirrors();
+  // Gives each blob the shape that follows from the present inputs, and runs nothing. It needs keep_all().
+  void reshape();
+
+  // The blobs of one name are one blob in Caffe. These are the ones whose data and whose diff were written last.
+  int latest_data(int blob) const { return names_.at(first_of_name_.at(blob)).data; }
+  int latest_diff(int blob) const { return names_.at(first_of_name_.at(blob)).diff; }
+  // Of what is stored.
+  const std::optional<Shape>& data_shape(int blob) const { return data_[blob]; }
+  const std::optional<Shape>& diff_shape(int blob) const { return diffs_[blob]; }
+  std::optional<Shape> reader_diff_shape(const BlobReader& reader) const;
+  void write_reader_diff(const BlobReader& reader, const Shape& shape, std::span<const float> values);
+
+  // By the keys of job/stored_pass.h, for a caller that has memory of its own on the host.
+  void download(const std::string& key, std::span<float> values);
+  void upload(const std::string& key, std::span<const float> values);
 
  private:
-  // The blobs of one name.
   struct Name {
-    int data = 0, diff = 0;  // those that were written last
-    std::optional<HostBlob> mirror;
+    int data = 0, diff = 0;
   };
 
   const Net& net() const { return runner_.net(); }
@@ -87,17 +92,14 @@ class BlobStore {
   void add_seeds_of_range(StoredPass& pass);
   int kind_of(const StoredPass& pass);
   std::set<int> take_shapes_of_held_inputs(const std::set<int>& held);
-  void download(const std::string& key, std::span<float> values);
-  void upload(const std::string& key, std::span<const float> values);
-  void download_mirror(Name& name);
-  void download_param_mirror(int param, HostBlob& mirror);
+  void reshape_layer(const NetLayer& layer);
 
   NetRunner& runner_;
   std::set<int> kept_data_, kept_diffs_;
   std::vector<std::vector<BlobReader>> readers_;  // by blob
   std::vector<int> first_of_name_;                // by blob
   std::map<int, Name> names_;                     // by their first blob
-  std::map<int, HostBlob> param_mirrors_;
+  bool keeps_all_ = false;
 
   // The shapes of what is stored.
   std::vector<std::optional<Shape>> data_, diffs_;  // by blob

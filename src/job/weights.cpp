@@ -146,6 +146,28 @@ void initialize_weights(Job& job, const Weights& weights, const std::string& fil
   fill_the_rest(job, load(job, weights, file));
 }
 
+void replace_weights(Job& job, const std::string& file) {
+  const Weights stored = read_weights(file);
+  Engine& engine = job.engine();
+  // A layer that does not fit is met only after those before it are copied.
+  Outputs before;
+  for (const auto& runner : job.runners()) {
+    for (const Parameter& param : runner->net().params()) before[param.key] = engine.read_state(param.key);
+  }
+  ParameterKeys loaded;
+  try {
+    for (const auto& runner : job.runners()) {
+      loaded.merge(copy_weights(stored, file, runner->net(), engine));
+    }
+  } catch (const UserError&) {
+    for (const auto& entry : before) engine.write_state(entry.first, entry.second);
+    throw;
+  }
+  if (loaded.empty() && !before.empty()) {
+    throw UserError(Location{file}, "these weights match no layer of the net").hint("layers are matched by name");
+  }
+}
+
 Weights collect_weights(const Net& net, Engine& engine) {
   Weights weights{.net_name = net.name()};
   for (int index = 0; index < static_cast<int>(net.layers().size()); ++index) {

@@ -20,6 +20,9 @@ void initialize_weights(Job& job, const std::vector<std::string>& files);
 // The same from one file that is already read.
 void initialize_weights(Job& job, const Weights& weights, const std::string& file);
 
+// Overwrites the weights of the layers that the file has, and leaves the others. After an error, all are as before.
+void replace_weights(Job& job, const std::string& file);
+
 // Copies the blobs of the layers whose names the net has, and returns the parameters that it wrote. Throws a UserError
 // that names `file` if such a layer does not fit.
 ParameterKeys copy_weights(const Weights& weights, const std::string& file, const Net& net, Engine& engine);

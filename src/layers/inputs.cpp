@@ -110,12 +110,6 @@ CORTADO_REGISTER_LAYER_AS(Parameter, ParameterLayer);
 
 // The Net turns these into Input layers where it can, so one that is made would have to run.
 [[maybe_unused]] const bool kRegisteredRefusals =
-    register_layer("Python",
-                   [](const LayerParameter& layer) -> std::unique_ptr<Layer> {
-                     throw UserError("Cortado does not run Python layers")
-                         .hint(layer.bottom_size() == 0 ? "use a data layer, or let --shape stand in for its tops"
-                                                        : "a plug-in can add the layer in C++");
-                   }) &&
     register_layer(
         "WindowData",
         [](const LayerParameter& /*layer*/) -> std::unique_ptr<Layer> {

@@ -102,6 +102,12 @@ std::vector<TensorSpec> HostedLayer::top_specs() const {
   return specs;
 }
 
+std::vector<TensorSpec> HostedLayer::reshape(const std::vector<Shape>& bottoms) {
+  for (size_t i = 0; i < blobs_.bottoms.size(); ++i) blobs_.bottoms[i].reshape(bottoms.at(first_bottom_ + i));
+  call_layer([&] { layer_.reshape(blobs_); });
+  return top_specs();
+}
+
 Batch HostedLayer::forward(int64_t pass) {
   blobs_.seed = random_.bits(pass);
   call_layer([&] { layer_.reshape(blobs_); });

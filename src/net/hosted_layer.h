@@ -29,6 +29,8 @@ class HostedLayer {
 
   // The caller fills the bottoms and the params before forward, and the tops' diffs before backward.
   HostPass& blobs() { return blobs_; }
+  // Only calls the layer's reshape, and returns its tops.
+  std::vector<TensorSpec> reshape(const std::vector<Shape>& bottoms);
   Batch forward(int64_t pass);
   void backward(std::vector<bool> propagate_down);
 

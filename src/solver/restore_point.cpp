@@ -77,6 +77,11 @@ void RestorePoint::restore() {
 }
 
 bool RestorePoint::go_to(int target) {
+  // A host layer's own state cannot be taken back, so a replay would be another run.
+  if (training_.train().runner->net().has_host_layers()) {
+    restore();
+    return target == iteration();
+  }
   if (target <= progress_.iteration) {
     LOG(INFO) << "Replaying the run from iteration " << iteration() << " to " << target << ", to save a sound state.";
     restore();

@@ -36,7 +36,7 @@ class RestorePoint {
   void note_tests(bool changed_state);
 
   // Brings the run to the start of `target`, which is not before iteration(). False if the replay fails on the way, as
-  // when the data has changed. The run then stands at an earlier iteration.
+  // when the data has changed, or if the net has a host layer. The run then stands at an earlier iteration.
   bool go_to(int target);
   // The present state is not finite. Brings the run to the start of the last iteration whose state was. False if that
   // cannot be reached; the state is finite all the same.

@@ -165,7 +165,8 @@ bool Solver::stop_is_requested() {
 bool Solver::run_iterations(int iterations) {
   for (int done = 0; done < iterations; ++done) {
     // A snapshot comes before its iteration's test, so a resumed run begins with that test.
-    const bool tests = is_due(settings().test_interval()) && (iteration() > 0 || settings().test_initialization());
+    const bool tests =
+        runs_tests_ && is_due(settings().test_interval()) && (iteration() > 0 || settings().test_initialization());
     const bool tests_change_state = tests && tester_->changes_state(iteration());
     stepper_->begin_iteration(tests_change_state);
     if (tests && !test_all()) {

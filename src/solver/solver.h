@@ -50,6 +50,17 @@ class Solver {
   bool step(int iterations);
   void snapshot();
 
+  // For a script that runs some passes itself, through a BlobStore of the train net (solver/scripted_steps.cpp).
+  void leave_tests_to_caller(bool leaves) { runs_tests_ = !leaves; }
+  // Updates the weights from the store's parameter diffs, leaves in those what it subtracted, and counts the iteration.
+  void apply_update();
+  // The same, with the display and the snapshot that fall due. The loss is the mean over the iteration's passes.
+  void finish_iteration(const Scores& scores);
+  void log_last_loss(float loss);
+  void restore(const std::string& solverstate);
+  // That of the next iteration.
+  float rate() const { return RateSchedule(progress_->schedule).advance(iteration()); }
+
   int iteration() const { return progress_->iteration; }
   // The mean over the last average_loss iterations that have finished.
   double smoothed_loss() const { return progress_->losses.mean(); }
@@ -91,6 +102,8 @@ class Solver {
   bool is_resumed_ = false;
   bool snapshot_is_untried_ = false;  // no loss has been computed from the newest one yet
   int64_t skipped_steps_ = 0;
+  bool runs_tests_ = true;
+  int diffs_update_ = -1;  // a kind of pass, once it is needed
 };
 
 }  // namespace cortado

@@ -94,6 +94,8 @@ TrainingJob::TrainingJob(const caffe::SolverParameter& solver, JobOptions option
   add_test_nets(definition);
 }
 
+void TrainingJob::set_base_lr(float base_lr) { solver_->set_base_lr(base_lr); }
+
 void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
   const caffe::SolverParameter& solver = *solver_;
   if (job_->options().log) {

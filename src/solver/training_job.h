@@ -27,6 +27,7 @@ class TrainingJob {
   TrainingJob(const caffe::SolverParameter& solver, JobOptions options);
 
   const caffe::SolverParameter& solver() const { return *solver_; }
+  void set_base_lr(float base_lr);
   Job& job() { return *job_; }
   const TrainNet& train() const { return train_; }
   const std::vector<TestNet>& tests() const { return tests_; }
@@ -38,7 +39,7 @@ class TrainingJob {
   void add_test_nets(const caffe::NetParameter& train_definition);
   void add_test_net(const caffe::NetParameter& definition, const std::string& origin);
 
-  std::shared_ptr<const caffe::SolverParameter> solver_;
+  std::shared_ptr<caffe::SolverParameter> solver_;
   std::unique_ptr<Job> job_;
   TrainNet train_;
   std::vector<TestNet> tests_;

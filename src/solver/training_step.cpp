@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "job/recipes.h"
+#include "job/stored_pass.h"
 #include "proto/caffe.pb.h"
 #include "solver/forward_state.h"
 #include "solver/loss_scale.h"
@@ -78,14 +79,42 @@ class StepTracer {
     if (loss_scale_) builder_.output(kAppliedOutput, applies);
     if (clips) builder_.output(kNormOutput, norm);
 
-    Value factor;
-    if (clips) factor = where(greater(norm, solver_.clip_gradients()), solver_.clip_gradients() / norm, 1);
+    const Value factor = clipping_factor(norm);
     const Value rates = numbers();
     for (size_t i = net_.params().size(); i-- > 0;) update_parameter(i, factor, rates, applies, counts);
     return std::move(trace_);
   }
 
+  Trace update_from_diffs() {
+    for (const NetLayer& layer : net_.layers()) builder_.add_layer(layer.name);
+    for (int i = 0; i < std::ssize(net_.params()); ++i) {
+      const Parameter& param = net_.params()[i];
+      builder_.set_origin(param.layer, Stage::kUpdate);
+      const Value diff = builder_.state(param_diff_key(net_, i), param.shape, StateRole::kGradients);
+      builder_.buffer(builder_.view(diff).buffer).resizable = true;
+      trace_.params.push_back(builder_.state(param.key, param.shape, StateRole::kWeights));
+      trace_.param_gradients.push_back(diff);
+    }
+    const Value norm = gradient_norm(), applies = exact(is_finite(norm));
+    builder_.output(kAliveOutput, applies);
+    const Value factor = clipping_factor(norm), rates = numbers();
+    for (int i = static_cast<int>(net_.params().size()); i-- > 0;) {
+      const Value change = update_parameter(i, factor, rates, applies, applies);
+      builder_.store(
+          param_diff_key(net_, i),
+          where(applies, change ? change : builder_.constant(0, net_.params()[i].shape), trace_.param_gradients[i]),
+          StateRole::kGradients);
+    }
+    return std::move(trace_);
+  }
+
  private:
+  // Null for a solver that does not clip.
+  Value clipping_factor(Value norm) const {
+    const float limit = solver_.clip_gradients();
+    return limit >= 0 ? where(greater(norm, limit), limit / norm, 1) : Value();
+  }
+
   Value numbers() { return builder_.input(kNumbersInput, {.shape = {3}}); }
 
   // Leaves in trace_ the true gradients, summed over the passes so far.
@@ -132,12 +161,13 @@ class StepTracer {
     builder_.output(kAliveOutput, alive);
   }
 
-  void update_parameter(size_t index, Value factor, Value rates, Value applies, Value counts) {
+  // Returns what it subtracts; null for a parameter that stays.
+  Value update_parameter(size_t index, Value factor, Value rates, Value applies, Value counts) {
     const Parameter& param = net_.params()[index];
     Value gradient = trace_.param_gradients[index];
     const bool frozen = param.lr_mult == 0;
     const bool has_pull = gradient || solver_.weight_decay() * param.decay_mult != 0;
-    if (param.statistic || (frozen && (rule_.history_holds_rate() || !has_pull))) return;
+    if (param.statistic || (frozen && (rule_.history_holds_rate() || !has_pull))) return {};
 
     builder_.set_origin(param.layer, Stage::kUpdate);
     if (!gradient) gradient = builder_.constant(0, param.shape);
@@ -158,12 +188,13 @@ class StepTracer {
     for (int slot = 0; slot < rule_.history_slots(); ++slot) {
       builder_.store(history_key(param, slot), where(applies, history[slot], old_history[slot]), StateRole::kHistory);
     }
-    if (frozen) return;
+    if (frozen) return {};
     builder_.store(param.key, where(applies, weights - change, weights), StateRole::kWeights);
-    if (!solver_.snapshot_diff()) return;
+    if (!solver_.snapshot_diff()) return change;
     const Value last_change = builder_.state(last_change_key(param), param.shape, StateRole::kGradients);
     builder_.store(last_change_key(param), where(counts, where(applies, change, 0), last_change),
                    StateRole::kGradients);
+    return change;
   }
 
   const caffe::SolverParameter& solver_;
@@ -189,6 +220,12 @@ PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* 
 PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks) {
   return [&solver, ranks](const Net& net, Builder& builder, const FeedSpecs& specs) {
     return StepTracer(solver, ranks, net, builder, specs).update();
+  };
+}
+
+PassRecipe diffs_updating_pass(const caffe::SolverParameter& solver) {
+  return [&solver](const Net& net, Builder& builder, const FeedSpecs& specs) {
+    return StepTracer(solver, nullptr, net, builder, specs).update_from_diffs();
   };
 }
 

@@ -19,6 +19,9 @@ PassRecipe accumulating_pass(const caffe::SolverParameter& solver, const Ranks* 
 // Forward, backward and the update. Both kinds of pass output the loss and the net's outputs (job/recipes.h).
 // `solver` and `ranks` (solver/ranks/distributed_step.h) must outlive them.
 PassRecipe updating_pass(const caffe::SolverParameter& solver, const Ranks* ranks = nullptr);
+// Only the update, from the parameter diffs of a BlobStore. It leaves in them what it has subtracted. If one is not
+// finite, it changes nothing and reports the weights as held.
+PassRecipe diffs_updating_pass(const caffe::SolverParameter& solver);
 
 // The solver's input to both kinds of pass.
 struct StepNumbers {

@@ -16,7 +16,7 @@ TEST(Layers, RefuseWhatCannotWork) {
   } cases[] = {
       {"Relu", "", "2", "did you mean 'ReLU'?"},
       {"PriorBox", "", "2", "SSD"},
-      {"Python", "", "2", "does not run Python"},
+      {"Python", "", "2", "Python layers need a module and a layer"},
       {"WindowData", "", "", "does not run WindowData"},
       {"MemoryData", "", "", "MemoryData layer runs only", 2},
       {"Input", "", "", "no shape"},

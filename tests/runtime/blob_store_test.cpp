@@ -33,7 +33,14 @@ struct Stored {
 
   int blob(const std::string& name) const { return runner.net().find_blob(name); }
   int layer(const std::string& name) const { return runner.net().find_layer(name); }
-  HostBlob& operator[](const std::string& name) { return store.mirror(blob(name)); }
+  Floats data(const std::string& name) { return floats(store.read_data(store.latest_data(blob(name))).as<float>()); }
+  Floats diff(const std::string& name) { return floats(store.read_diff(store.latest_diff(blob(name))).as<float>()); }
+  void set_data(const std::string& name, const Floats& values) {
+    store.write_data(store.latest_data(blob(name)), {std::ssize(values)}, values);
+  }
+  void set_diff(const std::string& name, const Floats& values) {
+    store.write_diff(store.latest_diff(blob(name)), {std::ssize(values)}, values);
+  }
 
   NetRunner runner;
   BlobStore store;
@@ -100,12 +107,7 @@ std::string chain(const std::string& middle = "") {
          middle + "layer { name: 'out' type: 'Power' bottom: 'h' top: 'y' power_param { scale: 3 } }";
 }
 
-void set(std::span<float> to, const Floats& values) {
-  ASSERT_EQ(to.size(), values.size());
-  std::ranges::copy(values, to.begin());
-}
-
-TEST(BlobStore, MirrorsAreLiveViews) {
+TEST(BlobStore, PassesStartFromWhatWasWritten) {
   for (const TestDevice& device : test_devices()) {
     for (const std::string& middle : {std::string(), in_place("HostIdentity", "h")}) {
       SCOPED_TRACE(device.name + " " + middle);
@@ -113,42 +115,38 @@ TEST(BlobStore, MirrorsAreLiveViews) {
       Stored net(chain(middle), device);
       net.store.keep_all();
       const std::set<int> inputs = {net.blob("x")};
-      const std::span<float> y = net["y"].data(), h = net["h"].data(), dx = net["x"].diff();
-      const std::span<float> gain = net.store.param_mirror(0).data(), slope = net.store.param_mirror(0).diff();
-      EXPECT_EQ(floats(y), (Floats{0, 0}));
+      EXPECT_EQ(net.data("y"), (Floats{0, 0}));
 
-      set(net["x"].data(), {1, -2});
+      net.set_data("x", {1, -2});
       net.store.forward({.last = net.layer("scale"), .held = inputs});
-      EXPECT_EQ(floats(h), (Floats{2, -4}));
-      EXPECT_EQ(floats(y), (Floats{0, 0}));
-      h[0] = 5;
+      EXPECT_EQ(net.data("h"), (Floats{2, -4}));
+      EXPECT_EQ(net.data("y"), (Floats{0, 0}));
+      net.set_data("h", {5, -4});
       net.store.forward({.first = net.layer("relu")});
-      EXPECT_EQ(floats(h), (Floats{5, 0}));
-      EXPECT_EQ(floats(y), (Floats{15, 0}));
+      EXPECT_EQ(net.data("h"), (Floats{5, 0}));
+      EXPECT_EQ(net.data("y"), (Floats{15, 0}));
 
-      gain[0] = 4;
+      net.engine->write_state(net.runner.net().params()[0].key, Floats{4});
       net.store.forward({.held = inputs});
-      EXPECT_EQ(floats(y), (Floats{12, 0}));
-      set(net["y"].diff(), {1, 1});
+      EXPECT_EQ(net.data("y"), (Floats{12, 0}));
+      net.set_diff("y", {1, 1});
       net.store.backward({});
       net.store.backward({});
-      EXPECT_EQ(floats(dx), (Floats{12, 0}));
-      EXPECT_EQ(slope[0], 6);  // summed over both
-      set(net["h"].diff(), {7, 7});
+      EXPECT_EQ(net.diff("x"), (Floats{12, 0}));
+      EXPECT_EQ(net.store.read_param_diff(0)[0], 6);  // summed over both
+      net.set_diff("h", {7, 7});
       net.store.clear_param_diffs();
       net.store.backward({.last = net.layer("relu")});
-      EXPECT_EQ(floats(dx), (Floats{28, 0}));
-      EXPECT_EQ(slope[0], 7);
+      EXPECT_EQ(net.diff("x"), (Floats{28, 0}));
+      EXPECT_EQ(net.store.read_param_diff(0)[0], 7);
       EXPECT_EQ(log.count("forward"), middle.empty() ? 0 : 2);
       EXPECT_EQ(log.count("backward"), middle.empty() ? 0 : 2);
 
-      // A view of the old size stays valid, and no longer changes.
-      const HostBlob::Memory old = net["y"].data_memory();
-      net["x"].reshape({500});
-      std::ranges::fill(net["x"].data(), 2);
+      net.set_data("x", Floats(500, 2));
+      net.store.reshape();
+      EXPECT_EQ(net.data("y").size(), 500U);
       net.store.forward({.held = inputs});
-      EXPECT_EQ(floats(net["y"].data()), Floats(500, 24));
-      EXPECT_EQ(*old, (Floats{12, 0}));
+      EXPECT_EQ(net.data("y"), Floats(500, 24));
     }
   }
 }
@@ -162,12 +160,12 @@ TEST(BlobStore, BackwardSeesTheRandomNumbersOfEachRange) {
                device);
     net.store.keep_all();
     net.store.forward({});
-    const Floats first = floats(net["y"].data());
+    const Floats first = net.data("y");
     net.store.forward({.first = net.layer("second")});
-    EXPECT_NE(floats(net["y"].data()), first);
-    std::ranges::fill(net["y"].diff(), 1);
+    EXPECT_NE(net.data("y"), first);
+    net.set_diff("y", Floats(200, 1));
     net.store.backward({});
-    EXPECT_EQ(floats(net["x"].diff()), floats(net["y"].data()));
+    EXPECT_EQ(net.diff("x"), net.data("y"));
   }
 }
 

@@ -80,6 +80,7 @@ std::string to_json(const MemoryReport& report, bool all_layers) {
                       {"largest_batch", budget->largest_batch},
                       {"is_estimate", budget->is_estimate}};
   }
+  if (!report.host_layers().empty()) json["host_layers"] = report.host_layers();
   for (const NetMemory& memory : report.nets()) json["nets"].push_back(json_of(memory, all_layers));
   return dump(json) + "\n";
 }
@@ -88,6 +89,7 @@ std::string to_html(const MemoryReport& report) {
   Json data = {{"title", report.title()},
                {"total", report.plan().total_bytes()},
                {"budget", report.budget_sentence()},
+               {"host_layers", report.host_layers_sentence()},
                {"caffe_sentence", report.caffe_sentence()},
                {"largest_net", &report.largest_net() - report.nets().data()}};
   for (const Part part : kParts) {

@@ -1,8 +1,11 @@
 #include "report/memory/memory_report.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/byte_size.h"
+#include "net/hosted_layer.h"
 #include "report/memory/memory_advice.h"
 #include "report/text.h"
 #include "solver/update_rule.h"
@@ -120,6 +123,25 @@ std::string MemoryReport::budget_sentence() const {
                               budget_->largest_batch);
   }
   return text + fmt::format("\nThe largest batch that fits is {}.", budget_->largest_batch);
+}
+
+std::vector<std::string> MemoryReport::host_layers() const {
+  std::vector<std::string> names;
+  for (const NetMemory& memory : nets_) {
+    for (const NetLayer& layer : memory.net->layers()) {
+      if (runs_on_host(layer) && std::ranges::count(names, layer.name) == 0) names.push_back(layer.name);
+    }
+  }
+  return names;
+}
+
+std::string MemoryReport::host_layers_sentence() const {
+  const std::vector<std::string> names = host_layers();
+  if (names.empty()) return "";
+  return fmt::format(
+      "These layers run on the host: '{}'. The plan has their tops as they were set up, and larger ones\n"
+      "take more. It cannot know what their own code allocates.",
+      printable(fmt::to_string(fmt::join(names, "', '"))));
 }
 
 std::string MemoryReport::caffe_sentence() const {

@@ -60,6 +60,9 @@ class MemoryReport {
   // Empty without a budget.
   std::string budget_sentence() const;
   std::string caffe_sentence() const;
+  // The layers that run on the host, such as Python layers, and what the plan cannot know of them. Empty without any.
+  std::vector<std::string> host_layers() const;
+  std::string host_layers_sentence() const;
 
  private:
   std::shared_ptr<Job> job_;

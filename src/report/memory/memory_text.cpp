@@ -101,6 +101,9 @@ std::string layers_section(const NetMemory& memory) {
 std::string to_text(const MemoryReport& report, bool all_layers) {
   std::string text = parts_section(report);
   if (report.budget()) text += "\n" + report.budget_sentence() + "\n";
+  if (const std::string unknown = report.host_layers_sentence(); !unknown.empty()) {
+    text += "\n" + unknown + "\n";
+  }
   text += peak_section(report.largest_net(), all_layers) + caffe_section(report);
   for (const NetMemory& memory : report.nets()) {
     if (all_layers) text += layers_section(memory);

@@ -232,7 +232,7 @@ function showNet(index) {
 
 main.append(
   element("h1", {}, formatBytes(data.total)),
-  note(`${data.title}: ${data.total.toLocaleString("en")} bytes. ${data.budget}`),
+  note(`${data.title}: ${data.total.toLocaleString("en")} bytes. ${data.budget} ${data.host_layers}`),
   element("div", { className: "bar" }, data.parts.map(({ key, name, bytes }) =>
     element("div", { title: `${name}: ${formatBytes(bytes)}`, style: `flex: ${bytes} 0 0; background: ${partColors[key]}` }))),
   element("div", { className: "columns" }, partsSection(), caffeSection()));

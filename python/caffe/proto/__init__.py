@@ -1,0 +1,1 @@
+"""The messages of caffe.proto. The build generates caffe_pb2."""

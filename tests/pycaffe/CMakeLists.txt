@@ -1,0 +1,5 @@
+set(run run.py --python=${CORTADO_PYTHON} --binary=$<TARGET_FILE:cortado_tool>)
+cortado_add_python_test(pycaffe_cases ${run})
+cortado_add_python_test(pycaffe_cases_gpu ${run} --gpu)
+cortado_add_python_test(pycaffe -m pytest -q -rs . --cortado=$<TARGET_FILE:cortado_tool>)
+set_property(TEST pycaffe pycaffe_cases pycaffe_cases_gpu APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -149,7 +149,9 @@ class IsolatedLayer {
     };
     for (const Tensor& bottom : bottoms_) layer.add_bottom(add_input(bottom));
     for (size_t i = 0; i < tops; ++i) {
-      layer.add_top(fmt::format("top{}", i));
+      // A data layer may read what its tops are named, as HDF5Data does.
+      const bool keeps_name = bottoms_.empty() && static_cast<int>(i) < definition.top_size();
+      layer.add_top(keeps_name ? definition.top(static_cast<int>(i)) : fmt::format("top{}", i));
       layer.add_loss_weight(0);
     }
 

@@ -1,3 +1,5 @@
+import h5py
+import numpy as np
 import pytest
 
 NET = """
@@ -42,3 +44,13 @@ def test_names_a_layer_whose_gradient_is_not_its_slope(cortado):
 def test_refuses_bad_flags(cortado, flag, words):
     cortado.write("net.prototxt", NET)
     cortado.refused("check_gradients", "--model=net.prototxt", flag, saying=words)
+
+
+def test_takes_its_batch_from_hdf5_files(cortado):
+    with h5py.File(cortado.folder / "rows.h5", "w") as file:
+        file["data"], file["label"] = np.random.default_rng(0).random((2, 1, 5, 5)), [0, 2]
+    cortado.write("rows.txt", "rows.h5\n")
+    source = 'hdf5_data_param { source: "rows.txt" batch_size: 2 }'
+    net = NET.replace('"Data"', '"HDF5Data"').replace('data_param { source: "absent" batch_size: 8 }', source)
+    cortado.write("net.prototxt", net)
+    assert "8 gradients ok, 0 wrong" in cortado.ok("check_gradients", "--model=net.prototxt").stdout

@@ -3,6 +3,8 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <mutex>
@@ -19,21 +21,24 @@ namespace {
 
 constexpr int64_t kMaxStringBytes = int64_t{1} << 20;
 
+std::recursive_timed_mutex& library_mutex() {
+  static std::recursive_timed_mutex instance;
+  return instance;
+}
+
+std::atomic<int64_t> wait_limit{INT64_MAX};  // in milliseconds
+
 // Held around every use of the library.
 class LibraryLock {
  public:
-  LibraryLock() : lock_(mutex()) {
+  LibraryLock() : lock_(library_mutex()) {
     // Its clean-up at exit would race with threads that still read.
     [[maybe_unused]] static const herr_t once = H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // per thread, in some builds
   }
 
  private:
-  static std::recursive_mutex& mutex() {
-    static std::recursive_mutex instance;
-    return instance;
-  }
-  std::lock_guard<std::recursive_mutex> lock_;
+  std::lock_guard<std::recursive_timed_mutex> lock_;
 };
 
 // An identifier of any kind, or a negative one after a failure, which makes later calls fail too.
@@ -162,6 +167,17 @@ void write_dataset(hid_t file, const std::string& path, const std::string& name,
 
 }  // namespace
 
+void limit_waits_for_hdf5(std::chrono::milliseconds limit) { wait_limit = limit.count(); }
+
+bool is_hdf5_library_stuck() {
+  constexpr std::chrono::milliseconds kLookInterval(50);
+  for (auto waited = kLookInterval;; waited += kLookInterval) {
+    const std::unique_lock lock(library_mutex(), std::chrono::system_clock::now() + kLookInterval);
+    if (lock.owns_lock()) return false;
+    if (waited.count() >= wait_limit) return true;
+  }
+}
+
 bool is_hdf5_file(const std::string& path) {
   // The signature may follow a block of the writer's own, as in MATLAB's files.
   constexpr std::string_view kSignature = "\x89HDF\r\n\x1A\n";
@@ -286,6 +302,8 @@ std::string Hdf5Reader::read_bytes(const std::string& dataset) const {
 
 Hdf5Writer::Hdf5Writer(std::string path, bool with_checksums)
     : path_(std::move(path)), with_checksums_(with_checksums) {
+  if (is_hdf5_library_stuck())
+    throw UserError(Location{path_}, "cannot write this file: a read that does not end holds the HDF5 library");
   const LibraryLock lock;
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_fapl_core(access, /*increment=*/1 << 20, /*backing_store=*/false);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -14,6 +15,12 @@ namespace cortado {
 
 // By content. Throws if the file cannot be read.
 bool is_hdf5_file(const std::string& path);
+
+// The library serves one thread at a time, so a read that hangs inside it blocks all others. A writer that has waited
+// for this long is refused. It may be called from a signal handler, and holds for waits that have begun.
+void limit_waits_for_hdf5(std::chrono::milliseconds limit);
+// Waits until the library is free, or the limit has passed.
+bool is_hdf5_library_stuck();
 
 class Hdf5Reader {
  public:

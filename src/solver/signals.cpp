@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "data/prefetcher.h"
+#include "formats/hdf5.h"
 
 namespace cortado {
 namespace {
@@ -16,10 +17,15 @@ constexpr std::chrono::milliseconds kWaitAfterOneSignal(10'000), kWaitAfterTwo(2
 std::atomic<unsigned> arrived_signals{0}, stopping_signals{0};
 std::atomic<bool> was_asked_to_stop{false};
 
+void limit_waits(std::chrono::milliseconds limit) {
+  limit_waits_for_batches(limit);
+  limit_waits_for_hdf5(limit);
+}
+
 void note_signal(int number) {
   arrived_signals.fetch_or(1U << number);
   if ((stopping_signals & 1U << number) == 0) return;
-  limit_waits_for_batches(was_asked_to_stop.exchange(true) ? kWaitAfterTwo : kWaitAfterOneSignal);
+  limit_waits(was_asked_to_stop.exchange(true) ? kWaitAfterTwo : kWaitAfterOneSignal);
 }
 
 }  // namespace
@@ -39,7 +45,7 @@ SignalWatch::SignalWatch(Request on_interrupt, Request on_hangup)
 
 SignalWatch::~SignalWatch() {
   for (const Watched& signal : watched_) sigaction(signal.number, &signal.earlier, nullptr);
-  limit_waits_for_batches(kNoWaitLimit);
+  limit_waits(kNoWaitLimit);
 }
 
 Request SignalWatch::take() {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cortado/error.h"
+#include "formats/hdf5.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -121,6 +122,11 @@ void SnapshotSeries::write_model_beside_older(Snapshot& snapshot) {
 }
 
 void SnapshotSeries::write(Snapshot& snapshot) {
+  if (format_ == FileFormat::kHdf5 && is_hdf5_library_stuck()) {
+    LOG(WARNING) << "A read that does not end holds the HDF5 library, so the snapshot is a binary one.";
+    format_ = FileFormat::kBinaryProto;
+  }
+  snapshot.weights.format = snapshot.state.format = format_;
   claim();
   const int iteration = snapshot.state.iter;
   if (is_protected(model_path(prefix_, iteration, format_))) {

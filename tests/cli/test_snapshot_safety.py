@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 
 import h5py
@@ -9,7 +10,17 @@ import numpy as np
 import pytest
 from deploy_helpers import caffemodel, layer, solverstate
 from test_resume import ENDLESS
-from tiny_project import TRAIN, edit, figures, model_bytes, read_until, snapshot_iterations, write_project, write_solver
+from tiny_project import (
+    HEAD,
+    TRAIN,
+    edit,
+    figures,
+    model_bytes,
+    read_until,
+    snapshot_iterations,
+    write_project,
+    write_solver,
+)
 
 
 def snapshots(cortado):
@@ -155,3 +166,31 @@ def test_a_failed_run_names_its_snapshot_if_resume_would_take_another(cortado):
     cortado.refused(*TRAIN, saying="--snapshot=snaps/tiny_iter_3.solverstate goes on from there")
     (cortado.folder / "snaps/tiny_iter_10.solverstate").unlink()
     cortado.refused(*TRAIN, saying="--resume goes on from there")
+
+
+@pytest.mark.parametrize("interval", [2, 5])  # it waits for a snapshot, or for a batch
+def test_a_read_that_hangs_in_the_hdf5_library_loses_no_run(cortado, interval):
+    rows = np.random.default_rng(0).random((4, 3), "f4")
+    for name in "ab":
+        with h5py.File(cortado.folder / f"{name}.h5", "w") as file:
+            file.create_dataset("conv", rows.shape, "f4", external=[(f"{name}.rows", 0, rows.nbytes)])
+            file["label"] = np.zeros(4)
+    cortado.write("a.rows", rows.tobytes())
+    os.mkfifo(cortado.folder / "b.rows")
+    cortado.write("files.txt", "a.h5\nb.h5\n")
+    data = """layer { name: "rows" type: "HDF5Data" top: "conv" top: "label"
+                      hdf5_data_param { source: "files.txt" batch_size: 2 } }"""
+    cortado.write("net.prototxt", data + HEAD)
+    write_solver(cortado, display=1, snapshot=interval, snapshot_format="HDF5")
+    with cortado.start(*TRAIN) as process:
+        try:
+            read_until(process, "Iteration 1, lr")
+            process.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=60) == 0
+        finally:
+            process.kill()
+
+    (cortado.folder / "b.rows").unlink()
+    cortado.write("b.rows", rows.tobytes())
+    assert "Resuming from snaps/tiny_iter_2.solverstate" in cortado.ok(*TRAIN, "--resume").stderr

@@ -1,6 +1,7 @@
 #include "ir/input_folding.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/primitives.h"
 
@@ -19,20 +20,21 @@ double real(int64_t number) { return static_cast<double>(number); }
 // For whole numbers. The half keeps the quotient clear of rounding.
 Value quotient(Value a, int64_t b) { return floor((a + 0.5) * (1 / real(b))); }
 
-// An image as one axis [N, C * H * W, 1, 1], in whichever order it is stored, with the strides of C, H and W.
+// Row-major if it is stored so, else channels-last.
+AxisOrder storage_order(Value x) {
+  const int rank = x.shape().rank();
+  return x.builder().view(x).is_dense(row_major(rank)) ? row_major(rank) : channels_last(rank);
+}
+
+// An image as one axis [N, all the rest, 1...], in whichever order it is stored, with the strides of its own axes.
 struct FlatImage {
   Value elements;
   Strides strides;
 
-  explicit FlatImage(Value x) {
-    Builder& builder = x.builder();
-    const AxisOrder order = builder.view(x).is_dense(row_major(4)) ? row_major(4) : channels_last(4);
-    strides = dense_view(kNoBuffer, x.shape(), order).strides;
-    elements = reshape(permute(x, order), {x.shape()[0], x.shape().count(1, 4), 1, 1});
+  explicit FlatImage(Value x) : strides(dense_view(kNoBuffer, x.shape(), storage_order(x)).strides) {
+    elements = along(rows(permute(x, storage_order(x)), 1), 0, x.shape().rank());
   }
-  Value index(Value channel, Value row, Value column) const {
-    return channel * real(strides[1]) + row * real(strides[2]) + column * real(strides[3]);
-  }
+  Value offset(int axis, Value position) const { return position * real(strides[axis]); }
 };
 
 }  // namespace
@@ -40,80 +42,105 @@ struct FlatImage {
 std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, const Shape& y,
                                                  const ConvolutionGeometry& geometry) {
   const Target& target = x.builder().target();
-  if (!target.gpu || !target.optimize || weights.rank() != 4 || geometry.groups != 1 ||
-      weights[1] > kMostInputChannels || geometry.dilation != std::vector<int64_t>{1, 1} || x.shape().count() == 0 ||
-      x.shape().count(1, 4) > kMostElementsPerImage) {
+  const int rank = weights.rank();
+  const auto all_ones = [](const std::vector<int64_t>& sizes) {
+    return std::ranges::all_of(sizes, [](int64_t size) { return size == 1; });
+  };
+  if (!target.gpu || !target.optimize || rank > 5 || geometry.groups != 1 || weights[1] > kMostInputChannels ||
+      !all_ones(geometry.dilation) || x.shape().count() == 0 || x.shape().count(1, rank) > kMostElementsPerImage) {
     return std::nullopt;
   }
 
   InputFolding folding;
   folding.weights_ = weights;
-  for (int i = 0; i < 2; ++i) {
-    const int64_t kernel = weights[2 + i];
-    folding.axes_[i] = {kernel, geometry.stride[i], geometry.pad[i], std::min(geometry.stride[i], kernel), y[2 + i]};
+  for (int i = 0; i < rank - 2; ++i) {
+    const int64_t kernel = weights[2 + i], stride = geometry.stride[i];
+    folding.axes_.push_back({kernel, stride, geometry.pad[i], std::min(stride, kernel), y[2 + i]});
   }
-  auto& [rows, columns] = folding.axes_;
-  if (rows.stride == 1 && columns.stride == 1) {
-    if (y[2] * y[3] < kLargeImage) return std::nullopt;
+  if (all_ones(geometry.stride)) {
+    if (y.count(2, rank) < kLargeImage) return std::nullopt;
     // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
-    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_trade_memory_for_speed())
+    Axis& columns = folding.axes_.back();
+    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_trade_memory_for_speed()) {
       columns.block = columns.kernel;
+    }
   }
 
   const int64_t vector = 16 / size_of(target.activation_type());
-  const int64_t channels = weights[1] * rows.block * columns.block;
+  int64_t channels = weights[1], pixels = x.shape()[0];
+  for (const Axis& axis : folding.axes_) channels *= axis.block, pixels *= axis.outputs + axis.taps();
   folding.folded_channels_ = (channels + vector - 1) / vector * vector;
   if (folding.folded_channels_ == weights[1] || folding.folded_channels_ > kMostFoldedChannels ||
-      folding.weights_shape().count(1, 4) > kMostElementsPerImage ||
-      folding.folded_channels_ * x.shape()[0] * (y[2] + rows.taps()) * (y[3] + columns.taps()) > Shape::kMaxCount) {
+      folding.weights_shape().count(1, rank) > kMostElementsPerImage ||
+      folding.folded_channels_ * pixels > Shape::kMaxCount) {
     return std::nullopt;
   }
   return folding;
 }
 
-Value InputFolding::fold(Value source, int64_t height, int64_t width, std::array<int64_t, 2> step,
-                         std::array<int64_t, 2> pad) const {
-  const Shape& from = source.shape();
-  const Shape shape{from[0], folded_channels_, height, width};
-  // A folded channel is (row in the block, column in the block, channel).
-  const Value folded = iota(source, shape, 1);
-  const Value pixel = quotient(folded, from[1]);
-  const Value block_row = quotient(pixel, axes_[1].block);
-  const Value channel = folded - pixel * real(from[1]);
-  const Value row = iota(source, shape, 2) * real(step[0]) + (block_row - real(pad[0]));
-  const Value column =
-      iota(source, shape, 3) * real(step[1]) + (pixel - block_row * real(axes_[1].block) - real(pad[1]));
-  const Value inside = less(block_row, real(axes_[0].block)) * greater_equal(row, 0) * less(row, real(from[2])) *
-                       (greater_equal(column, 0) * less(column, real(from[3])));
+Shape InputFolding::weights_shape() const {
+  Shape shape{weights_[0], folded_channels_};
+  for (const Axis& axis : axes_) shape = shape.append(axis.taps());
+  return shape;
+}
 
+ConvolutionGeometry InputFolding::geometry() const {
+  const std::vector<int64_t> ones(axes_.size(), 1), zeros(axes_.size(), 0);
+  return {ones, zeros, ones, 1};
+}
+
+Value InputFolding::fold(Value source, const std::vector<Sampling>& samplings) const {
+  const Shape& from = source.shape();
+  Shape shape{from[0], folded_channels_};
+  for (const Sampling& sampling : samplings) shape = shape.append(sampling.size);
+
+  // A folded channel's digits are its place in the block along each axis, and last the channel.
+  Value rest = iota(source, shape, 1);
+  const auto take_digit = [&](int64_t base) {
+    const Value number = std::exchange(rest, quotient(rest, base));
+    return number - rest * real(base);
+  };
   const FlatImage image(source);
+  Value offset = image.offset(1, take_digit(from[1])), inside;
+  for (int axis = from.rank() - 1; axis >= 2; --axis) {
+    const Sampling& sampling = samplings[axis - 2];
+    const Value position =
+        iota(source, shape, axis) * real(sampling.step) + (take_digit(axes_[axis - 2].block) - real(sampling.pad));
+    const Value is_within = greater_equal(position, 0) * less(position, real(from[axis]));
+    inside = inside ? inside * is_within : is_within;
+    offset = offset + image.offset(axis, position);
+  }
   // One table of indices serves all samples.
-  const Value index = exact(where(inside, image.index(channel, row, column), -1));
+  const Value index = exact(where(inside * less(rest, 1), offset, -1));
   return where(less(index, 0), 0, gather(image.elements, 1, index));
 }
 
 Value InputFolding::fold_input(Value x) const {
-  const auto& [rows, columns] = axes_;
-  x = x.builder().dense(x, x.builder().view(x).is_dense(row_major(4)) ? row_major(4) : channels_last(4),
-                        x.builder().target().activation_type());
-  return fold(x, rows.outputs + rows.taps() - 1, columns.outputs + columns.taps() - 1, {rows.stride, columns.stride},
-              {rows.pad, columns.pad});
+  std::vector<Sampling> samplings;
+  samplings.reserve(axes_.size());
+  for (const Axis& axis : axes_) samplings.push_back({axis.outputs + axis.taps() - 1, axis.stride, axis.pad});
+  return fold(x.builder().dense(x, storage_order(x), x.builder().target().activation_type()), samplings);
 }
 
 Value InputFolding::fold_weights(Value weights) const {
-  return fold(weights, axes_[0].taps(), axes_[1].taps(), {axes_[0].block, axes_[1].block}, {0, 0});
+  std::vector<Sampling> samplings;
+  samplings.reserve(axes_.size());
+  for (const Axis& axis : axes_) samplings.push_back({axis.taps(), axis.block, 0});
+  return fold(weights, samplings);
 }
 
 Value InputFolding::unfold_weights(Value folded) const {
-  const Value row = iota(folded, weights_, 2);
-  const Value column = iota(folded, weights_, 3);
-  const Value tap_row = quotient(row, axes_[0].block);
-  const Value tap_column = quotient(column, axes_[1].block);
-  const Value pixel =
-      (row - tap_row * real(axes_[0].block)) * real(axes_[1].block) + (column - tap_column * real(axes_[1].block));
   const FlatImage image(folded);
-  return gather(image.elements, 1,
-                image.index(pixel * real(weights_[1]) + iota(folded, weights_, 1), tap_row, tap_column));
+  Value channel = iota(folded, weights_, 1), offset;
+  int64_t unit = weights_[1];  // of the folded channel's next digit
+  for (int axis = weights_.rank() - 1; axis >= 2; --axis) {
+    const int64_t block = axes_[axis - 2].block;
+    const Value position = iota(folded, weights_, axis), tap = quotient(position, block);
+    channel = channel + (position - tap * real(block)) * real(unit);
+    offset = offset ? offset + image.offset(axis, tap) : image.offset(axis, tap);
+    unit *= block;
+  }
+  return gather(image.elements, 1, offset + image.offset(1, channel));
 }
 
 }  // namespace cortado

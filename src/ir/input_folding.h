@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <optional>
+#include <vector>
 
 #include "cortado/ops.h"
 
@@ -20,8 +20,8 @@ class InputFolding {
   Value fold_weights(Value weights) const;
   Value unfold_weights(Value folded) const;
 
-  Shape weights_shape() const { return {weights_[0], folded_channels_, axes_[0].taps(), axes_[1].taps()}; }
-  static ConvolutionGeometry geometry() { return {{1, 1}, {0, 0}, {1, 1}, 1}; }
+  Shape weights_shape() const;
+  ConvolutionGeometry geometry() const;
 
  private:
   // Along one axis, folded pixel i holds the pixels i * stride - pad + (0 ... block - 1). The block is either the
@@ -30,13 +30,15 @@ class InputFolding {
     int64_t kernel, stride, pad, block, outputs;
     int64_t taps() const { return (kernel + block - 1) / block; }
   };
+  // One axis of a folded tensor, whose `size` pixels start `step` apart in the source, from `-pad` on.
+  struct Sampling {
+    int64_t size, step, pad;
+  };
 
-  // Folds the planes of `source` into `height` x `width`, whose pixels start `step` apart, from `-pad` on.
-  Value fold(Value source, int64_t height, int64_t width, std::array<int64_t, 2> step,
-             std::array<int64_t, 2> pad) const;
+  Value fold(Value source, const std::vector<Sampling>& samplings) const;
 
   Shape weights_;
-  std::array<Axis, 2> axes_{};
+  std::vector<Axis> axes_;
   int64_t folded_channels_ = 0;
 };
 

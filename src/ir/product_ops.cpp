@@ -6,6 +6,7 @@
 #include "ir/narrow_side.h"
 #include "ir/primitives.h"
 #include "ir/tape.h"
+#include "ir/zero_padding.h"
 
 namespace cortado {
 namespace {
@@ -85,6 +86,7 @@ Value matmul(Value a, Value b) {
   Builder& builder = a.builder();
   const Shape shape = a.shape().with(-1, b.shape()[-1]);
   if (a.shape()[-1] == 0) return builder.constant(0, shape);
+  if (const Value padded = padded_matmul(a, b)) return padded;
   const Shape batched = rank == 2 ? Shape{1}.append(shape) : shape;
   return reshape(builder.emit(MatmulOp{}, "matmul", {matrix_operand(a), matrix_operand(b)},
                               {{batched, builder.target().activation_type(), row_major(3)}})[0],
@@ -96,6 +98,10 @@ Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
     return taped(x, {Call::kConvolution, {x, weights}, {}, geometry},
                  [&] { return convolution(x, weights, geometry); });
   const Shape shape = convolved_shape(x.shape(), weights.shape(), geometry);
+  if (BlockDiagonal::pays(x, weights.shape(), geometry)) {
+    const BlockDiagonal plain(weights.shape(), geometry);
+    return convolution(x, plain.spread(weights), plain.geometry());
+  }
   if (runs_group_by_group(x, weights.shape(), geometry)) return group_by_group(x, weights, 0, 1, geometry, convolution);
   if (const auto folding = InputFolding::choose(x, weights.shape(), shape, geometry)) {
     return emit_convolution(ConvolutionOp::Kind::kForward, folding->fold_input(x), folding->fold_weights(weights),
@@ -109,6 +115,10 @@ Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, c
     return taped(dy, {Call::kConvolutionDataGradient, {dy, weights}, {}, geometry},
                  [&] { return convolution_data_gradient(dy, weights, x_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x_shape, weights.shape(), geometry));
+  if (BlockDiagonal::pays(dy, weights.shape(), geometry)) {
+    const BlockDiagonal plain(weights.shape(), geometry);
+    return convolution_data_gradient(dy, plain.spread(weights), x_shape, plain.geometry());
+  }
   if (runs_group_by_group(dy, weights.shape(), geometry)) {
     return group_by_group(dy, weights, 0, 1, geometry, [&](Value dy_part, Value weights_part, const auto& dense) {
       return convolution_data_gradient(dy_part, weights_part, x_shape.with(1, weights.shape()[1]), dense);
@@ -123,6 +133,10 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape,
     return taped(x, {Call::kConvolutionWeightGradient, {x, dy}, {}, geometry},
                  [&] { return convolution_weight_gradient(x, dy, weights_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x.shape(), weights_shape, geometry));
+  if (BlockDiagonal::pays(x, weights_shape, geometry)) {
+    const BlockDiagonal plain(weights_shape, geometry);
+    return plain.blocks_of(convolution_weight_gradient(x, dy, plain.weights_shape(), plain.geometry()));
+  }
   if (runs_group_by_group(x, weights_shape, geometry)) {
     return group_by_group(x, dy, 1, 0, geometry, [&](Value x_part, Value dy_part, const auto& dense) {
       return convolution_weight_gradient(x_part, dy_part, weights_shape.with(0, dy_part.shape()[1]), dense);

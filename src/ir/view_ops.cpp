@@ -6,6 +6,29 @@
 #include "ir/tape.h"
 
 namespace cortado {
+namespace {
+
+// A shuffle of two concatenated pieces reads them where they are, so that the concatenation need not be stored.
+Value gather_from_pieces(Value source, int axis, Value index) {
+  Builder& builder = source.builder();
+  const Op* op = builder.target().optimize ? defining_op(without_copies(source)) : nullptr;
+  const auto* concatenation = op != nullptr ? op->as<ConcatOp>() : nullptr;
+  if (concatenation == nullptr || concatenation->axis != axis || op->inputs.size() != 2 ||
+      builder.view(index).footprint() != source.shape()[axis] || index.shape()[axis] != source.shape()[axis]) {
+    return {};
+  }
+  const Value first = builder.wrap(op->inputs[0]), second = builder.wrap(op->inputs[1]);
+  const AxisOrder order = builder.view(source).order(default_order(source.shape().rank()));
+  const auto pick = [&](Value piece, Value place) {
+    // Only a Map that loads a slice can take over the work of the slice's producer.
+    return gather(builder.dense(piece, order, float_type(source)), axis, place);
+  };
+  const auto border = static_cast<double>(first.shape()[axis]);
+  const Value from_first = pick(first, index), from_second = pick(second, index - border);
+  return where(less(index, border), from_first, from_second);
+}
+
+}  // namespace
 
 Value reshape(Value x, const Shape& shape) {
   if (is_taping(x)) return taped(x, {Call::kReshape, {x}}, [&] { return reshape(x, shape); });
@@ -130,6 +153,7 @@ Value gather(Value source, int axis, Value index) {
   CORTADO_ASSERT(index.shape().rank() == rank);
   const Shape shape = broadcast_shapes(source.shape().with(axis, 1), index.shape());
   if (source.shape()[axis] == 0) return builder.constant(0, shape);
+  if (const Value picked = gather_from_pieces(source, axis, index)) return picked;
   if (builder.view(source).is_index()) source = builder.copy(source, row_major(rank), DType::kF32);
 
   const Node pick{.fn = Fn::kGather,

@@ -23,6 +23,9 @@ void lower_concats(Program& program);
 // Lets a convolution add its bias and apply its ReLU, which libraries can do too.
 void fuse_biases(Program& program);
 
+// Gives spare channels to the images of large convolutions whose own do not fill vectors, and to the Maps around them.
+void pad_channels(Program& program);
+
 // Moves each parameter's update up to where its gradient is whole, so that the gradient can be freed.
 void hoist_updates(Program& program);
 

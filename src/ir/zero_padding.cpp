@@ -1,0 +1,82 @@
+#include "ir/zero_padding.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/primitives.h"
+
+namespace cortado {
+namespace {
+
+double real(int64_t number) { return static_cast<double>(number); }
+
+bool is_by_columns(Value matrix) { return matrix.builder().view(matrix).strides[0] == 1; }
+
+// In the order of the source, so that a matrix and its transpose share the copy.
+Value padded_matrix(Value matrix, int64_t rows, int64_t columns) {
+  if (is_by_columns(matrix)) return transpose(zero_padded(zero_padded(transpose(matrix), 1, rows), 0, columns));
+  return zero_padded(zero_padded(matrix, 1, columns), 0, rows);
+}
+
+}  // namespace
+
+Value zero_padded(Value x, int axis, int64_t size) {
+  if (x.shape()[axis] == size) return x;
+  const Value position = iota(x, x.shape().with(axis, size), axis);
+  return where(less(position, real(x.shape()[axis])), gather(x, axis, position), 0);
+}
+
+Value padded_matmul(Value a, Value b) {
+  // cuBLAS has its slowest kernels for such rows, and none of them splits a long sum.
+  constexpr double kLeastProducts = 0x1p27;
+  constexpr int64_t kLongSum = 4096, kLeastSize = 16, kMostSize = int64_t{1} << 24;  // indices are floats
+  const Target& target = a.builder().target();
+  if (!target.gpu || !target.optimize || target.precision == Precision::kFp32 || a.shape().rank() != 2) return {};
+  const int64_t m = a.shape()[0], k = a.shape()[1], n = b.shape()[1];
+  const bool is_large = real(m) * real(k) * real(n) >= kLeastProducts || k >= kLongSum;
+  if (!is_large || std::min({m, k, n}) < kLeastSize || std::max({m, k, n}) >= kMostSize) return {};
+
+  const int64_t vector = 16 / size_of(target.activation_type());
+  const auto whole = [&](int64_t size, bool is_a_row) {
+    return is_a_row ? (size + vector - 1) / vector * vector : size;
+  };
+  const int64_t rows = whole(m, is_by_columns(a)), columns = whole(n, true);
+  const int64_t depth = whole(k, !is_by_columns(a) || is_by_columns(b));
+  const bool fits = std::max({rows * depth, depth * columns, rows * columns}) <= Shape::kMaxCount;
+  if ((rows == m && depth == k && columns == n) || !fits || !a.builder().may_trade_memory_for_speed()) return {};
+  const Value left = padded_matrix(a, rows, depth), right = padded_matrix(b, depth, columns);
+  return slice(slice(matmul(left, right), 0, 0, m), 1, 0, n);
+}
+
+bool BlockDiagonal::pays(Value peer, const Shape& weights, const ConvolutionGeometry& geometry) {
+  const Target& target = peer.builder().target();
+  const int64_t groups = geometry.groups, depth = weights[1], channels = depth * groups, filters = weights[0];
+  const int64_t taps = weights.count(2, weights.rank());
+  // The depthwise and the halo kernels take these as they are.
+  const bool has_own_kernel = filters == channels && (depth == 1 || (taps > 1 && 64 % depth == 0));
+  if (!target.gpu || !target.optimize || target.precision == Precision::kFp32 || groups == 1 || has_own_kernel)
+    return false;
+  // Products for each element that is moved. About 200 take as long as the moving. A few wide groups can also run one
+  // by one, at the cost of copies.
+  const double intensity = real(taps) * real(channels) * real(filters) / real(channels + filters);
+  return intensity <= (groups <= 8 && depth >= 16 ? 600 : 3000) && real(weights.count()) * real(groups) <= 0x1p22;
+}
+
+BlockDiagonal::BlockDiagonal(const Shape& weights, const ConvolutionGeometry& geometry)
+    : weights_(weights), geometry_(geometry), groups_(std::exchange(geometry_.groups, 1)) {}
+
+Value BlockDiagonal::first_channel(Value peer) const {
+  // The half keeps the quotient clear of rounding.
+  return floor((iota(peer, weights_, 0) + 0.5) * (real(groups_) / real(weights_[0]))) * real(weights_[1]);
+}
+
+Value BlockDiagonal::spread(Value weights) const {
+  const Value channel = iota(weights, weights_shape(), 1) - first_channel(weights);
+  return where(greater_equal(channel, 0) * less(channel, real(weights_[1])), gather(weights, 1, channel), 0);
+}
+
+Value BlockDiagonal::blocks_of(Value spread_weights) const {
+  return gather(spread_weights, 1, iota(spread_weights, weights_, 1) + first_channel(spread_weights));
+}
+
+}  // namespace cortado

@@ -93,6 +93,21 @@ struct SegmentOp {
   int blocks = 1;
 };
 
+// All steps of a recurrent layer; ir/recurrent_ops.h has the mathematics and the letters. Operands are row-major, and
+// on a GPU H fills whole vectors. Those in parentheses are f32, and only an LSTM has them.
+//   inputs [T, N, G, H], weights [G, H, H], f32 cont [T, N], f32 bias [N or 1, G, H], first hidden [N, H], (first cell)
+//     ->  hidden [T, N, H], (last cell), and for a gradient to read: gates [T, N, G, H], (the cell before each step)
+//   With `gradient`: d hidden, weights transposed [H, G, H], cont, gates, (cells)  ->  d inputs
+// For the CPU, the transposed weights are a view of the plain ones.
+struct RecurrenceOp {
+  enum class Cell : uint8_t { kLstm, kTanh };
+  Cell cell = Cell::kLstm;
+  bool gradient = false;
+
+  int gates() const { return cell == Cell::kLstm ? 4 : 1; }
+  int states() const { return cell == Cell::kLstm ? 2 : 1; }
+};
+
 // Lowered to copies by a rewrite; backends never see it.
 struct ConcatOp {
   int axis = 0;
@@ -113,7 +128,7 @@ struct AllReduceOp : CustomOp {};
 struct CallOp {};
 
 using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
-                            ConcatOp, CustomOp, AllReduceOp, CallOp>;
+                            RecurrenceOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

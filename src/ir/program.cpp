@@ -26,6 +26,10 @@ struct OpNamer {
         "edge_look_up", "edge_look_up_gradient", "sum_nodes",          "max_nodes"};
     return kNames[static_cast<int>(segment.kind)];
   }
+  std::string operator()(const RecurrenceOp& recurrence) const {
+    return fmt::format("{}{}", recurrence.cell == RecurrenceOp::Cell::kLstm ? "lstm" : "rnn",
+                       recurrence.gradient ? "_gradient" : "");
+  }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }
   std::string operator()(const CustomOp& custom) const { return custom.kernel.name; }
   std::string operator()(const CallOp& /*op*/) const { return "call"; }
@@ -120,6 +124,8 @@ OpCost cost_of(const Program& program, const Op& op) {
     cost.flops = 2 * y.count() * weights.count(1, weights.rank());
   } else if (op.as<MatmulOp>() != nullptr) {
     cost.flops = 2 * op.outputs[0].shape.count() * op.inputs[0].shape[-1];
+  } else if (op.as<RecurrenceOp>() != nullptr) {
+    cost.flops = 2 * op.inputs[2].shape.count() * op.inputs[1].shape.count();
   }
   return cost;
 }

@@ -1,5 +1,7 @@
-// Recurrent layers, unrolled over time. Products that do not depend on the last step are made once for all steps.
+// Recurrent layers. Products that do not depend on the last step are made once for all steps, outside the time loop.
 
+#include "ir/builder.h"
+#include "ir/recurrent_ops.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 
@@ -76,11 +78,12 @@ CORTADO_REGISTER_LAYER(LSTMUnit);
 // expose_hidden the first state. Here a sequence is a matrix of T * N rows, and a state a list of N x H, h first.
 class Recurrent : public CarryingLayer {
  public:
-  Recurrent(const LayerParameter& layer, int gates, int states)
+  Recurrent(const LayerParameter& layer, RecurrenceOp::Cell cell)
       : p_(layer.recurrent_param()),
-        gates_(gates),
-        states_(states),
-        exposed_(p_.expose_hidden() ? states : 0),
+        cell_(cell),
+        gates_(RecurrenceOp{cell}.gates()),
+        states_(RecurrenceOp{cell}.states()),
+        exposed_(p_.expose_hidden() ? states_ : 0),
         has_static_(layer.bottom_size() > 2 + exposed_) {
     expect_positive("num_output", p_.num_output());
   }
@@ -117,54 +120,62 @@ class Recurrent : public CarryingLayer {
   }
 
  protected:
-  // The recurrence through the gates' inputs, which a subclass steps through.
-  class Unrolling {
+  // One pass's way from the bottoms to the hidden states, and back.
+  class Sequence {
    public:
-    Unrolling(const Recurrent& layer, const Pass& pass)
-        : layer_(layer), pass_(pass), steps_(pass.top_shape(0)[0]), streams_(pass.top_shape(0)[1]) {
-      inputs_ = matmul(x(), transpose(pass.param(kInputWeights))) + pass.param(kBias);
-      if (!layer.has_static_) return;
-      const Value fixed = matmul(static_input(), transpose(pass.param(kStaticWeights)));
-      inputs_ = rows(by_step(inputs_) + fixed, 2);
-    }
+    Sequence(const Recurrent& layer, const Pass& pass, const std::vector<Value>& carry)
+        : layer_(layer),
+          pass_(pass),
+          steps_(pass.top_shape(0)[0]),
+          streams_(pass.top_shape(0)[1]),
+          first_state_(layer.first_state(pass, carry)),
+          recurrence_(layer.cell_,
+                      reshape(matmul(x(), transpose(pass.param(kInputWeights))), by_gate({steps_, streams_})), bias(),
+                      reshape(pass.param(layer.recurrent_index()), by_gate({}).append(layer.width())), pass.bottom(1),
+                      first_state_) {}
 
-    int64_t steps() const { return steps_; }
-    Value at(Value sequence, int64_t t) const { return slice(sequence, 0, t * streams_, (t + 1) * streams_); }
-    Value cont(int64_t t) const { return at(reshape(pass_.bottom(1), {steps_ * streams_, 1}), t); }
+    Value hidden() const { return rows(recurrence_.hidden(), 2); }
+    std::vector<Value> last_state() const { return recurrence_.last_state(); }
 
-    // To be called for each step in turn.
-    Value gate_inputs(int64_t t, Value last_hidden) {
-      remembered_.push_back(last_hidden * cont(t));
-      return at(inputs_, t) + matmul(remembered_.back(), transpose(recurrent_weights()));
-    }
-    // Of the hidden state before step t.
-    Value hidden_gradient(int64_t t, Value d_gate_inputs) const {
-      return matmul(d_gate_inputs, recurrent_weights()) * cont(t);
-    }
-    void add_gradients(Backward& b, const std::vector<Value>& d_gate_inputs) const {
-      const Value d = concat(d_gate_inputs, 0);
-      b.add_param_grad(layer_.recurrent_index(), matmul(transpose(d), concat(remembered_, 0)));
+    void add_gradients(Backward& b, Value d_hidden) const {
+      const Value d = rows(recurrence_.input_gradient(reshape(d_hidden, pass_.top_shape(0))), 2);
+      b.add_param_grad(layer_.recurrent_index(), matmul(transpose(d), remembered()));
       b.add_param_grad(kBias, sum(d, {0}));
       b.add_param_grad(kInputWeights, matmul(transpose(d), x()));
       b.add_bottom_grad(0, matmul(d, b.param(kInputWeights)));
       if (!layer_.has_static_) return;
-      const Value d_fixed = rows(sum(by_step(d), {0}), 2);
+      const Value d_fixed = rows(sum(reshape(d, {steps_, streams_, d.shape()[1]}), {0}), 2);
       b.add_param_grad(kStaticWeights, matmul(transpose(d_fixed), static_input()));
       b.add_bottom_grad(2, matmul(d_fixed, b.param(kStaticWeights)));
     }
 
    private:
     static Value as_rows(Value v, int64_t count) { return reshape(v, {count, v.shape().count() / count}); }
+    Shape by_gate(const Shape& outer) const { return outer.append(layer_.gates_).append(layer_.width()); }
     Value x() const { return as_rows(pass_.bottom(0), steps_ * streams_); }
     Value static_input() const { return as_rows(pass_.bottom(2), streams_); }
-    Value by_step(Value sequence) const { return reshape(sequence, {steps_, streams_, sequence.shape()[1]}); }
-    Value recurrent_weights() const { return pass_.param(layer_.recurrent_index()); }
+    // What the gates get at every step.
+    Value bias() const {
+      const Value learned = pass_.param(kBias);
+      if (!layer_.has_static_) return reshape(learned, by_gate({1}));
+      return reshape(exact(matmul(static_input(), transpose(pass_.param(kStaticWeights)))) + learned,
+                     by_gate({streams_}));
+    }
+    // cont * h, as each step read it.
+    Value remembered() const {
+      const int64_t count = steps_ * streams_;
+      const Value cont = reshape(pass_.bottom(1), {count, 1});
+      const Value first = first_state_[0] * slice(cont, 0, 0, streams_);
+      if (steps_ == 1) return first;
+      const Value later = slice(hidden(), 0, 0, count - streams_) * slice(cont, 0, streams_, count);
+      return concat({first.builder().dense(first, row_major(2), first.builder().dtype(later)), later}, 0);
+    }
 
     const Recurrent& layer_;
     const Pass& pass_;
     int64_t steps_, streams_;
-    Value inputs_;
-    std::vector<Value> remembered_;  // cont * h, as each step read it
+    std::vector<Value> first_state_;
+    Recurrence recurrence_;
   };
 
   int64_t width() const { return p_.num_output(); }
@@ -184,53 +195,28 @@ class Recurrent : public CarryingLayer {
 
  private:
   enum Blobs { kInputWeights, kBias, kStaticWeights };
-  // Each step is a few ops of the Program.
+  // Where a GPU runs the steps one by one, each is two nodes of its graph.
   static constexpr int64_t kMostSteps = 10'000;
 
   int first_state_bottom() const { return has_static_ ? 3 : 2; }
 
   caffe::RecurrentParameter p_;
+  RecurrenceOp::Cell cell_;
   int gates_, states_, exposed_;
   bool has_static_;
 };
 
 class LSTM final : public Recurrent {
  public:
-  explicit LSTM(const LayerParameter& layer) : Recurrent(layer, /*gates=*/4, /*states=*/2) {}
+  explicit LSTM(const LayerParameter& layer) : Recurrent(layer, RecurrenceOp::Cell::kLstm) {}
 
   std::vector<Value> forward_from_carry(Forward& f, const std::vector<Value>& carry) const override {
-    Unrolling time(*this, f);
-    const std::vector<LstmCell> cells = unroll(time, first_state(f, carry));
-    std::vector<Value> hidden(cells.size());
-    for (size_t t = 0; t < cells.size(); ++t) hidden[t] = cells[t].hidden();
-    f.set_top(0, concat(hidden, 0));
-    return hand_on(f, {hidden.back(), cells.back().cell()});
+    const Sequence sequence(*this, f, carry);
+    f.set_top(0, sequence.hidden());
+    return hand_on(f, sequence.last_state());
   }
   void backward_from_carry(Backward& b, const std::vector<Value>& carry) const override {
-    Unrolling time(*this, b);
-    const std::vector<LstmCell> cells = unroll(time, first_state(b, carry));
-    const Value dy = rows(b.top_grad(0), 2);
-    std::vector<Value> d_gate_inputs(cells.size());
-    Value d_hidden, d_cell;
-    for (int64_t t = time.steps() - 1; t >= 0; --t) {
-      const LstmCell::Gradients d = cells[t].gradients(accumulate(d_hidden, time.at(dy, t)), d_cell);
-      d_gate_inputs[t] = d.inputs;
-      d_cell = d.last_cell;
-      if (t > 0) d_hidden = time.hidden_gradient(t, d.inputs);
-    }
-    time.add_gradients(b, d_gate_inputs);
-  }
-
- private:
-  static std::vector<LstmCell> unroll(Unrolling& time, const std::vector<Value>& first) {
-    std::vector<LstmCell> cells;
-    Value hidden = first[0], cell = first[1];
-    for (int64_t t = 0; t < time.steps(); ++t) {
-      cells.emplace_back(time.gate_inputs(t, hidden), cell, time.cont(t));
-      hidden = cells.back().hidden();
-      cell = cells.back().cell();
-    }
-    return cells;
+    Sequence(*this, b, carry).add_gradients(b, b.top_grad(0));
   }
 };
 CORTADO_REGISTER_LAYER(LSTM);
@@ -238,7 +224,7 @@ CORTADO_REGISTER_LAYER(LSTM);
 // h = tanh(the gate's input), and the top is tanh(W h + b).
 class RNN final : public Recurrent {
  public:
-  explicit RNN(const LayerParameter& layer) : Recurrent(layer, /*gates=*/1, /*states=*/1) {}
+  explicit RNN(const LayerParameter& layer) : Recurrent(layer, RecurrenceOp::Cell::kTanh) {}
 
   void infer(Shapes& s) const override {
     Recurrent::infer(s);
@@ -246,35 +232,20 @@ class RNN final : public Recurrent {
     add_bias(s, width());
   }
   std::vector<Value> forward_from_carry(Forward& f, const std::vector<Value>& carry) const override {
-    Unrolling time(*this, f);
-    const std::vector<Value> hidden = unroll(time, first_state(f, carry)[0]);
-    f.set_top(0, tanh(matmul(concat(hidden, 0), transpose(f.param(output_index()))) + f.param(output_index() + 1)));
-    return hand_on(f, {hidden.back()});
+    const Sequence sequence(*this, f, carry);
+    f.set_top(0, tanh(matmul(sequence.hidden(), transpose(f.param(output_index()))) + f.param(output_index() + 1)));
+    return hand_on(f, sequence.last_state());
   }
   void backward_from_carry(Backward& b, const std::vector<Value>& carry) const override {
-    Unrolling time(*this, b);
-    const std::vector<Value> hidden = unroll(time, first_state(b, carry)[0]);
+    const Sequence sequence(*this, b, carry);
     const Value d_output = rows(b.top_grad(0) * (1 - b.top(0) * b.top(0)), 2);
     b.add_param_grad(output_index() + 1, sum(d_output, {0}));
-    b.add_param_grad(output_index(), matmul(transpose(d_output), concat(hidden, 0)));
-
-    const Value through_output = matmul(d_output, b.param(output_index()));
-    std::vector<Value> d_gate_inputs(hidden.size());
-    Value d_hidden;
-    for (int64_t t = time.steps() - 1; t >= 0; --t) {
-      d_gate_inputs[t] = accumulate(d_hidden, time.at(through_output, t)) * (1 - hidden[t] * hidden[t]);
-      if (t > 0) d_hidden = time.hidden_gradient(t, d_gate_inputs[t]);
-    }
-    time.add_gradients(b, d_gate_inputs);
+    b.add_param_grad(output_index(), matmul(transpose(d_output), sequence.hidden()));
+    sequence.add_gradients(b, matmul(d_output, b.param(output_index())));
   }
 
  private:
   int output_index() const { return recurrent_index() + 1; }
-  static std::vector<Value> unroll(Unrolling& time, Value first) {
-    std::vector<Value> hidden(time.steps());
-    for (int64_t t = 0; t < time.steps(); ++t) hidden[t] = tanh(time.gate_inputs(t, t == 0 ? first : hidden[t - 1]));
-    return hidden;
-  }
 };
 CORTADO_REGISTER_LAYER(RNN);
 

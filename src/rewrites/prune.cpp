@@ -20,6 +20,12 @@ void prune(Program& program) {
     if (op->as<MapOp>() != nullptr && !is_whole) trim_map(*op, is_needed);
     // Max pooling without a backward pass needs no taps.
     if (op->as<PoolOp>() != nullptr && !is_needed(op->outputs.back())) op->outputs.pop_back();
+    // Nor does a recurrence keep its gates.
+    if (const auto* recurrence = op->as<RecurrenceOp>();
+        recurrence != nullptr && !recurrence->gradient &&
+        std::none_of(op->outputs.begin() + recurrence->states(), op->outputs.end(), is_needed)) {
+      op->outputs.resize(recurrence->states());
+    }
     for (const View& view : op->inputs) {
       if (!view.is_index()) is_read[view.buffer] = true;
     }

@@ -132,8 +132,8 @@ std::string compare(const Trial::Expected& expected, const std::vector<std::byte
 
 bool suits_halo_kernels(const Op& op) {
   const auto* convolution = op.as<ConvolutionOp>();
-  return convolution != nullptr && (convolution->kind != ConvolutionOp::Kind::kForward ||
-                                    convolution->geometry.stride == std::vector<int64_t>{1, 1});
+  return convolution != nullptr &&
+         (convolution->kind != ConvolutionOp::Kind::kForward || std::ranges::max(convolution->geometry.stride) == 1);
 }
 
 }  // namespace

@@ -70,24 +70,38 @@ class OpTable : public testing::TestWithParam<Row> {
     static std::vector<Case> cases = kMake();
     check(cases, backend_for(GetParam().place));
   }
+
+  // A GPU takes `choice`, a family and a member of it, wherever that applies.
+  template <std::vector<Case> (*kMake)()>
+  static void check_preferring(const std::string& choice, bool is_on_halo_kernels = false) {
+    static std::vector<Case> cases = kMake();
+    if (GetParam().place != Place::kCuda) return check(cases, backend_for(GetParam().place));
+    const std::unique_ptr<Backend> backend = make_cuda_backend(0);
+    backend->adopt_choices(backend->choices() + "* " + choice + "\n");
+    check(cases, *backend, {.is_on_halo_kernels = is_on_halo_kernels});
+  }
+
+  static bool has_halo_kernels() {
+    const auto [place, precision] = GetParam();
+    return place == Place::kCuda && precision != Precision::kFp32 && is_hopper(backend_for(place).info());
+  }
 };
 
 // The families for which src/kernels has code of its own for a GPU.
 class KernelTable : public OpTable {};
+// Further ways to run an op, among which only a GPU chooses.
+class ChoiceTable : public OpTable {};
 
 TEST_P(OpTable, Pointwise) { check<pointwise_cases>(); }
 TEST_P(OpTable, Reductions) { check<reduction_cases>(); }
 TEST_P(OpTable, MatrixProducts) { check<matmul_cases>(); }
-TEST_P(OpTable, HaloConvolutions) {
-  static std::vector<Case> cases = halo_cases();
-  const auto [place, precision] = GetParam();
-  if (place != Place::kCuda || precision == Precision::kFp32 || !is_hopper(backend_for(place).info())) {
-    return check(cases, backend_for(place));
-  }
-  const std::unique_ptr<Backend> backend = make_cuda_backend(0);
-  backend->adopt_choices(backend->choices() + "* halo 0\n");
-  check(cases, *backend, {.is_on_halo_kernels = true});
-}
+TEST_P(OpTable, HaloConvolutions) { check_preferring<halo_cases>("halo 0", has_halo_kernels()); }
+TEST_P(OpTable, HaloVolumesAndDilations) { check_preferring<halo_volume_cases>("halo 0", has_halo_kernels()); }
+TEST_P(OpTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 0"); }
+TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"); }
+TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
+TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
+TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {
   static std::vector<Case> cases = fusion_cases();
   check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
@@ -128,6 +142,7 @@ std::vector<Row> rows(const std::vector<Place>& places) {
 
 INSTANTIATE_TEST_SUITE_P(, OpTable, testing::ValuesIn(rows({Place::kCpu, Place::kCuda})),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, ChoiceTable, testing::ValuesIn(rows({Place::kCuda})), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, KernelTable, testing::ValuesIn(rows({Place::kCpu, Place::kGpuLogic, Place::kCuda})),
                          testing::PrintToStringParamName());
 

@@ -128,7 +128,8 @@ Case directions(const std::string& why, const Convolution& c, bool tune = false)
 
 Case with_bias(const std::string& why, const Convolution& c, bool rectify) {
   return {why, [=](Trial& t) {
-            const Tensor bias = reshaped(t.state("bias", {c.weights[0]}), {1, c.weights[0], 1, 1});
+            const Shape by_channel = Shape(std::vector<int64_t>(c.x.rank(), 1)).with(1, c.weights[0]);
+            const Tensor bias = reshaped(t.state("bias", {c.weights[0]}), by_channel);
             const Tensor y = added(t, convolved(t, c, t.image(c.x), t.image(c.weights)), bias);
             t.expect_output("y", rectify ? rectified(t, y) : y);
           }};
@@ -167,6 +168,12 @@ std::vector<Case> matmul_cases() {
           matrices("one row", 1, 24, 10),
           matrices("one column", 9, 16, 1),
           matrices("outer product", 7, 1, 12),
+          {"a long sum of odd sizes, which a GPU pads",
+           [](Trial& t) {
+             const Tensor a = t.matrix({17, 4099}), b = t.matrix({4099, 19});
+             t.expect_output("a b", product(t, a, b));
+             t.expect_output("b' a'", product(t, permuted(t, b, {1, 0}), permuted(t, a, {1, 0})));
+           }},
           {"batches", batches},
           {"parts of wider matrices", parts_of_matrices},
           {"full precision", full_precision_matrices}};
@@ -192,6 +199,8 @@ std::vector<Case> convolution_cases() {
           directions("more padding than kernel", {{1, 8, 4, 5}, {8, 8, 2, 2}, {1}, {3}}),
           directions("one axis", {{2, 8, 21}, {6, 8, 4}, {2}, {1}}),
           directions("three axes", {{2, 4, 5, 4, 6}, {8, 4, 3, 2, 3}, {1, 1, 2}, {1, 0, 1}}),
+          directions("a strided first layer in three axes", {{2, 3, 4, 9, 8}, {8, 3, 3, 5, 4}, {1, 2, 2}, {1, 2, 1}}),
+          directions("a strided first layer in one axis", {{2, 1, 41}, {8, 1, 9}, {4}, {3}}),
           directions("four axes", {{2, 4, 3, 4, 3, 5}, {6, 2, 2, 2, 1, 3}, {1, 2, 1, 2}, {1}, {}, 2}),
           with_bias("bias and ReLU", {{2, 16, 7, 7}, {32, 16, 3, 3}, {1}, {1}}, true),
           with_bias("bias and ReLU on many tiles, odd channels", {{67, 33, 5, 4}, {35, 33, 3, 3}}, true),
@@ -236,6 +245,33 @@ std::vector<Case> halo_cases() {
           directions("stride 2, as wide as the filter", {{2, 16, 6, 10}, {8, 16, 2, 2}, {2}}),
           with_bias("bias and ReLU, on two blocks of filters", {{3, 8, 5, 7}, {80, 8, 3, 3}, {1}, {1}}, true),
           with_bias("bias alone", {{1, 24, 5, 7}, {16, 24, 3, 3}}, false)};
+}
+
+// So can these.
+std::vector<Case> halo_volume_cases() {
+  return {
+      directions("three axes", {{2, 40, 3, 5, 9}, {72, 40, 3, 3, 3}, {1}, {1}}),
+      directions("two planes in a stack, and one left over", {{2, 32, 5, 4, 9}, {24, 32, 5, 3, 5}, {1}, {2, 1, 2}}),
+      directions("four planes in a stack", {{1, 16, 7, 9, 5}, {8, 16, 3, 3, 2}}),
+      directions("a filter along the planes only", {{2, 16, 6, 3, 5}, {48, 16, 3, 1, 1}, {1}, {1, 0, 0}}),
+      directions("three axes, in groups and at stride 2", {{1, 16, 3, 7, 6}, {16, 4, 2, 3, 3}, {1, 2, 2}, {1}, {}, 4}),
+      directions("dilated", {{2, 16, 19, 21}, {24, 16, 3, 3}, {1}, {2}, {2}}),
+      directions("dilated unevenly, and further than the padding",
+                 {{1, 24, 21, 13}, {72, 24, 3, 5}, {1}, {1, 4}, {8, 3}}),
+      directions("dilated in three axes", {{1, 16, 6, 5, 7}, {16, 16, 3, 3, 3}, {1}, {2}, {2}}),
+      with_bias("bias and ReLU on a stack", {{1, 8, 5, 4, 7}, {24, 8, 3, 3, 3}, {1}, {1}}, true)};
+}
+
+// On a GPU these run on kernels that are compiled for the filter.
+std::vector<Case> general_depthwise_cases() {
+  return {depthwise("7x7, on several tiles and slices", {3, 72, 15, 9}, 7, 1, 3),
+          depthwise("7x7 at stride 2, odd channels", {2, 5, 13, 10}, 7, 2, 3),
+          depthwise("a filter that is larger than the image", {2, 6, 9, 18}, 31, 1, 15),
+          depthwise("an even filter at stride 2, leaving an edge", {2, 12, 13, 11}, 10, 2, 1),
+          directions("dilated", {{2, 20, 11, 14}, {20, 1, 3, 5}, {1}, {3, 2}, {3, 2}, 20}),
+          directions("dilated at a stride", {{1, 8, 12, 13}, {8, 1, 3, 3}, {2}, {2}, {2}, 8}),
+          directions("one axis", {{3, 34, 50}, {34, 1, 15}, {1}, {7}, {}, 34}),
+          directions("three axes", {{2, 12, 5, 6, 7}, {12, 1, 3, 3, 3}, {2, 1, 2}, {1}, {}, 12})};
 }
 
 std::vector<Case> depthwise_cases() {

@@ -105,6 +105,9 @@ std::vector<Case> nan_cases();
 std::vector<Case> halo_cases();
 std::vector<Case> fusion_cases();
 std::vector<Case> depthwise_cases();
+std::vector<Case> halo_volume_cases();
+std::vector<Case> general_depthwise_cases();
+std::vector<Case> recurrence_cases();
 Case random_convolution_case(uint64_t seed);
 
 }  // namespace cortado::op_table

@@ -22,12 +22,20 @@ kernels::ConvolutionOperands square(Kind kind, DType dtype, int size, int x_chan
   return c;
 }
 
+kernels::ConvolutionOperands cube(Kind kind, DType dtype, int channels) {
+  kernels::ConvolutionOperands c = square(kind, dtype, 16, channels, channels, 3);
+  c.axes[c.rank++] = c.axes[0];
+  c.taps *= 3;
+  return c;
+}
+
 TEST(HaloKernels, CompileInEveryType) {
   for (const auto& c :
        {square(Kind::kForward, DType::kF32, 64, 64, 64, 11), square(Kind::kDataGradient, DType::kBF16, 56, 64, 64, 3),
         square(Kind::kWeightGradient, DType::kF32, 64, 64, 64, 7),
         square(Kind::kWeightGradient, DType::kF32, 56, 64, 64, 3),
-        square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3)}) {
+        square(Kind::kWeightGradient, DType::kF16, 56, 128, 32, 3), cube(Kind::kForward, DType::kBF16, 32),
+        cube(Kind::kWeightGradient, DType::kF32, 16)}) {
     const std::optional<KernelSource> source = source_for(c, kCard);
     ASSERT_TRUE(source);
     EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
@@ -48,9 +56,10 @@ TEST(HaloKernels, DeclineWhatTheyDoNotCover) {
   using Change = void (*)(kernels::ConvolutionOperands&);
   const std::pair<const char*, Change> changes[] = {
       {"a stride of 3", [](auto& c) { c.axes[1].stride = 3; }},
-      {"a dilation", [](auto& c) { c.axes[0].dilation = 2; }},
+      {"a dilation of 9", [](auto& c) { c.axes[0].dilation = 9; }},
       {"groups that widen", [](auto& c) { c.groups = 2, c.y_channels = 128; }},
-      {"three axes", [](auto& c) { c.rank = 3; }},
+      {"four axes", [](auto& c) { c.rank = 4; }},
+      {"a stride across planes", [](auto& c) { c.rank = 3, c.axes[0].stride = 2; }},
       {"a filter of 13 columns", [](auto& c) { c.axes[1].kernel = 13; }},
       {"channels that do not fill vectors", [](auto& c) { c.y_channels = 60; }},
   };

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "backends/cuda/cudnn_engines.h"
+#include "backends/cuda/depthwise/family.h"
 #include "backends/cuda/hopper/depthwise.h"
 #include "backends/cuda/hopper/kernel_source.h"
 #include "backends/cuda/hopper/outer_products.h"
@@ -137,9 +139,10 @@ Family halo_family(Device& device, const Operands& operands, hopper::Suitability
 }  // namespace
 
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
-  if (const auto tiled = tiled_depthwise(device, operands)) return {tiled->text()};
+  std::vector<std::string> texts = depthwise::kernel_texts(operands, tune);
+  if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
   const hopper::Suitability least = tune ? hopper::Suitability::kWorthTiming : hopper::Suitability::kGood;
-  if (halo_suitability(operands) < least) return {};
+  if (halo_suitability(operands) < least) return texts;
   return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;
 }
 
@@ -161,14 +164,6 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
                   : widens ? "f32"
                            : "",
                   op.relu ? "+relu" : "", limit);
-
-  // cuDNN's depthwise engines take two to three times as long as a copy.
-  if (std::optional<Launch> depthwise = prepare_depthwise_convolution(op, operands)) {
-    const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
-    if (!tiled) return *std::move(depthwise);
-    const Family plain{"depthwise", [] { return 1; }, [&](int /*index*/) { return depthwise; }};
-    return *device.tuner().choose(problem, {family_of("tiles", *tiled, device), plain}, tune);
-  }
 
   std::vector<Family> families;
   const Family small{"small", [&] { return device.properties().major >= 8 ? 3 : 0; },
@@ -194,6 +189,14 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   if (!widens) add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
 
+  std::vector<Family> own = depthwise::families(device, operands, limit);
+  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
+  if (tiled) own.insert(own.begin(), family_of("tiles", *tiled, device));
+  // cuDNN's depthwise engines are two to a hundred times slower than ours, and take seconds to time.
+  if (!own.empty()) {
+    for (Family& family : families) family.good_enough = std::numeric_limits<float>::max();
+    families.insert(families.begin(), own.begin(), own.end());
+  }
   if (std::optional<Launch> launch = device.tuner().choose(problem, families, tune)) return *std::move(launch);
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
                << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";

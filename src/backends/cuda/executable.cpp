@@ -11,6 +11,7 @@
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
+#include "backends/cuda/recurrent/recurrence.h"
 #include "cortado/error.h"
 #include "ir/fusion.h"
 
@@ -53,6 +54,8 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
         return prepare_convolution(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
         return prepare_matmul(device, operands, tune);
+      } else if constexpr (std::is_same_v<Kind, RecurrenceOp>) {
+        return prepare_recurrence(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp>) {
         fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
       } else {

@@ -14,14 +14,17 @@ struct alignas(64) TensorMap {
   unsigned long long words[16];
 };
 
-// How a batch of images is cut into tiles, which are numbered row by row.
+// How a batch of images is cut into tiles, which are numbered row by row, and then plane by plane. Under a dilation, a
+// tile's pixels lie that many apart, so that to the kernels the filter has no holes.
 struct Tiling {
-  int across, down, count;
+  int across, down, deep, count;
+  int row_step, column_step;
 };
 
 // Where the weight for two channels, a and b, and a tap lies. Along an axis that is turned round, the step is negative.
 struct WeightLayout {
-  int origin, filter_step, row_step, column_step;
+  int origin, filter_step, plane_step, row_step, column_step;
+  int planes;  // of the filter
   int groups, group_channels, group_filters;
   bool a_is_x;
 };
@@ -38,7 +41,8 @@ struct ConvolutionArguments {
   WeightLayout layout;
   Tiling tiling;
   int a_channels, a_blocks, chunks;
-  int top, left;  // of the first tap of the first pixel
+  int plane_taps, plane_dilation;  // of the input, that a stack of planes reads
+  int front, top, left;            // of the first tap of the first pixel
   bool relu;
 };
 
@@ -59,8 +63,9 @@ struct WeightGradientArguments {
   WeightLayout layout;
   Tiling tiling;
   Band bands[kMostBands];
-  int a_blocks, channel_blocks;
-  int a_left, b_top;
+  int a_blocks, b_blocks, channel_blocks;  // the last counts each stack of the filter's planes apart
+  int plane_dilation;
+  int a_front, a_left, b_top;
 };
 
 }  // namespace cortado::cuda::hopper

@@ -31,6 +31,9 @@ ConvolutionArguments arguments_of(const Problem& p, const Images& input, const I
           .a_channels = output.channels,
           .a_blocks = divide_up(output.channels, kWarpgroupChannels),
           .chunks = divide_up(bytes_met(p, input), chunk_bytes_for(bytes_met(p, input))),
+          .plane_taps = p.planes.taps + p.stack_for(output) - 1,
+          .plane_dilation = p.planes.dilation,
+          .front = -(is_turned ? p.planes.turned_pad() : p.planes.pad),
           .top = -(is_turned ? p.rows.turned_pad() : p.rows.pad),
           .left = -(is_turned ? p.columns.turned_pad() : p.columns.pad),
           .relu = p.relu};
@@ -38,20 +41,25 @@ ConvolutionArguments arguments_of(const Problem& p, const Images& input, const I
 
 // How a block's shared memory is split.
 struct Layout {
-  int rows, columns;  // of the filter
-  int element_bytes, chunk_bytes, tile_height;
+  FilterAxis rows, columns;
+  int element_bytes, chunk_bytes, stack, tile_height;
 
   Box input_box() const {
-    return {tile_height + rows - 1, kTileWidth + columns - 1, chunk_bytes / element_bytes, true};
+    return {tile_height + rows.taps - 1,
+            kTileWidth + columns.taps - 1,
+            chunk_bytes / element_bytes,
+            true,
+            rows.dilation,
+            columns.dilation};
   }
   Box output_box() const {
     int height = kPieceBytes / (kTileWidth * kWarpgroupChannels * element_bytes);
     while (tile_height % height != 0) --height;
-    return {height, kTileWidth, kLineBytes / element_bytes, true};
+    return {height, kTileWidth, stack_box_channels(stack, element_bytes), true, rows.dilation, columns.dilation};
   }
   int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes); }
   int tap_bytes() const { return kWarpgroupChannels * chunk_bytes; }
-  int weight_slot_bytes() const { return columns * tap_bytes(); }
+  int weight_slot_bytes() const { return columns.taps * tap_bytes(); }
   int input_slots() const {
     const int room =
         std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - kOutputStageBytes - kLeastSlots * weight_slot_bytes());
@@ -62,8 +70,13 @@ struct Layout {
   }
   int weight_slots() const { return std::min((kTileMemoryBytes - bytes_beside_weights()) / weight_slot_bytes(), 8); }
   int bytes() const { return bytes_beside_weights() + weight_slots() * weight_slot_bytes(); }
-  bool fits() const { return weight_slots() >= kLeastSlots; }
+  bool fits() const { return weight_slots() >= kLeastSlots && input_box().is_possible(); }
 };
+
+Tiling tiling_of(const Problem& p, const Images& output, int tile_height) {
+  return p.tiling(output.count, divide_up(output.planes, p.stack_for(output)), output.height, output.width,
+                  tile_height);
+}
 
 int64_t tasks_of(const Tiling& tiling, int a_blocks) {
   return int64_t{divide_up(tiling.count, kConvolvingWarpgroups)} * a_blocks;
@@ -72,11 +85,12 @@ int64_t tasks_of(const Tiling& tiling, int a_blocks) {
 // The one that leaves the busiest block the least to do.
 Layout choose_layout(const Problem& p, const Images& input, const Images& output, int multiprocessors) {
   const auto layout = [&](int height) {
-    return Layout{p.rows.taps, p.columns.taps, input.element_bytes(), chunk_bytes_for(bytes_met(p, input)), height};
+    return Layout{p.rows, p.columns, input.element_bytes(), chunk_bytes_for(bytes_met(p, input)), p.stack_for(output),
+                  height};
   };
   const int a_blocks = divide_up(output.channels, kWarpgroupChannels);
   const auto cost = [&](int height) {
-    const int64_t tasks = tasks_of(tiling_of(output.count, output.height, output.width, height), a_blocks);
+    const int64_t tasks = tasks_of(tiling_of(p, output, height), a_blocks);
     // A narrow product waits for the weights.
     return (tasks + multiprocessors - 1) / multiprocessors * (std::max(height, 12) + 2);
   };
@@ -95,15 +109,17 @@ std::optional<KernelSource> convolution_source(const Problem& p, const Resources
   ConvolutionArguments arguments = arguments_of(p, input, output);
   const Layout layout = choose_layout(p, input, output, resources.multiprocessors);
   const int taps = p.rows.taps * p.columns.taps;
-  const int64_t packed_bytes = int64_t{arguments.a_blocks} * arguments.chunks * taps * layout.tap_bytes();
+  const int plane_chunks = arguments.plane_taps * arguments.chunks;
+  const int64_t packed_bytes = int64_t{arguments.a_blocks} * plane_chunks * taps * layout.tap_bytes();
   if (!layout.fits() || packed_bytes > resources.scratch_bytes) return std::nullopt;
-  arguments.tiling = tiling_of(output.count, output.height, output.width, layout.tile_height);
-  const dim3 pack_grid(taps, arguments.chunks, arguments.a_blocks);
+  arguments.tiling = tiling_of(p, output, layout.tile_height);
+  const dim3 pack_grid(taps, plane_chunks, arguments.a_blocks);
   const dim3 grid(std::min<int64_t>(tasks_of(arguments.tiling, arguments.a_blocks), resources.multiprocessors));
 
   const int columns = layout.tile_height * kTileWidth;
   const std::string text =
-      preamble({input.dtype, columns, columns, false}, {{"kRows", p.rows.taps},
+      preamble({input.dtype, columns, columns, false}, {{"kStack", layout.stack},
+                                                        {"kRows", p.rows.taps},
                                                         {"kColumns", p.columns.taps},
                                                         {"kTileHeight", layout.tile_height},
                                                         {"kPieceHeight", layout.output_box().height},

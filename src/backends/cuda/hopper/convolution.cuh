@@ -1,10 +1,10 @@
-// A convolution at stride 1, or its data gradient. This text is compiled at run time, after instructions.cuh.
+// A convolution at stride 1, or its data gradient. This text is compiled at run time, after stack.cuh.
 //
 // A warpgroup computes 64 channels of a tile of pixels. The tile's input comes to shared memory once, with its halo,
 // and each tap reads it from another start. The pixels are the product's columns, so few channels still make a wide
-// product.
+// product. The planes of a filter with three axes are taken one after the other, each with a tile of its own.
 //
-// The host defines Element, kRows and kColumns of the filter, kTileHeight, kPieceHeight, kChunkBytes of the
+// The host defines Element, kStack, kRows and kColumns of the filter, kTileHeight, kPieceHeight, kChunkBytes of the
 // input's channels that are taken at a time, the rings' sizes, and multiply_add().
 
 constexpr int kChunk = kChunkBytes / sizeof(Element);
@@ -15,19 +15,20 @@ constexpr int kFilterRowBytes = kColumns * kTapBytes;
 constexpr int kPackThreads = kTapBytes / 16;
 constexpr int kStepBytes = 32;  // of channels, in one product
 
-// Lays the weights out as [block of a][chunk of b][tap][16 bytes of b][a]. A thread of the product holds two rows that
-// are 8 apart, and these get neighbouring channels.
+// Lays the weights out as [block of a][plane][chunk of b][tap][16 bytes of b][a]. A thread of the product holds two
+// rows that are 8 apart, and these get neighbouring channels.
 extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONSTANT ConvolutionArguments p) {
   constexpr int kVector = 16 / sizeof(Element);
   const int row = threadIdx.x % kWarpgroupChannels;
-  const int a = blockIdx.z * kWarpgroupChannels + row / 16 * 16 + row % 8 * 2 + row / 8 % 2;
+  const int a = blockIdx.z * kWarpgroupChannels + (row / 16 * 16 + row % 8 * 2 + row / 8 % 2) % kStackChannels;
+  const int plane = static_cast<int>(blockIdx.y) / p.chunks - row / kStackChannels;
   const int first_b =
-      first_b_of(p.layout, blockIdx.z) + blockIdx.y * kChunk + threadIdx.x / kWarpgroupChannels * kVector;
+      first_b_of(p.layout, blockIdx.z) + blockIdx.y % p.chunks * kChunk + threadIdx.x / kWarpgroupChannels * kVector;
   admit_successor();
 
   float vector[kVector];
   EACH(i, kVector) {
-    const int at = weight_at(p.layout, a, first_b + i, blockIdx.x / kColumns, blockIdx.x % kColumns);
+    const int at = weight_at(p.layout, a, first_b + i, plane, blockIdx.x / kColumns, blockIdx.x % kColumns);
     vector[i] = at >= 0 ? widen(static_cast<const Element*>(p.weights)[at]) : 0;
     // The tensor cores would cut the last bits off.
     if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(vector[i]));
@@ -49,7 +50,7 @@ __device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int
 __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Ring<kWeightSlots>& ring, unsigned slots) {
   Turn<kWeightSlots> turn;
   for_each_task(p, 0, [&](int a_block, int) {
-    const int rows = p.chunks * kRows;
+    const int rows = p.plane_taps * p.chunks * kRows;
     for (int row = 0; row < rows; ++row, turn.advance()) {
       const char* from = static_cast<const char*>(p.packed_weights) + (a_block * rows + row) * kFilterRowBytes;
       copy_bytes(slots + turn.slot * kFilterRowBytes, from, kFilterRowBytes, ring.claim(turn, kFilterRowBytes));
@@ -62,9 +63,13 @@ __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int 
   Turn<kInputSlots> turn;
   for_each_task(p, warpgroup, [&](int a_block, int index) {
     const Tile tile = tile_at(p.tiling, index, kTileHeight);
-    for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
-      copy_box(slots + turn.slot * kInputSlotBytes, p.input, first_b_of(p.layout, a_block) + chunk * kChunk,
-               {tile.image, tile.top + p.top, tile.left + p.left}, ring.claim(turn, kInputBytes));
+    for (int tap = 0; tap < p.plane_taps; ++tap) {
+      const Tile corner = {tile.image, tile.top + p.top, tile.left + p.left,
+                           tile.plane * kStack + p.front + tap * p.plane_dilation};
+      for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
+        copy_box(slots + turn.slot * kInputSlotBytes, p.input, first_b_of(p.layout, a_block) + chunk * kChunk, corner,
+                 ring.claim(turn, kInputBytes));
+      }
     }
   });
 }
@@ -80,7 +85,7 @@ struct OutputStage {
   // A thread holds two channels of two neighbouring pixels, in each row of the tile.
   __device__ __forceinline__ void send(const ConvolutionArguments& p, int a_block, Tile tile, int channel,
                                        const float (&sums)[kTileHeight * 4]) {
-    constexpr int kBoxBytes = kPieceHeight * kTileWidth * kLineBytes;
+    constexpr int kRowBytes = kTileWidth * kStackPixelBytes, kBoxBytes = kPieceHeight * kRowBytes;
     const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
     EACH(i, kTileHeight / kPieceHeight) {
       const unsigned piece = pieces + turn * kPieceBytes;
@@ -88,17 +93,19 @@ struct OutputStage {
       EACH(row, kPieceHeight) EACH(odd, 2) {
         const float* own = sums + 4 * (i * kPieceHeight + row) + odd;
         const float pair[] = {finished(own[0]), finished(own[2])};
-        const unsigned place = swizzled(threadIdx.x % 4 * 2 + odd, channel % kBoxChannels * sizeof(Element));
-        store(&shared_at<Element>(piece + channel / kBoxChannels * kBoxBytes + row * kTileWidth * kLineBytes + place),
-              pair);
+        const unsigned place =
+            swizzled<kStackPixelBytes>(threadIdx.x % 4 * 2 + odd, channel % kStackBoxChannels * sizeof(Element));
+        store(&shared_at<Element>(piece + channel / kStackBoxChannels * kBoxBytes + row * kRowBytes + place), pair);
       }
       publish_shared_writes();
       if (is_sender()) await_stored_boxes();  // which frees the next piece
       asm volatile("bar.sync %0, %1;" ::"r"(2 + warpgroup), "n"(kWarpgroupThreads) : "memory");
       if (!is_sender()) continue;
-      EACH(box, kBoxes) {
-        store_box(p.output, a_block * kWarpgroupChannels + box * kBoxChannels,
-                  {tile.image, tile.top + i * kPieceHeight, tile.left}, piece + box * kBoxBytes);
+      EACH(box, kStackBoxes) {
+        const int first = box * kStackBoxChannels;
+        const Tile corner = {tile.image, tile.top + i * kPieceHeight * p.tiling.row_step, tile.left,
+                             tile.plane * kStack + first / kStackChannels};
+        store_box(p.output, a_block * kWarpgroupChannels + first % kStackChannels, corner, piece + box * kBoxBytes);
       }
     }
   }
@@ -135,10 +142,10 @@ extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarp
   Turn<kInputSlots> input_turn;
   // The second warpgroup starts late, so that one multiplies while the other stores.
   static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
-  int lead = min(min(kWeightSlots / 2, 3), p.chunks * kRows);
+  int lead = min(min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
   if (warpgroup == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
   for_each_task(p, warpgroup, [&](int a_block, int index) {
-    const int a = a_block * kWarpgroupChannels + channel;
+    const int a = a_block * kWarpgroupChannels + channel % kStackChannels;
     float bias[2] = {};
     if (p.bias != nullptr && a < p.a_channels) {
       EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
@@ -146,7 +153,7 @@ extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarp
     float sums[kTileHeight * 4];
     EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-    for (int chunk = 0; chunk < p.chunks; ++chunk, input_turn.advance()) {
+    for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
       inputs[warpgroup].await(input_turn);
       const Descriptor input =
           describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);

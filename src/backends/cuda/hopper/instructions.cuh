@@ -86,9 +86,10 @@ __device__ __forceinline__ void publish_shared_writes() { asm volatile("fence.pr
 // What lies outside the images arrives as zeros.
 __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int channel, Tile corner, Barrier& done) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];"
       :
-      : "r"(to), "l"(&map), "r"(channel), "r"(corner.left), "r"(corner.top), "r"(corner.image),
+      : "r"(to), "l"(&map), "r"(channel), "r"(corner.left), "r"(corner.top), "r"(corner.plane), "r"(corner.image),
         "r"(shared_address(&done))
       : "memory");
 }
@@ -102,18 +103,20 @@ __device__ __forceinline__ void copy_bytes(unsigned to, const void* from, int by
 
 // What lies outside the images is dropped.
 __device__ __forceinline__ void store_box(const TensorMap& map, int channel, Tile corner, unsigned from) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];"
                :
-               : "l"(&map), "r"(channel), "r"(corner.left), "r"(corner.top), "r"(corner.image), "r"(from)
+               : "l"(&map), "r"(channel), "r"(corner.left), "r"(corner.top), "r"(corner.plane), "r"(corner.image),
+                 "r"(from)
                : "memory");
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 // Until this thread's boxes have left shared memory.
 __device__ __forceinline__ void await_stored_boxes() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
-// Where a byte of a pixel lies, in a box that is swizzled over kLineBytes.
+// Where a byte of a pixel lies, in a box that is swizzled over the bytes of a pixel.
+template <int kPixelBytes = kLineBytes>
 __device__ __forceinline__ unsigned swizzled(unsigned pixel, unsigned byte) {
-  return pixel * kLineBytes + (byte ^ pixel % 8 * 16);
+  return pixel * kPixelBytes + (byte ^ pixel / (kLineBytes / kPixelBytes) % (kPixelBytes / 16) * 16);
 }
 
 // An operand in shared memory, in the terms of the PTX manual's matrix descriptors. `swizzle` is in bytes, or 0.

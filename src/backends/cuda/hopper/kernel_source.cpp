@@ -29,10 +29,13 @@ Suitability suitability_of(const kernels::ConvolutionOperands& c) {
   const double flops = 2.0 * c.images * c.y_places * c.taps * depth * c.y_channels;
   const bool starves_cudnn = std::min(depth, c.y_channels) <= kWarpgroupChannels ||
                              (c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32);
-  const bool is_strided = c.axes[0].stride > 1 || c.axes[1].stride > 1;
+  const auto* const end = c.axes + c.rank;
+  const bool is_strided = std::any_of(c.axes, end, [](const auto& axis) { return axis.stride > 1; });
   const bool is_depthwise = c.groups > 1 && c.groups == c.x_channels;
-  if (is_depthwise || flops < 2e8 || (is_strided && c.groups == 1)) return Suitability::kPoor;
-  const bool fills_tiles = c.axes[0].y >= kTileWidth - 1 && c.axes[1].y >= kTileWidth - 1;
+  const bool is_narrow_or_grouped = c.groups > 1 || c.x_channels <= kWarpgroupChannels / 2;
+  if (c.rank < 2 || is_depthwise || flops < 2e8 || (is_strided && !is_narrow_or_grouped)) return Suitability::kPoor;
+  const bool fills_tiles =
+      std::all_of(end - 2, end, [](const auto& axis) { return axis.y / axis.dilation >= kTileWidth - 1; });
   return flops >= 1e10 && fills_tiles && starves_cudnn && !is_strided ? Suitability::kGood : Suitability::kWorthTiming;
 }
 

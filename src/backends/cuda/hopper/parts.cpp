@@ -47,20 +47,18 @@ std::string multiply_add_text(const Multiplication& m, bool a_in_registers) {
 
 }  // namespace
 
-Tiling tiling_of(int images, int height, int width, int tile_height) {
-  const int across = divide_up(width, kTileWidth), down = divide_up(height, tile_height);
-  return {across, down, images * across * down};
-}
-
 TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
   const auto element = static_cast<cuuint64_t>(size_of(images.dtype));
   const auto innermost_first = []<typename T>(T /*type*/, auto... sizes) {
     return std::array{static_cast<T>(sizes)...};
   };
-  const auto sizes = innermost_first(cuuint64_t{}, images.channels, images.width, images.height, images.count);
-  const auto box_sizes = innermost_first(cuuint32_t{}, box.channels, box.width, box.height, 1);
-  const auto strides = innermost_first(cuuint64_t{}, images.pixel_bytes, images.row_bytes, images.image_bytes);
-  const cuuint32_t steps[] = {1, 1, 1, 1};
+  const auto sizes =
+      innermost_first(cuuint64_t{}, images.channels, images.width, images.height, images.planes, images.count);
+  const auto box_sizes = innermost_first(cuuint32_t{}, box.channels, (box.width - 1) * box.column_step + 1,
+                                         (box.height - 1) * box.row_step + 1, 1, 1);
+  const auto strides = innermost_first(cuuint64_t{}, images.pixel_bytes, images.row_bytes,
+                                       images.image_bytes / images.planes, images.image_bytes);
+  const auto steps = innermost_first(cuuint32_t{}, 1, box.column_step, box.row_step, 1, 1);
 
   const auto float_type = use == Use::kLoads ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   const auto type = images.dtype == DType::kF32 ? float_type : CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -72,7 +70,7 @@ TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
   CUtensorMap map{};
   check_driver(
       CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), images.address, sizes.data(), strides.data(),
-                                             box_sizes.data(), steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                             box_sizes.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "the description of a tensor");
   return std::bit_cast<TensorMap>(map);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
@@ -14,12 +15,18 @@ constexpr int kTileMemoryBytes = (227 << 10) - 2 * kSwizzleAlignment;
 
 constexpr int swizzle_aligned(int bytes) { return divide_up(bytes, kSwizzleAlignment) * kSwizzleAlignment; }
 
-Tiling tiling_of(int images, int height, int width, int tile_height);
-
 struct Box {
   int height, width, channels;
-  bool is_swizzled;  // over the bytes of one pixel
+  bool is_swizzled;                   // over the bytes of one pixel
+  int row_step = 1, column_step = 1;  // from one of its pixels to the next
+
+  // The copy engine's limit.
+  bool is_possible() const { return (height - 1) * row_step < 256 && (width - 1) * column_step < 256; }
 };
+// Of a box that holds a part of a stack of planes; see stack.cuh.
+constexpr int stack_box_channels(int stack, int element_bytes) {
+  return std::min(kWarpgroupChannels / stack, kLineBytes / element_bytes);
+}
 // Floats that are loaded are rounded to tf32 on their way.
 enum class Use : uint8_t { kLoads, kStores };
 TensorMap map_for_boxes(const Images& images, const Box& box, Use use);

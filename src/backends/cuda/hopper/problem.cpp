@@ -10,24 +10,37 @@ using Axis = kernels::ConvolutionOperands::Axis;
 
 bool is_covered(const kernels::ConvolutionOperands& c) {
   constexpr int kLargestFilter = 11;
+  constexpr int kLargestDilation = 8;  // the copy engine's longest step
   const auto is_covered_axis = [&](const Axis& axis) {
-    return axis.stride <= std::min({c.kind == Kind::kForward ? 1 : 2, axis.kernel, axis.x}) && axis.dilation == 1 &&
-           axis.kernel <= kLargestFilter;
+    return axis.stride <= std::min({c.kind == Kind::kForward ? 1 : 2, axis.kernel, axis.x}) &&
+           axis.dilation <= (axis.stride == 1 ? kLargestDilation : 1) && axis.kernel <= kLargestFilter;
   };
   // The copy engine moves whole vectors.
   const auto has_vectors = [&](const void* images, int channels) {
     return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
   };
-  if (c.rank != 2 || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + 2, is_covered_axis)) return false;
+  const bool has_covered_rank = c.rank == 2 || (c.rank == 3 && c.axes[0].stride == 1);
+  if (!has_covered_rank || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + c.rank, is_covered_axis)) {
+    return false;
+  }
   if (c.groups > 1 && (c.x_channels != c.y_channels || kWarpgroupChannels % (c.x_channels / c.groups) != 0))
     return false;
   return has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) &&
          (c.kind == Kind::kWeightGradient || c.result_type == c.dtype) && (c.bias == nullptr || c.bias_type == c.dtype);
 }
 
-Images dense_images(void* address, DType dtype, int count, int height, int width, int channels) {
+Images dense_images(void* address, DType dtype, int count, int planes, int height, int width, int channels) {
   const int64_t pixel = channels * size_of(dtype), row = width * pixel;
-  return {static_cast<std::byte*>(address), dtype, count, height, width, channels, height * row, row, pixel};
+  return {static_cast<std::byte*>(address),
+          dtype,
+          count,
+          height,
+          width,
+          channels,
+          row * height * planes,
+          row,
+          pixel,
+          planes};
 }
 
 // The pixels of x from `start` on along one axis, a stride apart, and the taps that meet them.
@@ -39,7 +52,7 @@ struct Lattice {
     const int first_tap = (start + axis.pad) % axis.stride;
     first_weight = first_tap * weights_step;
     filter = {divide_up(axis.kernel - first_tap, axis.stride), (start + axis.pad) / axis.stride,
-              axis.stride * weights_step};
+              axis.stride * weights_step, axis.kernel > 1 ? axis.dilation : 1};
   }
 };
 
@@ -49,12 +62,25 @@ int Problem::channels_met(const Images& images) const {
   return groups > 1 ? std::min(images.channels, kWarpgroupChannels) : images.channels;
 }
 
+int Problem::stack_for(const Images& images) const {
+  if (groups > 1 || planes.taps == 1 || planes.dilation > 1) return 1;
+  return images.channels <= kWarpgroupChannels / 4 ? 4 : images.channels <= kWarpgroupChannels / 2 ? 2 : 1;
+}
+
+Tiling Problem::tiling(int images, int stacks, int height, int width, int tile_height) const {
+  const int across = divide_up(width, kTileWidth * columns.dilation) * columns.dilation;
+  const int down = divide_up(height, tile_height * rows.dilation) * rows.dilation;
+  return {across, down, stacks, images * stacks * across * down, rows.dilation, columns.dilation};
+}
+
 WeightLayout Problem::weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const {
   const auto span = [](const FilterAxis& axis) { return (axis.taps - 1) * axis.step; };
-  return {.origin = first_weight + (turn_rows ? span(rows) : 0) + (turn_columns ? span(columns) : 0),
+  return {.origin = first_weight + (turn_rows ? span(rows) : 0) + (turn_columns ? span(planes) + span(columns) : 0),
           .filter_step = filter_size,
+          .plane_step = turn_columns ? -planes.step : planes.step,
           .row_step = turn_rows ? -rows.step : rows.step,
           .column_step = turn_columns ? -columns.step : columns.step,
+          .planes = planes.taps,
           .groups = groups,
           .group_channels = x.channels / groups,
           .group_filters = y.channels / groups,
@@ -63,10 +89,11 @@ WeightLayout Problem::weight_layout(bool a_is_x, bool turn_rows, bool turn_colum
 
 std::vector<Problem> problems_of(const kernels::ConvolutionOperands& c) {
   if (!is_covered(c)) return {};
-  const Axis &h = c.axes[0], &w = c.axes[1];
-  const Images x = dense_images(c.x, c.dtype, c.images, h.x, w.x, c.x_channels);
-  const Images y = dense_images(c.y, c.dtype, c.images, h.y, w.y, c.y_channels);
+  const Axis d = c.rank == 3 ? c.axes[0] : Axis{}, &h = c.axes[c.rank - 2], &w = c.axes[c.rank - 1];
+  const Images x = dense_images(c.x, c.dtype, c.images, d.x, h.x, w.x, c.x_channels);
+  const Images y = dense_images(c.y, c.dtype, c.images, d.y, h.y, w.y, c.y_channels);
   const int depth = c.x_channels / c.groups;
+  const FilterAxis planes = Lattice(d, 0, h.kernel * w.kernel * depth).filter;
   std::vector<Problem> problems;
   for (int top = 0; top < h.stride; ++top) {
     for (int left = 0; left < w.stride; ++left) {
@@ -77,8 +104,9 @@ std::vector<Problem> problems_of(const kernels::ConvolutionOperands& c) {
       part.width = columns.size;
       part.row_bytes *= h.stride;
       part.pixel_bytes *= w.stride;
-      problems.push_back({c.kind, part, y, rows.filter, columns.filter, c.w, rows.first_weight + columns.first_weight,
-                          c.taps * depth, c.groups, c.result_type, c.bias, c.relu});
+      problems.push_back({c.kind, part, y, planes, rows.filter, columns.filter, c.w,
+                          rows.first_weight + columns.first_weight, c.taps * depth, c.groups, c.result_type, c.bias,
+                          c.relu});
     }
   }
   return problems;

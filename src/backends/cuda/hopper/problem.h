@@ -16,6 +16,7 @@ struct Images {
   DType dtype;
   int count, height, width, channels;
   int64_t image_bytes, row_bytes, pixel_bytes;  // from one to the next
+  int planes = 1;                               // of each image, which follow each other without a gap
 
   int element_bytes() const { return static_cast<int>(size_of(dtype)); }
 };
@@ -23,16 +24,17 @@ struct Images {
 struct FilterAxis {
   int taps, pad;
   int step;  // in the weights, from one tap to the next
+  int dilation = 1;
 
   // As the other operand sees it.
-  int turned_pad() const { return taps - 1 - pad; }
+  int turned_pad() const { return (taps - 1) * dilation - pad; }
 };
 
 // A convolution at stride 1, in any direction. Groups, if any, are as wide in x as in y, and fill blocks of channels.
 struct Problem {
   ConvolutionOp::Kind kind;
   Images x, y;
-  FilterAxis rows, columns;
+  FilterAxis planes, rows, columns;
   void* weights;
   int first_weight, filter_size, groups;
   DType result_type;
@@ -41,7 +43,11 @@ struct Problem {
 
   // Of `images`, the channels that a block of the other operand's meets.
   int channels_met(const Images& images) const;
+  // How many planes of `images` share a warpgroup's rows; see stack.cuh.
+  int stack_for(const Images& images) const;
+  // The planes are turned with the columns.
   WeightLayout weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const;
+  Tiling tiling(int images, int stacks, int height, int width, int tile_height) const;
 };
 
 // The problems that make up a convolution; none if the kernels do not cover it. A gradient at stride 2 falls into one

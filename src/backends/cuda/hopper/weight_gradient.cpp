@@ -21,9 +21,10 @@ constexpr int kTileHeights[] = {4, 8, 14, 16};
 struct Design {
   bool a_is_x;
   Images a, b;
-  int b_channels;     // that a block of a meets
-  int rows, columns;  // of the filter
-  int block_channels, tile_height;
+  int b_channels;             // that a block of a meets
+  int planes, rows, columns;  // of the filter
+  int stack, block_channels, tile_height;
+  Tiling tiling;
 
   int bands() const { return divide_up(columns, kMostBandColumns); }
   int band_columns() const { return divide_up(columns, bands()); }
@@ -31,11 +32,21 @@ struct Design {
   // The assembler wants each instruction to fit the registers that a thread starts with.
   int columns_at_once() const { return product_width() <= 192 ? product_width() : 128; }
   int a_blocks() const { return divide_up(a.channels, kWarpgroupChannels); }
-  int channel_blocks() const { return a_blocks() * divide_up(b_channels, block_channels); }
-  Tiling tiling() const { return tiling_of(a.count, a.height, b.width, tile_height); }
+  int b_blocks() const { return divide_up(b_channels, block_channels); }
+  int channel_blocks() const { return a_blocks() * b_blocks() * divide_up(planes, stack); }
 
-  Box a_box() const { return {tile_height, kTileWidth + band_columns() - 1, kLineBytes / a.element_bytes(), true}; }
-  Box b_box() const { return {tile_height + rows - 1, kTileWidth, block_channels, a.dtype != DType::kF32}; }
+  Box a_box() const {
+    return {tile_height,
+            kTileWidth + band_columns() - 1,
+            stack_box_channels(stack, a.element_bytes()),
+            true,
+            tiling.row_step,
+            tiling.column_step};
+  }
+  Box b_box() const {
+    return {tile_height + rows - 1, kTileWidth,      block_channels,
+            a.dtype != DType::kF32, tiling.row_step, tiling.column_step};
+  }
   int bytes_of(const Box& box) const {
     return swizzle_aligned(box.height * box.width * box.channels * a.element_bytes());
   }
@@ -47,7 +58,7 @@ struct Design {
 
   // In proportion to the time: padding counts, and so do the bringing of a and the start of a tile.
   double cost() const {
-    return static_cast<double>(channel_blocks()) * tiling().count * (tile_height + 1) * (product_width() + 48);
+    return static_cast<double>(channel_blocks()) * tiling.count * (tile_height + 1) * (product_width() + 48);
   }
 };
 
@@ -57,7 +68,17 @@ std::optional<Design> choose_design(const Problem& p) {
     for (const int block_channels : {64, 32, 16}) {
       for (const int height : kTileHeights) {
         const Images &a = a_is_x ? p.x : p.y, &b = a_is_x ? p.y : p.x;
-        const Design design{a_is_x, a, b, p.channels_met(b), p.rows.taps, p.columns.taps, block_channels, height};
+        const Design design{a_is_x,
+                            a,
+                            b,
+                            p.channels_met(b),
+                            p.planes.taps,
+                            p.rows.taps,
+                            p.columns.taps,
+                            p.stack_for(a),
+                            block_channels,
+                            height,
+                            p.tiling(a.count, b.planes, a.height, b.width, height)};
         if (design.product_width() > kWidestProduct || design.slots() < 3) continue;
         if (!best || design.cost() < best->cost()) best = design;
       }
@@ -72,8 +93,7 @@ std::vector<Band> share_out(const Design& design, int blocks) {
   Band band{};
   for (int left = design.bands(); left > 0; --left) {
     band.columns = divide_up(design.columns - band.first_column, left);
-    band.splits =
-        std::clamp(blocks / design.channel_blocks() * band.columns / design.columns, 1, design.tiling().count);
+    band.splits = std::clamp(blocks / design.channel_blocks() * band.columns / design.columns, 1, design.tiling.count);
     bands.push_back(band);
     band.first_column += band.columns;
     band.first_block += band.splits * design.channel_blocks();
@@ -95,9 +115,12 @@ int64_t scratch_bytes_of(const Design& design, const std::vector<Band>& bands) {
 WeightGradientArguments arguments_of(const Problem& p, const Design& design) {
   return {.result = p.weights,
           .layout = p.weight_layout(design.a_is_x, /*turn_rows=*/design.a_is_x, /*turn_columns=*/!design.a_is_x),
-          .tiling = design.tiling(),
+          .tiling = design.tiling,
           .a_blocks = design.a_blocks(),
+          .b_blocks = design.b_blocks(),
           .channel_blocks = design.channel_blocks(),
+          .plane_dilation = p.planes.dilation,
+          .a_front = -(design.a_is_x ? p.planes.pad : p.planes.turned_pad()),
           .a_left = -(design.a_is_x ? p.columns.pad : p.columns.turned_pad()),
           .b_top = -(design.a_is_x ? p.rows.turned_pad() : p.rows.pad)};
 }
@@ -123,7 +146,8 @@ std::optional<KernelSource> weight_gradient_source(const Problem& p, const Resou
 
   const std::string text = fmt::format("typedef {} Result;\n", name_of(p.result_type)) +
                            preamble({p.x.dtype, design.product_width(), design.columns_at_once(), true},
-                                    {{"kRows", design.rows},
+                                    {{"kStack", design.stack},
+                                     {"kRows", design.rows},
                                      {"kBandColumns", design.band_columns()},
                                      {"kTileHeight", design.tile_height},
                                      {"kBlockChannels", design.block_channels},

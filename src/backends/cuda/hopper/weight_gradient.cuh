@@ -1,10 +1,11 @@
-// The weight gradient of a convolution at stride 1. This text is compiled at run time, after instructions.cuh.
+// The weight gradient of a convolution at stride 1. This text is compiled at run time, after stack.cuh.
 //
 // With a and b for x and dy, either way round, it sums a[y][x + column] * b[y + row][x] over all pixels. A warpgroup
 // takes 64 channels of a at one column of the filter, and a block of b's channels at all its rows, which lie one after
-// the other in the tile and so make one wide product.
+// the other in the tile and so make one wide product. Different planes of a filter with three axes go to different
+// blocks, unless they share a stack.
 //
-// The host defines Element, Result, kRows of the filter, kBandColumns, kTileHeight, kBlockChannels of b, the
+// The host defines Element, Result, kStack, kRows of the filter, kBandColumns, kTileHeight, kBlockChannels of b, the
 // ring's sizes, and multiply_add().
 
 constexpr int kSums = kRows * kBlockChannels / 2;  // of a thread
@@ -12,7 +13,7 @@ constexpr int kBoxWidth = kTileWidth + kBandColumns - 1;
 constexpr int kPixelBytes = kBlockChannels * sizeof(Element);  // of b
 constexpr int kRowBytes = kTileWidth * kPixelBytes;
 constexpr int kHaloHeight = kTileHeight + kRows - 1;
-constexpr int kCopiedBytes = kBoxes * kTileHeight * kBoxWidth * kLineBytes + kHaloHeight * kRowBytes;
+constexpr int kCopiedBytes = kStackBoxes * kTileHeight * kBoxWidth * kStackPixelBytes + kHaloHeight * kRowBytes;
 constexpr int kTurningWarps = 3;
 
 template <typename Test>
@@ -23,12 +24,13 @@ __device__ __forceinline__ Band last_band_where(const WeightGradientArguments& p
 }
 
 struct Channels {
-  int a, b;
+  int a, b, plane;  // the last is the filter's
 };
 
 __device__ __forceinline__ Channels first_channels_of(const WeightGradientArguments& p, int channel_block) {
-  const int a_block = channel_block % p.a_blocks;
-  return {a_block * kWarpgroupChannels, first_b_of(p.layout, a_block) + channel_block / p.a_blocks * kBlockChannels};
+  const int a_block = channel_block % p.a_blocks, rest = channel_block / p.a_blocks;
+  return {a_block * kWarpgroupChannels, first_b_of(p.layout, a_block) + rest % p.b_blocks * kBlockChannels,
+          rest / p.b_blocks * kStack};
 }
 
 // In tf32 the tensor cores take b only with neighbouring pixels side by side, so its rows are turned over in place.
@@ -57,11 +59,12 @@ __device__ __forceinline__ void turn_rows_over(unsigned rows, int warp) {
 
 // A product covers two rows of the tile.
 __device__ __forceinline__ void add_narrow_tile(float (&sums)[kSums], unsigned slot, int column) {
-  const Descriptor a = describe(slot + column * kLineBytes, kLineBytes, 0, kBoxWidth * kLineBytes);
-  const Descriptor b = describe(slot + kBoxes * kBoxBytes, kPixelBytes, kRowBytes, kRowBytes);
+  const Descriptor a =
+      describe(slot + column * kStackPixelBytes, kStackPixelBytes, kBoxBytes, kBoxWidth * kStackPixelBytes);
+  const Descriptor b = describe(slot + kStackBoxes * kBoxBytes, kPixelBytes, kRowBytes, kRowBytes);
   begin_products(sums);
   EACH(pair, kTileHeight / 2) {
-    multiply_add(sums, moved(a, 2 * pair * kBoxWidth * kLineBytes), moved(b, 2 * pair * kRowBytes));
+    multiply_add(sums, moved(a, 2 * pair * kBoxWidth * kStackPixelBytes), moved(b, 2 * pair * kRowBytes));
   }
   finish_products(sums);
 }
@@ -71,15 +74,16 @@ __device__ __forceinline__ void add_narrow_tile(float (&sums)[kSums], unsigned s
 __device__ __forceinline__ void add_float_tile(float (&sums)[kSums], unsigned slot, int column, int warp) {
   constexpr int kRowsAtOnce = 4;
   const int lane = threadIdx.x % 32;
-  const unsigned box = slot + warp / 2 * kBoxBytes;
-  const int channel_bytes = warp % 2 * 64 + lane / 4 * 8, first_pixel = column + lane % 4 * 2;
-  const Descriptor b = describe(slot + kBoxes * kBoxBytes, 0, 128, 256);
+  const unsigned box = slot + warp * 16 / kStackBoxChannels * kBoxBytes;
+  const int channel_bytes = warp * 16 % kStackBoxChannels * 4 + lane / 4 * 8, first_pixel = column + lane % 4 * 2;
+  const Descriptor b = describe(slot + kStackBoxes * kBoxBytes, 0, 128, 256);
   EACH(batch, (kTileHeight + kRowsAtOnce - 1) / kRowsAtOnce) {
     const int top = batch * kRowsAtOnce;
     uint2 a[kRowsAtOnce][2];
     EACH(row, kRowsAtOnce) EACH(odd, 2) {
       const unsigned pixel = first_pixel + (top + row) * kBoxWidth + odd;
-      if (top + row < kTileHeight) a[row][odd] = shared_at<uint2>(box + swizzled(pixel, channel_bytes));
+      if (top + row < kTileHeight)
+        a[row][odd] = shared_at<uint2>(box + swizzled<kStackPixelBytes>(pixel, channel_bytes));
     }
     begin_products(sums);
     EACH(row, kRowsAtOnce) if (top + row < kTileHeight) multiply_add(sums, a[row], moved(b, (top + row) * kRowBytes));
@@ -117,16 +121,19 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kWarpgroupThre
       for_each_tile([&](int index, Turn<kSlots> turn, unsigned slot) {
         const Tile tile = tile_at(p.tiling, index, kTileHeight);
         Barrier& filled = ring.claim(turn, kCopiedBytes);
-        copy_box(slot + kBoxes * kBoxBytes, p.b, first.b, {tile.image, tile.top + p.b_top, tile.left}, filled);
-        EACH(box, kBoxes) {
-          copy_box(slot + box * kBoxBytes, p.a, first.a + box * kBoxChannels,
-                   {tile.image, tile.top, tile.left + p.a_left + band.first_column}, filled);
+        copy_box(slot + kStackBoxes * kBoxBytes, p.b, first.b, {tile.image, tile.top + p.b_top, tile.left, tile.plane},
+                 filled);
+        EACH(box, kStackBoxes) {
+          const int row = box * kStackBoxChannels;
+          const Tile corner = {tile.image, tile.top, tile.left + p.a_left + band.first_column * p.tiling.column_step,
+                               tile.plane + p.a_front + (first.plane + row / kStackChannels) * p.plane_dilation};
+          copy_box(slot + box * kBoxBytes, p.a, first.a + row % kStackChannels, corner, filled);
         }
       });
     } else if (kIsFloat && warp > 0) {
       for_each_tile([&](int, Turn<kSlots> turn, unsigned slot) {
         ring.await(turn);
-        turn_rows_over(slot + kBoxes * kBoxBytes, warp - 1);
+        turn_rows_over(slot + kStackBoxes * kBoxBytes, warp - 1);
         publish_shared_writes();
         turned[turn.slot].arrive();
       });
@@ -181,8 +188,9 @@ extern "C" __global__ void __launch_bounds__(kMostMergeLanes * 32)
   const int line = blockIdx.x / 4 * 8 + lane % 4 * 2;
   const Channels first = first_channels_of(p, channel_block);
   EACH(i, 2) EACH(j, 2) {
-    const int a = first.a + blockIdx.x % 4 * 16 + (kIsFloat ? lane / 4 * 2 + i : lane / 4 + 8 * i);
-    const int at = weight_at(p.layout, a, first.b + line % kBlockChannels + j, line / kBlockChannels, column);
+    const int row = blockIdx.x % 4 * 16 + (kIsFloat ? lane / 4 * 2 + i : lane / 4 + 8 * i);
+    const int at = weight_at(p.layout, first.a + row % kStackChannels, first.b + line % kBlockChannels + j,
+                             first.plane + row / kStackChannels, line / kBlockChannels, column);
     if (at >= 0) put(static_cast<Result*>(p.result)[at], sums[i][j]);
   }
 }

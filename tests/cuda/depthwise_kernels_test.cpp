@@ -1,0 +1,39 @@
+#include <gtest/gtest.h>
+
+#include "backends/cuda/depthwise/design.h"
+#include "backends/cuda/kernel_compiler.h"
+
+// What can be checked of the depthwise kernels without a GPU. The op table checks their numbers where there is one.
+namespace cortado::cuda::depthwise {
+namespace {
+
+using Kind = ConvolutionOp::Kind;
+
+kernels::ConvolutionOperands square(Kind kind, DType dtype, int channels, int kernel, int stride = 1) {
+  kernels::ConvolutionOperands c{.kind = kind, .dtype = dtype, .result_type = dtype, .images = 2};
+  c.x_channels = c.y_channels = c.groups = channels;
+  c.taps = kernel * kernel;
+  c.rank = 2;
+  c.axes[0] = c.axes[1] = {.x = 13, .y = 12 / stride + 1, .kernel = kernel, .stride = stride, .pad = kernel / 2};
+  return c;
+}
+
+TEST(DepthwiseKernels, CompileInEveryType) {
+  for (const auto& c : {square(Kind::kForward, DType::kF32, 8, 3), square(Kind::kDataGradient, DType::kBF16, 7, 7, 2),
+                        square(Kind::kWeightGradient, DType::kF16, 58, 13)}) {
+    EXPECT_FALSE(compile_kernels(designs_for(c, 132).at(0).parts.at(0).text, 90).empty());
+  }
+}
+
+TEST(DepthwiseKernels, CoverEveryFilterAndChannelCount) {
+  for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
+    for (int kernel = 3; kernel <= 51; kernel += 2) {
+      for (const int stride : {1, 2}) {
+        EXPECT_FALSE(designs_for(square(kind, DType::kBF16, 3 * kernel, kernel, stride), 132).empty()) << kernel;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace cortado::cuda::depthwise

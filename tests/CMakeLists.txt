@@ -33,6 +33,7 @@ add_library(formulas MODULE plugins/formulas.cpp)
 target_link_libraries(formulas PRIVATE cortado)
 
 add_subdirectory(fuzz)
+add_subdirectory(sweep)
 
 # The suites that drive the binary. Each runs on the CPU, and under the label `gpu` on the first GPU.
 find_program(CORTADO_PYTHON python3 DOC "A Python with the packages of tests/requirements.txt")

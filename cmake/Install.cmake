@@ -5,9 +5,6 @@ include(CMakePackageConfigHelpers)
 add_library(Cortado::cortado ALIAS cortado)
 add_executable(Cortado::tool ALIAS cortado_tool)
 set_target_properties(cortado_tool PROPERTIES EXPORT_NAME tool)
-# Source keeps working in later releases; binaries do so within one MAJOR.MINOR.
-set_target_properties(cortado PROPERTIES VERSION ${PROJECT_VERSION}
-                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # The libraries under `folder`, which libcortado loads at run time from its own folder.
 function(cortado_find_modules folder result)
@@ -33,6 +30,15 @@ set_property(TARGET cortado_tool APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_
 set_property(TARGET cortado ${cortado_modules} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 set_target_properties(cortado cortado_tool ${cortado_modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
+# A wheel has only what runs. It cannot hold links, so its library has no version in its name.
+if(SKBUILD)
+  install(TARGETS cortado cortado_tool ${cortado_modules} RUNTIME DESTINATION cortado/bin LIBRARY DESTINATION cortado/lib)
+  return()
+endif()
+
+# Source keeps working in later releases; binaries do so within one MAJOR.MINOR.
+set_target_properties(cortado PROPERTIES VERSION ${PROJECT_VERSION}
+                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 install(TARGETS cortado cortado_tool EXPORT Cortado INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(cortado_modules)
   install(TARGETS ${cortado_modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

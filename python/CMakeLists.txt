@@ -38,11 +38,12 @@ set_target_properties(pycaffe PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRE
                                          COMPILE_WARNING_AS_ERROR ${CORTADO_WARNINGS_AS_ERRORS})
 target_link_libraries(pycaffe PRIVATE cortado cortado_internals OpenMP::OpenMP_CXX)
 
-# A wheel has the package beside the installation, and any other installation has it beside the library.
+# A wheel has the package beside the folder of the program. Any other installation has it beside the library.
 include(GNUInstallDirs)
 if(SKBUILD)
-  set(destination ${SKBUILD_PLATLIB_DIR}/caffe)
-  set(to_library ../cortado/${CMAKE_INSTALL_LIBDIR})
+  set(destination caffe)
+  set(to_library ../cortado/lib)
+  install(FILES cortado/__init__.py cortado/__main__.py DESTINATION cortado)
 else()
   set(destination ${CMAKE_INSTALL_LIBDIR}/cortado/python/caffe)
   set(to_library ../../..)

@@ -225,7 +225,7 @@ class Net:
         natives = [node.native for node in nodes if node.native is not None]
         return self._job.run(self._native.forward, natives[0], natives[-1]) if natives else 0.0
 
-    def _backward_nodes(self, nodes: list[Node]) -> float:
+    def _backward_nodes(self, nodes: list[Node], adds_to_param_diffs: bool = True) -> float:
         # The engine has no Splits, and sums their diffs only where it runs one of the readers.
         read = {bottom for node in nodes for bottom in node.bottoms}
         for node in nodes:
@@ -234,7 +234,7 @@ class Net:
                 self._blobs[node.bottoms[0]].diff[...] = sum(terms)
         natives = [node.native for node in nodes if node.native is not None]
         if natives:
-            self._job.run(self._native.backward, natives[0], natives[-1])
+            self._job.run(self._native.backward, natives[0], natives[-1], adds_to_param_diffs)
         return 0.0
 
     # Hooks, which take a layer's index.

@@ -110,7 +110,7 @@ class Solver:
             if lean > 0 and not is_watched:
                 self._job.run(self._native.step, lean, False, sets_weights=True)
             else:
-                self._run_scripted_iteration()
+                self._run_scripted_iteration(is_watched)
 
     def solve(self, resume_file: FilePath | None = None) -> None:
         """Train to `max_iter`, and end with the last snapshot, loss and test."""
@@ -156,14 +156,18 @@ class Solver:
         outputs = [(self.net._blobs[i], self.net._blob_loss_weights[i]) for i in self.net._outputs]
         return any(blob._diff.was_seen and (blob.diff != weight).any() for blob, weight in outputs)
 
-    def _run_scripted_iteration(self) -> None:
-        self.net.clear_param_diffs()
+    def _run_scripted_iteration(self, is_watched: bool) -> None:
+        if is_watched:
+            self.net.clear_param_diffs()
         for on_start, _ in self._callbacks:
             on_start()
         loss = 0.0
-        for _ in range(self.param.iter_size):
+        for turn in range(self.param.iter_size):
             loss += _forward(self.net)
-            self.net._backward(len(self.net.layers) - 1, 0)
+            if is_watched:
+                self.net._backward(len(self.net.layers) - 1, 0)
+            else:  # overwriting the diffs spares sending zeros to the device
+                self.net._backward_nodes(self.net._structure.nodes, adds_to_param_diffs=turn > 0)
         for _, on_gradients_ready in self._callbacks:
             on_gradients_ready()
         self._job.run(self._native.finish_iteration, loss / self.param.iter_size, sets_weights=True)

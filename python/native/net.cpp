@@ -86,8 +86,8 @@ void bind_net(nb::module_& module) {
       .def("forward", &ScriptNet::forward, WithoutGil())
       .def(
           "backward",
-          [](ScriptNet& net, int first, int last) {
-            net.store().backward({first, last});
+          [](ScriptNet& net, int first, int last, bool adds) {
+            net.store().backward({.first = first, .last = last, .adds_to_param_diffs = adds});
           },
           WithoutGil())
       .def(

@@ -1,0 +1,1 @@
+"""The program and the libraries of a wheel. Scripts import `caffe`."""

@@ -17,6 +17,9 @@ list(REMOVE_DUPLICATES folders)
 if(NOT TARGET cortado_cuda)
   list(REMOVE_ITEM folders cuda)
 endif()
+if(NOT TARGET cortado_nccl)
+  list(REMOVE_ITEM folders nccl)
+endif()
 foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${folder}_test ${sources})
@@ -26,6 +29,12 @@ endforeach()
 target_sources(runtime_test PRIVATE rewrites/random_net.cpp)
 if(TARGET cortado_cuda)
   target_link_libraries(cuda_test PRIVATE cortado_cuda)
+endif()
+
+if(TARGET cortado_nccl)
+  # The module's source, with a stand-in for its libraries.
+  target_sources(nccl_test PRIVATE ${PROJECT_SOURCE_DIR}/src/ranks/modules/nccl.cpp)
+  target_include_directories(nccl_test SYSTEM PRIVATE $<TARGET_PROPERTY:cortado_nccl,INCLUDE_DIRECTORIES>)
 endif()
 
 # A plug-in for the tests of the command line.

@@ -3,14 +3,18 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <fstream>
+#include <thread>
 
 #include "backends/backend.h"
 #include "ranks/libraries.h"
 
 namespace cortado {
 namespace {
+
+constexpr std::chrono::seconds kTimeForLastSnapshot{120};
 
 // How many processes Open MPI, MPICH or Slurm started.
 int64_t launched_processes() {
@@ -128,6 +132,8 @@ void Launch::fail(const std::exception& error) const {
     return rank == 0 ? as_user_error(error) : as_user_error(error).within(fmt::format("rank {}", rank));
   };
   google::FlushLogFiles(google::GLOG_INFO);
+  // The first rank to leave ends all others, and rank 0 has yet to save the run.
+  if (nccl_ && nccl_->rank() > 0 && nccl_->broken_link()) std::this_thread::sleep_for(kTimeForLastSnapshot);
   if (local_) local_->fail(of_rank(local_->rank));
   if (mpi_ && mpi_->size() > 1) mpi_->fail(of_rank(mpi_->rank()).what());
 }

@@ -14,7 +14,14 @@ Ranks::Ranks(std::shared_ptr<Transport> mpi, std::shared_ptr<Transport> nccl)
 
 std::vector<std::string> Ranks::all_gather(const std::string& own) const {
   if (!mpi_ && !nccl_) return std::vector(size_, own);
+  // Whoever keeps the results of sums consults the other ranks first, so this keeps wrong ones out of snapshots.
+  if (const std::optional<UserError> error = broken_link()) throw UserError(*error);
   return (mpi_ ? mpi_ : nccl_)->all_gather(own);
+}
+
+std::optional<UserError> Ranks::broken_link() const {
+  const std::shared_ptr<Transport>& summing = nccl_ ? nccl_ : mpi_;
+  return summing ? summing->broken_link() : std::nullopt;
 }
 
 uint64_t Ranks::first_of(uint64_t own) const { return std::stoull(all_gather(std::to_string(own))[0]); }

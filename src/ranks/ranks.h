@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ class Ranks {
   // Rank 0's number, and the least of all, on the same terms.
   uint64_t first_of(uint64_t own) const;
   int64_t least_of(int64_t own) const;
+
+  // See Transport.
+  std::optional<UserError> broken_link() const;
 
   // For an AllReduceOp.
   CustomKernel sum_kernel() const;

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "cortado/error.h"
 
 namespace cortado {
 
@@ -19,6 +22,10 @@ class Transport {
   // Gives every rank the same sums. `in` may be `out`. MPI takes the host's memory and waits; NCCL takes a GPU's, and
   // enqueues on the cudaStream_t.
   virtual void sum(const float* in, float* out, int64_t count, void* stream) = 0;
+
+  // Why the ranks can no longer reach each other, if so. Sums that were under way have then ended with wrong numbers,
+  // and all later calls throw this. It is set before any such sum ends.
+  virtual std::optional<UserError> broken_link() const { return std::nullopt; }
 };
 
 class MpiTransport : public Transport {

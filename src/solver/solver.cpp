@@ -14,6 +14,7 @@
 #include "solver/health/divergence.h"
 #include "solver/health/settings_warnings.h"
 #include "solver/loss_scale.h"
+#include "solver/ranks/broken_link.h"
 #include "solver/ranks/distributed_scores.h"
 #include "solver/ranks/distributed_snapshot.h"
 #include "solver/ranks/rank_agreement.h"
@@ -100,7 +101,19 @@ bool Solver::solve() {
   LOG(INFO) << "Solving " << net.name();
   LOG(INFO) << "Learning Rate Policy: " << settings().lr_policy();
   health_ = std::make_unique<HealthWatch>(settings(), net, training_->job().engine(), iteration());
+  try {
+    return train_and_conclude();
+  } catch (const std::exception&) {
+    // Whatever went wrong after that is only a consequence.
+    const std::optional<UserError> broken_link = ranks() != nullptr ? ranks()->broken_link() : std::nullopt;
+    if (!broken_link) throw;
+    if (is_first(ranks())) save_without_other_ranks(*training_, *progress_, *restore_point_, snapshots_, last_saved());
+    throw UserError(*broken_link);
+  }
+}
 
+bool Solver::train_and_conclude() {
+  const Net& net = training_->train().runner->net();
   bool completed = false, is_trained = false;
   try {
     completed = train_to_end();

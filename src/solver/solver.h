@@ -72,6 +72,7 @@ class Solver {
   const Ranks* ranks() const { return training_->job().ranks(); }
   int last_saved() const { return std::max(first_iteration_, last_snapshot_); }
   bool stop_is_requested();
+  bool train_and_conclude();
 
   // These throw a Halt.
   bool train_to_end();

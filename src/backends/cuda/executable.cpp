@@ -7,6 +7,7 @@
 #include "backends/cuda/custom.h"
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/graph_race.h"
+#include "backends/cuda/graphs_between_sums.h"
 #include "backends/cuda/hazards.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
@@ -112,7 +113,7 @@ class CudaExecutable final : public Executable {
 
   std::unique_ptr<Run> start(std::span<const Upload> uploads, std::span<const Download> downloads) override {
     device_.make_current();
-    if (!graphs_ && can_capture_ && has_run_) capture_graphs(false);
+    if (!graphs_ && !graphs_between_sums_ && can_capture_ && has_run_) capture_graphs(false);
     has_run_ = true;
     return transfers_.start(
         uploads, bound_.staging, [this] { enqueue(); }, downloads);
@@ -153,17 +154,22 @@ class CudaExecutable final : public Executable {
  private:
   void enqueue() {
     if (graphs_) return graphs_->launch(device_.stream());
+    if (graphs_between_sums_) return graphs_between_sums_->launch();
     for (const Launch& launch : launches_) launch.enqueue(device_.stream());
   }
 
   // Overlap pays where many ops are too small to fill the card. Where they are large, they only push each other's
   // operands out of the cache, and each wait across branches costs microseconds. So both forms are tried.
   void capture_graphs(bool race) {
+    const bool may_overlap = race && bound_.program().target.optimize && launches_.size() <= kMostOpsSideBySide;
+    if (has_sums_over_ranks(bound_.program())) {
+      const auto waits = may_overlap ? find_waits(bound_, launches_) : std::vector<std::vector<int>>();
+      graphs_between_sums_.emplace(cut_at_sums(bound_.program(), waits), launches_, device_.stream());
+      return;
+    }
     std::vector<Graph> graphs;
     graphs.push_back(capture(device_.stream(), [&] { enqueue(); }));
-    if (race && bound_.program().target.optimize && launches_.size() <= kMostOpsSideBySide) {
-      graphs.push_back(capture_side_by_side());
-    }
+    if (may_overlap) graphs.push_back(capture_side_by_side());
     graphs_.emplace(std::move(graphs));
   }
 
@@ -198,6 +204,7 @@ class CudaExecutable final : public Executable {
   const BoundPlan& bound_;
   std::vector<Launch> launches_;
   std::optional<GraphRace> graphs_;
+  std::optional<GraphsBetweenSums> graphs_between_sums_;  // in its place, on several ranks
   bool can_capture_ = false, has_run_ = false;
 };
 

@@ -58,7 +58,7 @@ void Tuner::adopt(const std::string& choices) {
   for (const auto& [problem, choice] : parse(choices)) known_[problem] = used_[problem] = choice;
 }
 
-std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed) {
+std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed, const std::function<ResultCheck()>& make_check) {
   const auto build = [&](const Choice& choice) -> std::optional<Launch> {
     for (const Family& family : families) {
       if (family.name == choice.family && choice.index >= 0 && choice.index < family.size())
@@ -80,7 +80,7 @@ std::optional<Launch> Tuner::choose(const std::string& problem, const std::vecto
   }
   timed = timed && !path_.empty();
   VLOG(1) << "Choosing for " << problem;
-  auto found = search(families, timed);
+  auto found = search(problem, families, timed, timed && make_check ? make_check() : ResultCheck());
   if (!found) return std::nullopt;
   if (!timed) return std::move(found->second);
 
@@ -91,7 +91,7 @@ std::optional<Launch> Tuner::choose(const std::string& problem, const std::vecto
   return others ? std::move(others) : std::move(found->second);
 }
 
-std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<Family>& families, bool timed) const {
+std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string& problem, const std::vector<Family>& families, bool timed, const ResultCheck& fault_of) const {
   std::optional<std::pair<Choice, Launch>> best;
   float best_time = kNever;
   for (const Family& family : families) {
@@ -105,9 +105,15 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::vector<
       if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));
       const float milliseconds = time(*launch, best_time);
       VLOG(1) << family.name << ", " << launch->kernel << ": " << milliseconds << " ms";
+      const bool is_best = milliseconds < 0.99F * best_time;
+      if (const std::string fault = is_best && fault_of ? fault_of(*launch) : ""; !fault.empty()) {
+        LOG(WARNING) << "The kernel '" << launch->kernel << "' of the family " << family.name
+                     << " gives a wrong result for " << problem << ", and is not used: " << fault << ".";
+        continue;
+      }
       if (milliseconds < kNever) ++tried;
       if (milliseconds > 4 * best_time + 0.1F) hopeless += milliseconds > 30 * best_time ? 2 : 1;
-      if (milliseconds < 0.99F * best_time) {
+      if (is_best) {
         best_time = milliseconds;
         best = {{family.name, index}, *std::move(launch)};
       }

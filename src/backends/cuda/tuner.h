@@ -21,6 +21,9 @@ struct Family {
   float good_enough = 0;
 };
 
+// Says what is wrong with the result of a way to run the op, or nothing.
+using ResultCheck = std::function<std::string(const Launch&)>;
+
 // Picks the fastest way to run an op, once. Different ways round differently, so results repeat only if the choice
 // does: it is kept on disk, where the first process to decide decides for all, and in the solverstate.
 class Tuner {
@@ -30,7 +33,9 @@ class Tuner {
 
   // `problem` is one word that says all that matters about the op. Without `timed`, or without a cache folder to keep
   // the outcome in, the first way that can be built is taken. Nothing if there is none.
-  std::optional<Launch> choose(const std::string& problem, const std::vector<Family>& families, bool timed);
+  // `make_check` is called before any timing, and a way that fails its check is not chosen.
+  std::optional<Launch> choose(const std::string& problem, const std::vector<Family>& families, bool timed,
+                               const std::function<ResultCheck()>& make_check = {});
 
   std::string choices() const;
   // A choice for the problem `*` is taken wherever it can be built, which lets a test reach any family.
@@ -44,7 +49,7 @@ class Tuner {
   using Choices = std::map<std::string, Choice>;  // by problem
   static Choices parse(const std::string& text);
 
-  std::optional<std::pair<Choice, Launch>> search(const std::vector<Family>& families, bool timed) const;
+  std::optional<std::pair<Choice, Launch>> search(const std::string& problem, const std::vector<Family>& families, bool timed, const ResultCheck& fault_of) const;
   float time(const Launch& launch, float to_beat) const;
   // Stores the choice, unless another process was first. Returns the one that holds.
   Choice publish(const std::string& problem, const Choice& choice);

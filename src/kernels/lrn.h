@@ -142,18 +142,25 @@ struct LrnOfFive {
 };
 
 // Tries V lanes, then ever fewer.
-template <typename T, typename Device, int V = Device::template kLanes<T>>
-auto launch_lrn(const LrnOperands& p, const Device& device) {
+template <typename T, typename Device, int V>
+auto launch_lrn_with_lanes(const LrnOperands& p, const Device& device) {
   if constexpr (V < 4) {
     return device.launch("lrn, scalar", LrnAnyWindow{p});
   } else {
     const bool positive = p.window.k > 0 && p.a >= 0;
     if (p.window.size != 5 || !positive || !Device::can_use(V, p.channels, p.x, p.dy, p.result)) {
-      return launch_lrn<T, Device, (V > 4 ? 4 : 1)>(p, device);
+      return launch_lrn_with_lanes<T, Device, (V > 4 ? 4 : 1)>(p, device);
     }
     return p.dy == nullptr ? device.launch("lrn of 5", LrnOfFive<T, V, false>{p})
                            : device.launch("lrn of 5", LrnOfFive<T, V, true>{p});
   }
+}
+
+template <typename T, typename Device>
+auto launch_lrn(const LrnOperands& p, const Device& device) {
+  // nvcc 12.0 cannot take this as a default argument.
+  constexpr int kMostLanes = Device::template kLanes<T>;
+  return launch_lrn_with_lanes<T, Device, kMostLanes>(p, device);
 }
 
 }  // namespace cortado::kernels

@@ -77,7 +77,8 @@ OffsetPairs leading_terms(const Op& op, int64_t first_index, int64_t second_inde
     const int64_t n = first_index, k = second_index, first_c = k / group_outputs * group_inputs;
     for (int64_t c = 0; c < group_inputs; ++c) terms.emplace_back(offset(v.x, n, first_c + c), offset(v.weights, k, c));
   } else if (convolution.kind == Kind::kDataGradient) {
-    const int64_t n = first_index, c = second_index % group_inputs, first_k = second_index / group_inputs * group_outputs;
+    const int64_t n = first_index, c = second_index % group_inputs,
+                  first_k = second_index / group_inputs * group_outputs;
     for (int64_t k = first_k; k < first_k + group_outputs; ++k) {
       terms.emplace_back(offset(v.y, n, k), offset(v.weights, k, c));
     }

@@ -22,9 +22,11 @@ Program program_of(const std::string& letters) {
 
 TEST(GraphsBetweenSums, TheBackwardPassGoesOnBesideASumAndItsUpdates) {
   const std::vector<std::vector<int>> waits = {{}, {0}, {1}, {2}, {2}, {1}, {5, 3}};
-  const std::vector<GraphPiece> expected = {
-      {0, 2, false, false, -1}, {2, 3, true, true, 0}, {3, 5, false, true, 0}, {5, 6, false, false, -1},
-      {6, 7, false, false, 2}};
+  const std::vector<GraphPiece> expected = {{0, 2, false, false, -1},
+                                            {2, 3, true, true, 0},
+                                            {3, 5, false, true, 0},
+                                            {5, 6, false, false, -1},
+                                            {6, 7, false, false, 2}};
   EXPECT_EQ(cut_at_sums(program_of("bbsuubb"), waits), expected);
 }
 

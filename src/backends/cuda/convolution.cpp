@@ -7,6 +7,7 @@
 #include <bit>
 #include <limits>
 
+#include "backends/cuda/checked_choice.h"
 #include "backends/cuda/cudnn_engines.h"
 #include "backends/cuda/depthwise/family.h"
 #include "backends/cuda/hopper/depthwise.h"
@@ -197,7 +198,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
     for (Family& family : families) family.good_enough = std::numeric_limits<float>::max();
     families.insert(families.begin(), own.begin(), own.end());
   }
-  if (std::optional<Launch> launch = device.tuner().choose(problem, families, tune)) return *std::move(launch);
+  if (std::optional<Launch> launch = choose_checked(device, operands, problem, families, tune))
+    return *std::move(launch);
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
                << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
   return prepare_plain_convolution(op, operands);

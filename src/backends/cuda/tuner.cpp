@@ -58,7 +58,8 @@ void Tuner::adopt(const std::string& choices) {
   for (const auto& [problem, choice] : parse(choices)) known_[problem] = used_[problem] = choice;
 }
 
-std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed, const std::function<ResultCheck()>& make_check) {
+std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed,
+                                    const std::function<ResultCheck()>& make_check) {
   const auto build = [&](const Choice& choice) -> std::optional<Launch> {
     for (const Family& family : families) {
       if (family.name == choice.family && choice.index >= 0 && choice.index < family.size())
@@ -91,7 +92,9 @@ std::optional<Launch> Tuner::choose(const std::string& problem, const std::vecto
   return others ? std::move(others) : std::move(found->second);
 }
 
-std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string& problem, const std::vector<Family>& families, bool timed, const ResultCheck& fault_of) const {
+std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string& problem,
+                                                              const std::vector<Family>& families, bool timed,
+                                                              const ResultCheck& fault_of) const {
   std::optional<std::pair<Choice, Launch>> best;
   float best_time = kNever;
   for (const Family& family : families) {

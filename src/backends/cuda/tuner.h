@@ -49,7 +49,8 @@ class Tuner {
   using Choices = std::map<std::string, Choice>;  // by problem
   static Choices parse(const std::string& text);
 
-  std::optional<std::pair<Choice, Launch>> search(const std::string& problem, const std::vector<Family>& families, bool timed, const ResultCheck& fault_of) const;
+  std::optional<std::pair<Choice, Launch>> search(const std::string& problem, const std::vector<Family>& families,
+                                                  bool timed, const ResultCheck& fault_of) const;
   float time(const Launch& launch, float to_beat) const;
   // Stores the choice, unless another process was first. Returns the one that holds.
   Choice publish(const std::string& problem, const Choice& choice);

@@ -120,7 +120,8 @@ class Nccl final : public Transport {
     std::unique_lock lock(mutex_);
     while (!closing_.wait_for(lock, kWatchInterval, [this] { return is_closing_ || broken_link_.has_value(); })) {
       ncclResult_t state = ncclSuccess;
-      if (ncclCommGetAsyncError(communicator_, &state) == ncclSuccess && state != ncclSuccess && state != ncclInProgress) {
+      if (ncclCommGetAsyncError(communicator_, &state) == ncclSuccess && state != ncclSuccess &&
+          state != ncclInProgress) {
         give_up(explain(state));
       } else if (seconds_since(last_sum_began_) > time_limit_ && cudaEventQuery(last_sum_ended_) == cudaErrorNotReady) {
         give_up(UserError("a sum has not ended within {} s", time_limit_)

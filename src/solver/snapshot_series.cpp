@@ -37,7 +37,7 @@ FileStamp stamp_of_model(const Snapshot& snapshot) {
   return {snapshot.state.run->model_size(), snapshot.state.run->model_checksum()};
 }
 
-// Only its owner can enter it. Empty if it cannot be made.
+// Makes a folder that only its owner can enter. Returns an empty path if that fails.
 fs::path make_temporary_folder() {
   std::error_code problem;
   std::string folder = fs::temp_directory_path(problem) / "cortado-XXXXXX";

@@ -55,7 +55,7 @@ class Trial {
 
   // Checks a new value where its op wrote it, in its own layout and type.
   void expect(const std::string& name, const Tensor& tensor);
-  // Checks a value that has gone through Builder::output(), which leaves the passes free to rewrite it.
+  // Checks a value that has gone through Builder::output(), which leaves the rewrites free to change it.
   void expect_output(const std::string& name, const Tensor& tensor);
   void expect_stored(const std::string& key, const Tensor& tensor);
 

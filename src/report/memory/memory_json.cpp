@@ -46,7 +46,7 @@ Json json_of(const NetMemory& memory, bool all_layers) {
   return json;
 }
 
-// For the page. Steps and tensors are arrays, since there are thousands.
+// For the page. Ops and tensors are arrays and not objects, since there are thousands.
 Json drawing_of(const NetMemory& memory) {
   const Plan& plan = *memory.plan;
   Json layers = json_of(memory.layers);

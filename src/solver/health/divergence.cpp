@@ -154,8 +154,7 @@ Divergence explain_overflow(const DivergedPass& pass) {
 Divergence explain_unrepeated_divergence(int iteration) {
   return Divergence(
       UserError("training diverged before iteration {}, and the run cannot be replayed to find out where", iteration)
-          .hint("the data has changed under the run or can no longer be read, or a layer runs on the host, as in "
-                "Python"));
+          .hint("the data has changed under the run or can no longer be read, or a layer runs on the host"));
 }
 
 UserError explain_bad_test_loss(NetRunner& runner, const NetRunner::Cursor& start, int batch) {

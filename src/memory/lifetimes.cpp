@@ -95,7 +95,8 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
 
   const std::vector<int64_t> live = live_bytes(lifetimes, program.ops.size());
   if (live.empty()) return;
-  const int64_t small_bytes = std::max(kAlwaysSmallBytes, *std::max_element(live.begin(), live.end()) / 400);
+  const int64_t peak = *std::max_element(live.begin(), live.end());
+  const int64_t small_bytes = std::max(kAlwaysSmallBytes, peak / 400);
   std::vector<bool> is_overwritten(lifetimes.size());
   for (const Placement& life : lifetimes) {
     if (life.overwrites != kNoBuffer) is_overwritten[life.overwrites] = true;
@@ -107,7 +108,11 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
     int margin = life.bytes <= small_bytes ? kSmallMargin : 0;
     if (is_workspace && life.bytes <= kUsualWorkspaceBytes) margin = kWorkspaceMargin;
     if (life.overwrites == kNoBuffer && !is_workspace) life.first = std::max(life.first - margin, 0);
-    if (!is_overwritten[id]) life.last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
+    const int last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
+    // A fusion fills the card by itself, so an overlap with it is not worth a higher peak.
+    const bool raises_peak = *std::max_element(&live[life.last], &live[last] + 1) + life.bytes > peak;
+    if (is_workspace && life.bytes > small_bytes && program.ops[life.first].fused != Fused::kNo && raises_peak) continue;
+    if (!is_overwritten[id]) life.last = last;
   }
 }
 

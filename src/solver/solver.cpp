@@ -62,6 +62,7 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
   if (from) keep_own_rank_state(options.ranks.get(), *from);
   const std::vector<std::string> files = from ? std::vector<std::string>() : weight_files(solver, start);
   check_weight_files(files);
+  snapshots_.protect(files);
   training_ = std::make_unique<TrainingJob>(solver, from ? options_for_resuming(options, solver, *from) : options);
   check_ranks_have_one_job(*training_);
   progress_ = std::make_unique<Progress>(Progress{0, RateSchedule(settings()), LossWindow(solver.average_loss())});

@@ -194,3 +194,11 @@ def test_a_read_that_hangs_in_the_hdf5_library_loses_no_run(cortado, interval):
     (cortado.folder / "b.rows").unlink()
     cortado.write("b.rows", rows.tobytes())
     assert "Resuming from snaps/tiny_iter_2.solverstate" in cortado.ok(*TRAIN, "--resume").stderr
+
+
+def test_no_run_destroys_the_model_that_it_starts_from(cortado):
+    write_project(cortado)
+    cortado.ok(*TRAIN)
+    start = model_bytes(cortado, 5)
+    cortado.ok(*TRAIN, "--weights=snaps/tiny_iter_5.caffemodel")
+    assert snapshots(cortado)["tiny_replaced_iter_5.caffemodel"] == start

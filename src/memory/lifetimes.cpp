@@ -59,6 +59,10 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
   }
 }
 
+bool has_fusion(const Program& program, int first, int last) {
+  return std::any_of(&program.ops[first], &program.ops[last] + 1, [](const Op& op) { return op.fused != Fused::kNo; });
+}
+
 }  // namespace
 
 std::vector<Placement> find_lifetimes(const Program& program) {
@@ -110,8 +114,10 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
     if (life.overwrites == kNoBuffer && !is_workspace) life.first = std::max(life.first - margin, 0);
     const int last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
     // A fusion fills the card by itself, so an overlap with it is not worth a higher peak.
-    const bool raises_peak = *std::max_element(&live[life.last], &live[last] + 1) + life.bytes > peak;
-    if (is_workspace && life.bytes > small_bytes && program.ops[life.first].fused != Fused::kNo && raises_peak) continue;
+    if (is_workspace && life.bytes > small_bytes && has_fusion(program, life.first, last) &&
+        *std::max_element(&live[life.last], &live[last] + 1) + life.bytes > peak) {
+      continue;
+    }
     if (!is_overwritten[id]) life.last = last;
   }
 }

@@ -24,7 +24,7 @@ struct Filler {
 
 // A UserError thrown from any method of a Layer gets the layer's name and place added.
 
-// What Layer::infer sees and says.
+// What Layer::infer is given, and what it declares.
 class Shapes {
  public:
   virtual ~Shapes() = default;
@@ -42,7 +42,7 @@ class Shapes {
   virtual void add_statistic(Shape shape, const Filler& filler = {}) = 0;
 };
 
-// What both passes of a layer see.
+// What both `forward` and `backward` are given.
 class Pass {
  public:
   virtual ~Pass() = default;
@@ -64,7 +64,7 @@ class Forward : public Pass {
  public:
   // A value with the top's count is reshaped to the top's shape.
   virtual void set_top(int i, Value value) = 0;
-  // Keeps a value for Backward::saved. Saying its expression again there does the same.
+  // Keeps a value for Backward::saved. Making the same calls again there has the same effect.
   virtual void save(const std::string& name, Value value) = 0;
   virtual void store_param(int i, Value value) = 0;
   // Stops the run unless `holds` is non-zero everywhere. In the message, "{}" stands for an element of `offender` at a

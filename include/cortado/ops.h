@@ -116,7 +116,7 @@ Value sum_to(Value x, const Shape& shape);
 struct Moments {
   Value mean, variance;  // the variance is the biased one
 };
-// In one pass, and accurate when the mean is far from 0.
+// It reads x only once, and is accurate when the mean is far from 0.
 Moments moments(Value x, const std::vector<int>& axes);
 
 // Indexing. Indices are floats that are cut to integers.

@@ -29,7 +29,7 @@ int node_that_adds(const Op& epilogue, const View& first, const View& second);
 
 // The fusion that starts at an op, or that op alone.
 std::span<const Op> fusion_at(const Program& program, size_t first);
-// As one kernel.
+// What the fusion costs when it runs as one kernel.
 OpCost cost_of(const Program& program, std::span<const Op> fusion);
 
 // A fusion's epilogue as one kernel runs it: the first convolution's result stands for the sum of all, and is also

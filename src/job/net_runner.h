@@ -117,7 +117,7 @@ class NetRunner {
   PendingPass start(int kind, const Feed& feed, const Inputs& more = {});
   // Lets the sources reuse the memory of a feed that no pass will be started with again.
   void recycle(Feed feed);
-  // All three in turn.
+  // Takes the next feed, starts a pass on it, and recycles it.
   PendingPass start(int kind);
 
   const Plan& plan(int kind, const FeedSpecs& specs);  // of the outermost Program

@@ -37,7 +37,7 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
 
 // "loss = 0.31 (* 1 = 0.31 loss)".
 std::string describe_value(const std::string& name, float value, float loss_weight);
-// That for each element of each output.
+// Such a line for each element of each output.
 std::vector<std::string> describe_outputs(const Net& net, const Scores& scores);
 
 }  // namespace cortado

@@ -18,7 +18,7 @@ std::string data_key(const Net& net, int blob);
 std::string diff_key(const Net& net, int blob);
 // What one of several readers adds to a blob's gradient. In Caffe, that is the diff of a Split's top.
 std::string reader_diff_key(const Net& net, const BlobReader& reader);
-// Apart from the gradients that a solver sums over iter_size passes.
+// It differs from the key under which a solver sums gradients over iter_size passes.
 std::string param_diff_key(const Net& net, int param);
 
 // An input of every backward pass: TraceOptions::random_keys.

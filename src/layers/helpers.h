@@ -6,7 +6,7 @@
 
 #include "cortado/layer.h"
 
-// Small pieces that several families of layers say.
+// Small expressions that several families of layers use.
 namespace cortado {
 
 // begin, begin + 1, ... end - 1.

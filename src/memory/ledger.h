@@ -58,7 +58,7 @@ struct LedgerEntry {
 // The state that it names, and everything that it places in the arena.
 std::vector<LedgerEntry> entries_of(const Plan& plan);
 
-// The one with the largest arena, of at least one.
+// The plan with the largest arena. `plans` must not be empty.
 const Plan& largest_plan(std::span<const Plan> plans);
 
 // What these Programs would need by themselves. The arena is split by what is alive at the peak of the largest.

@@ -8,7 +8,7 @@
 // numbers are functions of the pass, so Dropout's mask is the same.
 namespace cortado {
 
-// Only values that one pointwise pass gives back from a tensor that is kept anyway, such as the output of BatchNorm
+// Only values that one pointwise op restores from a tensor that is kept anyway, such as the output of BatchNorm
 // and ReLU from the convolution before them.
 void recompute_cheap_values(Program& program);
 

@@ -30,7 +30,7 @@ class RestorePoint {
   void drop() { copy_.reset(); }
   // Drops the copy if the present state is finite, and else throws a Halt.
   void give_up();
-  // Between iterations. Does both, as often as takes a negligible share of the time.
+  // Between iterations. Renews the copy, but so seldom that this takes a negligible share of the time.
   void renew_if_due();
   // A replay runs no tests. It takes over what they changed.
   void note_tests(bool changed_state);

@@ -88,7 +88,7 @@ def test_the_text_is_one_screen_in_the_users_names(cortado):
     text = cortado.ok(*MEMORY, "--gpu=0", "--memory_budget=1GiB").stdout
     assert len(text.splitlines()) <= 45
     assert re.search(r"job +train +test0", text)
-    for words in ["Activations kept for backward", "The peak is at step", "conv", "estimate", "largest batch"]:
+    for words in ["Activations kept for backward", "The peak is at op", "conv", "estimate", "largest batch"]:
         assert words in text
     assert re.search(r"drop +Dropout +4x4x4x4", cortado.ok(*MEMORY, "--layers").stdout)
     assert "convolution_weight_gradient" in cortado.ok(*MEMORY, "--program").stdout

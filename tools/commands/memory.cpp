@@ -50,7 +50,7 @@ const RegisterCommand kMemory(
                               {"layers", "", "List every layer, and every tensor that is alive at the peak"},
                               {"json", "", "Print JSON, with every blob's shape"},
                               {"output", "FILE.html", "Also write a page with charts"},
-                              {"program", "", "Also print the compiled steps"}}),
+                              {"program", "", "Also print the compiled ops"}}),
      .run = run});
 
 }  // namespace

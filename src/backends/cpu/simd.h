@@ -24,7 +24,7 @@ const char* name_of(InstructionSet set);
 template <auto kFunction>
 struct Vectorised;
 
-// Flattening pulls all that the function calls into the wrapper, and so under its target.
+// Flattening pulls all that the function calls into the wrapper, to get the wrapper's instruction set.
 template <typename... Arguments, void (*kFunction)(Arguments...)>
 struct Vectorised<kFunction> {
   [[gnu::flatten]] static void baseline(Arguments... arguments) { kFunction(arguments...); }

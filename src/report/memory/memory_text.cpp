@@ -69,7 +69,7 @@ std::string peak_section(const NetMemory& memory, bool all_tensors) {
     table.add_row({format_bytes(hidden_bytes), "", fmt::format("{} more; see --layers", alive.size() - kShown)});
   }
   const Op& op = plan.program.ops[plan.peak_op];
-  return fmt::format("\nThe peak is at step {} of the {} net's {}: {} of '{}'. Alive then, by layer:\n{}", plan.peak_op,
+  return fmt::format("\nThe peak is at op {} of the {} net's {}: {} of '{}'. Alive then, by layer:\n{}", plan.peak_op,
                      memory.net->options().name, plan.program.ops.size(), stage_name(op),
                      printable(plan.program.layer_name(op.layer)), table.to_string());
 }

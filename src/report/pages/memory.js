@@ -59,7 +59,7 @@ class NetView {
     this.chosenLayer = null;
   }
 
-  // What lies outside the arena is there at every step.
+  // What lies outside the arena is there at every op.
   liveBytesByPart() {
     const live = {};
     for (const key of stackingOrder) {
@@ -85,7 +85,7 @@ class NetView {
 
   stepTitle(step) {
     const { layer, stage, op } = this.steps[step];
-    return `Step ${step}: ${stage} of ${this.layerName(layer)} (${op})`;
+    return `Op ${step}: ${stage} of ${this.layerName(layer)} (${op})`;
   }
 
   chart(title, height, most, paint, describe) {
@@ -117,7 +117,7 @@ class NetView {
       context.fill();
       below = above;
     }
-    // Updates are spread among the other steps, and would only speckle the strip.
+    // Updates are spread among the other ops, and would only speckle the strip.
     let stage = "forward";
     this.steps.forEach((step, i) => {
       if (step.stage !== "update") stage = step.stage;
@@ -163,7 +163,7 @@ class NetView {
     const tensor = this.tensors.findLast(({ first, last, offset, bytes }) =>
       first <= x && x < last + 1 && offset <= y && y < offset + bytes);
     return tensor && [`${this.layerName(tensor.layer)}: ${tensor.what}`, `${formatBytes(tensor.bytes)}, ${tensor.shape}`,
-      [swatch(partColors[tensor.part]), partNames[tensor.part]], `Steps ${tensor.first} to ${tensor.last}`];
+      [swatch(partColors[tensor.part]), partNames[tensor.part]], `Ops ${tensor.first} to ${tensor.last}`];
   }
 
   layerTable(boxes) {
@@ -210,12 +210,12 @@ class NetView {
     const stages = Object.keys(stageColors).filter((name) => name !== "update" && this.steps.some((step) => step.stage === name));
     return [
       element("h2", {}, "Memory over the step"),
-      note(`${this.steps.length ? `The peak is at ${this.stepTitle(this.net.peak_step).replace("Step", "step")}. ` : ""}` +
+      note(`${this.steps.length ? `The peak is at ${this.stepTitle(this.net.peak_step).replace("Op", "op")}. ` : ""}` +
         "Drag to zoom, and double-click to see all."),
       element("p", { className: "faint" }, "The strip above the chart:", stages.flatMap((name) => ["\u2003", swatch(stageColors[name]), name])),
       areas,
       element("h2", {}, `The arena: ${formatBytes(this.net.arena)}`),
-      note("Each box is a tensor: its steps from left to right, its addresses from bottom to top. Point at one for details."),
+      note("Each box is a tensor: its ops from left to right, its addresses from bottom to top. Point at one for details."),
       boxes,
       element("h2", {}, "Layers"),
       note("Click a heading to sort, or a row to mark its tensors in the arena. A fused value counts for one of its layers."),

@@ -24,7 +24,7 @@ struct Resources {
   int64_t scratch_bytes = 0;
 };
 
-// Against cuDNN, as measured on an H200.
+// How these kernels compare with cuDNN's on a shape, as measured on an H200.
 enum class Suitability : uint8_t { kPoor, kWorthTiming, kGood };
 Suitability suitability_of(const kernels::ConvolutionOperands& c);
 

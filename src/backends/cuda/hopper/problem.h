@@ -26,7 +26,7 @@ struct FilterAxis {
   int step;  // in the weights, from one tap to the next
   int dilation = 1;
 
-  // As the other operand sees it.
+  // The padding of the convolution in the opposite direction.
   int turned_pad() const { return (taps - 1) * dilation - pad; }
 };
 

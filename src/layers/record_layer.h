@@ -36,6 +36,11 @@ class RecordLayer : public DataLayer {
   virtual std::optional<ImageSourceOptions> image_options(bool /*training*/) const { return std::nullopt; }
   virtual RecordSurvey survey() const = 0;
 
+  // Once it is open: the names of its classes in the order of their numbers, if its source names them.
+  virtual std::vector<std::string> class_names() const { return {}; }
+  // Once it is open: the image file of the record at that position of its Source. Empty if records are not files.
+  virtual std::string file_at(int64_t /*position*/) const { return {}; }
+
   // `uses` has an entry for each top.
   void assign(OrderOptions order, std::vector<TargetUse> uses);
   std::unique_ptr<Source> open(const SourceOptions& options) final;

@@ -45,6 +45,8 @@ struct NetOptions {
   bool pad_graphs = false;
   // A net whose blobs this one uses wherever layer names match. It is read only by the constructor.
   const Net* weights_from = nullptr;
+  // Those of the model that the net is to run. A source that names its classes numbers them in this order.
+  std::vector<std::string> class_names;
 
   bool log = true;  // Caffe's set-up lines
 };

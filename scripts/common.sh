@@ -35,7 +35,7 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake make ninja-build ccache mold python3-venv protobuf-compiler libprotobuf-dev \
     libgoogle-glog-dev libgflags-dev libfmt-dev nlohmann-json3-dev libdnnl-dev liblmdb-dev libleveldb-dev libhdf5-dev \
-    libjpeg-dev libpng-dev libtiff-dev libwebp-dev zlib1g-dev libonnx-dev libgtest-dev "$@"
+    libjpeg-dev libpng-dev libtiff-dev libwebp-dev libpugixml-dev zlib1g-dev libonnx-dev libgtest-dev "$@"
   use_recent_build_tools
 }
 

@@ -18,7 +18,7 @@ target_compile_features(cortado PUBLIC cxx_std_20)
 target_link_libraries(cortado
   PUBLIC fmt::fmt
   PRIVATE cortado_internals deps::lmdb deps::leveldb deps::dnnl hdf5::hdf5 hdf5::hdf5_hl JPEG::JPEG PNG::PNG ZLIB::ZLIB
-          deps::tiff deps::webp OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+          deps::tiff deps::webp deps::pugixml OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 if(CORTADO_CUDA)
   add_subdirectory(backends/cuda)

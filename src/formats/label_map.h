@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace cortado {
+
+// An item of SSD's label maps: item { name: "cat" label: 1 display_name: "Cat" }
+struct NamedClass {
+  std::string name;  // as annotation files have it
+  int label = 0;
+  std::string display_name;  // the name, if the file gives none
+};
+
+// In the file's order. Refuses a file without items, and an item without a name or a label.
+std::vector<NamedClass> read_label_map(const std::string& path);
+std::string format_label_map(const std::vector<NamedClass>& classes);
+
+}  // namespace cortado

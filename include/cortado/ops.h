@@ -91,6 +91,8 @@ Value log(Value x);
 Value log1p(Value x);
 Value tanh(Value x);
 Value sigmoid(Value x);
+// The standard normal distribution function, (1 + erf(x / sqrt 2)) / 2, to within 1e-7.
+Value normal_cdf(Value x);
 Value is_finite(Value x);
 Value relu(Value x);
 // dy where y > 0, else 0, for y = relu(x).

@@ -25,6 +25,7 @@ enum class Fn : uint8_t {
   kCos,
   kTanh,
   kSigmoid,
+  kNormalCdf,
   kIsFinite,
   kRelu,
   // Two.

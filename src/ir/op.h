@@ -44,7 +44,7 @@ struct ConvolutionOp {
 
 // a [B, M, K], b [B, K, N] -> c [B, M, N]. In a and b, one of the last two axes has stride 1 and the other a stride
 // that is at least that axis's size, where an axis of size 1 may stand for either; the stride of B may be 0.
-// c is row-major.
+// c is row-major. A third input, a dense bias [N], is added to each of its rows.
 struct MatmulOp {
   bool in_float = false;  // f32 operands keep all their bits, whatever the Program's precision
 };
@@ -108,6 +108,18 @@ struct RecurrenceOp {
   int states() const { return cell == Cell::kLstm ? 2 : 1; }
 };
 
+// softmax(scale * q k^T) v for each sample and head, without a place for the scores. Operands are row-major, with T
+// queries, S keys and H heads of D elements. If `packed`, q, k and v are one tensor [N, T, 3, H, D], as their gradients
+// are.
+//   q [N, T, H, D], k [N, S, H, D], v [N, S, H, D]  ->  y [N, T, H, D], f32 log of each softmax's divisor [N, H, T]
+//   With `gradient`: those inputs, those outputs, dy  ->  dq, dk, dv
+struct AttentionOp {
+  float scale = 1;
+  bool causal = false;  // query i sees the keys up to i
+  bool packed = false;
+  bool gradient = false;
+};
+
 // Lowered to copies by a rewrite; backends never see it.
 struct ConcatOp {
   int axis = 0;
@@ -128,7 +140,7 @@ struct AllReduceOp : CustomOp {};
 struct CallOp {};
 
 using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
-                            RecurrenceOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
+                            RecurrenceOp, AttentionOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

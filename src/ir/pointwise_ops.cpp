@@ -50,6 +50,7 @@ Value log(Value x) { return call(Fn::kLog, {x}); }
 Value log1p(Value x) { return call(Fn::kLog1p, {x}); }
 Value tanh(Value x) { return call(Fn::kTanh, {x}); }
 Value sigmoid(Value x) { return call(Fn::kSigmoid, {x}); }
+Value normal_cdf(Value x) { return call(Fn::kNormalCdf, {x}); }
 Value is_finite(Value x) { return call(Fn::kIsFinite, {x}); }
 Value relu(Value x) { return call(Fn::kRelu, {x}); }
 

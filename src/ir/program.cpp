@@ -30,6 +30,9 @@ struct OpNamer {
     return fmt::format("{}{}", recurrence.cell == RecurrenceOp::Cell::kLstm ? "lstm" : "rnn",
                        recurrence.gradient ? "_gradient" : "");
   }
+  std::string operator()(const AttentionOp& attention) const {
+    return attention.gradient ? "attention_gradient" : "attention";
+  }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }
   std::string operator()(const CustomOp& custom) const { return custom.kernel.name; }
   std::string operator()(const CallOp& /*op*/) const { return "call"; }
@@ -62,10 +65,10 @@ void verify_bounds(const Program& program, const View& view) {
 
 const char* name_of(Fn fn) {
   constexpr const char* kNames[] = {
-      "constant", "load",      "gather", "random",     "negate",   "abs",       "sign",          "floor",
-      "trunc",    "sqrt",      "rsqrt",  "exp",        "log",      "log1p",     "cos",           "tanh",
-      "sigmoid",  "is_finite", "relu",   "add",        "subtract", "multiply",  "divide",        "pow",
-      "minimum",  "maximum",   "less",   "less_equal", "equal",    "not_equal", "relu_gradient", "select"};
+      "constant",  "load",       "gather", "random",    "negate",        "abs",    "sign", "floor",   "trunc",
+      "sqrt",      "rsqrt",      "exp",    "log",       "log1p",         "cos",    "tanh", "sigmoid", "normal_cdf",
+      "is_finite", "relu",       "add",    "subtract",  "multiply",      "divide", "pow",  "minimum", "maximum",
+      "less",      "less_equal", "equal",  "not_equal", "relu_gradient", "select"};
   static_assert(std::size(kNames) == static_cast<size_t>(Fn::kSelect) + 1);
   return kNames[static_cast<int>(fn)];
 }

@@ -58,6 +58,12 @@ inline float tanh(float x) {
 
 inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
+// Its error is small only in absolute terms.
+inline float normal_cdf(float x) {
+  const float tail = exp(log2_normal_tail(std::fabs(x)) * 0.693147181F);
+  return x < 0 ? tail : 1 - tail;
+}
+
 // For |x| <= 2 pi.
 inline float cos(float x) {
   // cos x = sin r with |r| <= pi / 2.

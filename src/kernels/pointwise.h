@@ -114,6 +114,20 @@ CORTADO_HOST_DEVICE float fn_sigmoid(float x) {
   return 1.F / (1.F + expf(-x));
 #endif
 }
+// The base-2 logarithm of the normal distribution's mass beyond t >= 0: a minimax fit, weighted by that mass.
+CORTADO_HOST_DEVICE float log2_normal_tail(float t) {
+  const float high = -2.85900679e-4F + t * (-1.17256744e-4F + t * (2.35685002e-5F + t * -1.4289435e-6F));
+  return -1.F + t * (-1.15110733F + t * (-0.459182714F + t * (-0.0525939299F + t * (7.23242663e-3F + t * high))));
+}
+CORTADO_HOST_DEVICE float fn_normal_cdf(float x) {
+#ifdef __CUDA_ARCH__
+  float tail;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(log2_normal_tail(fabsf(x))));
+#else
+  const float tail = exp2f(log2_normal_tail(fabsf(x)));
+#endif
+  return x < 0 ? tail : 1.F - tail;
+}
 CORTADO_HOST_DEVICE float fn_is_finite(float x) { return (bits_of(x) & 0x7f800000U) != 0x7f800000U ? 1.F : 0.F; }
 // NaN passes, so that a divergence reaches the loss.
 CORTADO_HOST_DEVICE float fn_relu(float x) {

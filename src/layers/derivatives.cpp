@@ -82,6 +82,8 @@ Value sloped_gradient(const Call& call, size_t operand, Value dy) {
       return dy * (1 - y * y);
     case Fn::kSigmoid:
       return dy * y * (1 - y);
+    case Fn::kNormalCdf:
+      return dy * normal_density(x[0].value);
     default:
       refuse(call);
   }

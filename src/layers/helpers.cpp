@@ -14,6 +14,8 @@ Value shifted(Value x, double offset) { return offset == 0 ? x : x + offset; }
 
 Value accumulate(Value total, Value term) { return total ? total + term : term; }
 
+Value normal_density(Value x) { return exp(x * x * -0.5) * 0.3989422804014327; }
+
 Value keep_nan(Value x, Value y) { return where(equal(x, x), y, x); }
 
 Value gather_planes(Value x, Value positions) {

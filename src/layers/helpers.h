@@ -18,6 +18,9 @@ Value shifted(Value x, double offset);
 // A null `total` counts as zero.
 Value accumulate(Value total, Value term);
 
+// The derivative of normal_cdf.
+Value normal_density(Value x);
+
 // y, but NaN where x is. For a y that comes from comparisons of x, which would hide a NaN.
 Value keep_nan(Value x, Value y);
 

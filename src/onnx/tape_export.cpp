@@ -189,6 +189,8 @@ class TapeExport {
         return op("Reciprocal", {op("Sqrt", {in(0)})});
       case Fn::kLog1p:
         return op("Log", {in(0) + 1.0});
+      case Fn::kNormalCdf:
+        return (op("Erf", {in(0) * 0.7071067811865476}) + 1.0) * 0.5;
       case Fn::kReluGradient:
         return op("Where", {op("Greater", {in(0), g_.number(0)}), in(1), g_.number(0)});
       case Fn::kSelect:

@@ -27,6 +27,7 @@ double evaluate(Fn fn, double a, double b, double c) {
     case Fn::kCos: return std::cos(a);
     case Fn::kTanh: return std::tanh(a);
     case Fn::kSigmoid: return 1 / (1 + std::exp(-a));
+    case Fn::kNormalCdf: return std::erfc(-a / std::sqrt(2.0)) / 2;
     case Fn::kIsFinite: return truth(std::isfinite(a));
     case Fn::kRelu: return a < 0 ? 0 : a;
     case Fn::kAdd: return a + b;

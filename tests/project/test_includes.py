@@ -10,6 +10,7 @@ ORDER = [
     "data",
     "ir",
     "layers",
+    "zoo",
     "net",
     "rewrites",
     "memory",

@@ -180,6 +180,7 @@ Routine node_routine(const Node& node, const MapOperand* operand, bool uniform_k
     case Fn::kCos: return vectorised<&unary<math::cos>>();
     case Fn::kTanh: return vectorised<&unary<math::tanh>>();
     case Fn::kSigmoid: return vectorised<&unary<math::sigmoid>>();
+    case Fn::kNormalCdf: return vectorised<&unary<math::normal_cdf>>();
     case Fn::kIsFinite: return vectorised<&unary<fn_is_finite>>();
     case Fn::kRelu: return vectorised<&unary<fn_relu>>();
     case Fn::kAdd: return vectorised<&binary<fn_add>>();

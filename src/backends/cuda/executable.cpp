@@ -57,7 +57,8 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
         return prepare_matmul(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, RecurrenceOp>) {
         return prepare_recurrence(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp>) {
+      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp> ||
+                           std::is_same_v<Kind, AttentionOp>) {
         fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
       } else {
         return prepare(kind, operands);

@@ -65,6 +65,16 @@ struct LrnOp {
   bool gradient = false;
 };
 
+// Pools regions of images; ir/region_ops.h has the mathematics. The regions are three row-major f32 tables, and the
+// other operands are channels-last. Places are i32, and only kMax has them.
+//   x, images, rows, columns  ->  y, optional places
+//   With `gradient`: dy, images, rows, columns, places  ->  dx
+struct RegionPoolOp {
+  enum class Kind : uint8_t { kMax, kPositionSensitiveMean, kBilinear };
+  Kind kind = Kind::kMax;
+  bool gradient = false;
+};
+
 // See scatter_add_rows(). Row-major f32 updates [M, D] and index [M] -> [count, D].
 struct ScatterAddRowsOp {};
 
@@ -139,8 +149,9 @@ struct AllReduceOp : CustomOp {};
 // workspace, if it has one, is the tail's arena. The Engine runs it; backends never see it.
 struct CallOp {};
 
-using OpKind = std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, ScatterAddRowsOp, ScatterPlanesOp, SegmentOp,
-                            RecurrenceOp, AttentionOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
+using OpKind =
+    std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, RegionPoolOp, ScatterAddRowsOp, ScatterPlanesOp,
+                 SegmentOp, RecurrenceOp, AttentionOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

@@ -18,6 +18,10 @@ struct OpNamer {
     return kNames[static_cast<int>(pool.kind)];
   }
   std::string operator()(const LrnOp& lrn) const { return lrn.gradient ? "lrn_gradient" : "lrn"; }
+  std::string operator()(const RegionPoolOp& pool) const {
+    constexpr const char* kNames[] = {"region_max", "region_mean", "region_sample"};
+    return fmt::format("{}{}", kNames[static_cast<int>(pool.kind)], pool.gradient ? "_gradient" : "");
+  }
   std::string operator()(const ScatterAddRowsOp& /*op*/) const { return "scatter_add_rows"; }
   std::string operator()(const ScatterPlanesOp& /*op*/) const { return "scatter_planes"; }
   std::string operator()(const SegmentOp& segment) const {

@@ -19,7 +19,8 @@ void prune(Program& program) {
     const bool is_whole = std::all_of(op->outputs.begin(), op->outputs.end(), is_needed);
     if (op->as<MapOp>() != nullptr && !is_whole) trim_map(*op, is_needed);
     // Max pooling without a backward pass needs no taps.
-    if (op->as<PoolOp>() != nullptr && !is_needed(op->outputs.back())) op->outputs.pop_back();
+    const bool pools = op->as<PoolOp>() != nullptr || op->as<RegionPoolOp>() != nullptr;
+    if (pools && !is_needed(op->outputs.back())) op->outputs.pop_back();
     // Nor does a recurrence keep its gates.
     if (const auto* recurrence = op->as<RecurrenceOp>();
         recurrence != nullptr && !recurrence->gradient &&

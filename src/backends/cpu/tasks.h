@@ -27,6 +27,7 @@ Task prepare(const ConvolutionOp& convolution, const Operands& operands);
 Task prepare(const MatmulOp& matmul, const Operands& operands);
 Task prepare(const PoolOp& pool, const Operands& operands);
 Task prepare(const LrnOp& lrn, const Operands& operands);
+Task prepare(const RegionPoolOp& pool, const Operands& operands);
 Task prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Task prepare(const ScatterPlanesOp& scatter, const Operands& operands);
 Task prepare(const SegmentOp& segment, const Operands& operands);

@@ -9,6 +9,7 @@ namespace cortado::cuda {
 
 Launch prepare(const PoolOp& pool, const Operands& operands);
 Launch prepare(const LrnOp& lrn, const Operands& operands);
+Launch prepare(const RegionPoolOp& pool, const Operands& operands);
 Launch prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Launch prepare(const ScatterPlanesOp& scatter, const Operands& operands);
 Launch prepare(const SegmentOp& segment, const Operands& operands);

@@ -23,6 +23,7 @@ struct Flag {
   std::string placeholder;  // such as "FILE"; empty for a switch. A name is a switch in all commands or in none.
   std::string help;
   std::string fallback;  // the value when the flag is not given; "true" for a switch that is on
+  bool repeats = false;  // it may be given several times
 };
 
 // What the user typed, checked against the command's flags. Each method throws a UserError that names a bad flag.
@@ -40,6 +41,8 @@ class Arguments {
   double number(const std::string& flag) const;
   // Split at commas.
   std::vector<std::string> list(const std::string& flag) const;
+  // Each value of a flag that repeats, in order.
+  std::vector<std::string> all(const std::string& flag) const;
   const std::string& one_of(const std::string& flag, const std::vector<std::string>& choices) const;
 
   const std::vector<std::string>& positional() const { return positional_; }

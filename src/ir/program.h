@@ -20,7 +20,7 @@ enum class Storage : uint8_t {
 };
 
 // What a piece of state is, for the ledger.
-enum class StateRole : uint8_t { kWeights, kGradients, kHistory, kOther };
+enum class StateRole : uint8_t { kWeights, kGradients, kHistory, kAverages, kOther };
 
 struct Buffer {
   Storage storage = Storage::kTemporary;

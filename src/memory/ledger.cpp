@@ -43,7 +43,7 @@ std::vector<Usage> find_usage(const Program& program) {
 }
 
 Part part_of_state(StateRole role) {
-  constexpr Part kByRole[] = {Part::kWeights, Part::kGradients, Part::kHistory, Part::kOtherState};
+  constexpr Part kByRole[] = {Part::kWeights, Part::kGradients, Part::kHistory, Part::kAverages, Part::kOtherState};
   return kByRole[static_cast<int>(role)];
 }
 
@@ -89,7 +89,7 @@ std::string role_of(const Program& program, const Buffer& buffer, const Usage& u
 
 std::string describe(const Program& program, const Buffer& buffer, const Usage& use) {
   if (buffer.storage == Storage::kState) {
-    constexpr const char* kByRole[] = {"weights", "gradient of weights", "solver history", "state"};
+    constexpr const char* kByRole[] = {"weights", "gradient of weights", "solver history", "averaged weights", "state"};
     return kByRole[static_cast<int>(buffer.role)];
   }
   if (buffer.storage == Storage::kInput) return "input";
@@ -117,15 +117,16 @@ void close_ledger(Ledger& ledger, const Plan& largest, int64_t staging_bytes, in
 }  // namespace
 
 const char* key_of(Part part) {
-  constexpr const char* kKeys[] = {"weights",     "gradients", "history", "other_state", "activations",
-                                   "temporaries", "workspace", "staging", "gaps"};
+  constexpr const char* kKeys[] = {"weights",     "gradients",   "history",   "averages", "other_state",
+                                   "activations", "temporaries", "workspace", "staging",  "gaps"};
   return kKeys[static_cast<int>(part)];
 }
 
 const char* name_of(Part part) {
-  constexpr const char* kNames[] = {
-      "Weights",     "Gradients", "Solver history",     "Other state",       "Activations kept for backward",
-      "Temporaries", "Workspace", "Inputs and staging", "Alignment and gaps"};
+  constexpr const char* kNames[] = {"Weights",           "Gradients",   "Solver history",
+                                    "Averaged weights",  "Other state", "Activations kept for backward",
+                                    "Temporaries",       "Workspace",   "Inputs and staging",
+                                    "Alignment and gaps"};
   return kNames[static_cast<int>(part)];
 }
 

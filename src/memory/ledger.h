@@ -15,6 +15,7 @@ enum class Part : uint8_t {
   kWeights,
   kGradients,  // of parameters
   kHistory,
+  kAverages,  // of the weights
   kOtherState,
   kActivations,  // made by the forward pass and read by the backward pass
   kTemporaries,
@@ -22,9 +23,9 @@ enum class Part : uint8_t {
   kInputs,  // with the staging region
   kGaps,    // alignment, and the part of the arena that is free at the peak
 };
-constexpr std::array kParts = {Part::kWeights,    Part::kGradients,   Part::kHistory,
-                               Part::kOtherState, Part::kActivations, Part::kTemporaries,
-                               Part::kWorkspace,  Part::kInputs,      Part::kGaps};
+constexpr std::array kParts = {Part::kWeights,    Part::kGradients,   Part::kHistory,     Part::kAverages,
+                               Part::kOtherState, Part::kActivations, Part::kTemporaries, Part::kWorkspace,
+                               Part::kInputs,     Part::kGaps};
 
 const char* key_of(Part part);   // "history"
 const char* name_of(Part part);  // "Solver history"

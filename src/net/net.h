@@ -20,8 +20,17 @@
 namespace cortado {
 
 class HostedLayer;
+class Mixing;
 class Net;
 struct HostCall;
+struct NetLayer;
+struct Parameter;
+
+// Mixup and CutMix (net/mixing.h). An alpha of 0 turns its kind off.
+struct MixOptions {
+  float mixup_alpha = 0, cutmix_alpha = 0, probability = 1;
+  Location where;  // that asks for them
+};
 
 struct NetOptions {
   // Tells this net's state and random numbers from those of a job's other nets: "train", "test0".
@@ -45,6 +54,10 @@ struct NetOptions {
   bool pad_graphs = false;
   // A net whose blobs this one uses wherever layer names match. It is read only by the constructor.
   const Net* weights_from = nullptr;
+  bool borrows_averages = false;  // in place of that net's blobs, where they have one
+  // Lets a solver change the multipliers, and name the averages, once all layers are set up.
+  std::function<void(const std::vector<NetLayer>&, std::vector<Parameter>&)> adjust_params;
+  MixOptions mix;
   // Those of the model that the net is to run. A source that names its classes numbers them in this order.
   std::vector<std::string> class_names;
 
@@ -76,6 +89,7 @@ struct Parameter {
   // The layers that the rules left out and that share it by name, each with the blob's number there. A caffemodel may
   // hold it under one of their names only.
   std::vector<std::pair<std::string, int>> absent_users;
+  std::string average_key;  // of the state that holds its moving average; empty if it has none
 };
 
 // State of one net that passes from one forward pass to the next, such as an LSTM's. It starts at zero.
@@ -221,6 +235,7 @@ class Net {
   const std::vector<Parameter>& params() const { return params_; }    // in the order of a solverstate's history
   const std::vector<Carry>& carries() const { return carries_; }
   const std::vector<Feeder>& feeders() const { return feeders_; }
+  const Mixing* mixing() const { return mixing_.get(); }  // null unless its samples are mixed
 
   // The last Blob of that name, which is the one that Caffe shows. Throws a UserError if there is none.
   int find_blob(const std::string& name) const;
@@ -272,6 +287,7 @@ class Net {
   std::vector<Parameter> params_;
   std::vector<Carry> carries_;
   std::vector<Feeder> feeders_;
+  std::shared_ptr<const Mixing> mixing_;
   std::map<std::string, int> blob_by_name_, layer_by_name_;
   int64_t memory_required_for_data_ = 0;
   mutable std::optional<std::set<int>> changed_params_;

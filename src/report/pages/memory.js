@@ -1,11 +1,13 @@
 // The page of `cortado memory --output`.
 
 const partColors = {
-  weights: "#4e79a7", gradients: "#e15759", history: "#9cc0e0", other_state: "#9c755f", activations: "#f2a03d",
-  temporaries: "#59b3a9", workspace: "#b07aa1", staging: "#7cb855", gaps: "#bab0ac",
+  weights: "#4e79a7", gradients: "#e15759", history: "#9cc0e0", averages: "#d4a6c8", other_state: "#9c755f",
+  activations: "#f2a03d", temporaries: "#59b3a9", workspace: "#b07aa1", staging: "#7cb855", gaps: "#bab0ac",
 };
 // What changes least lies lowest.
-const stackingOrder = ["weights", "history", "other_state", "staging", "activations", "gradients", "temporaries", "workspace"];
+const stackingOrder = [
+  "weights", "history", "averages", "other_state", "staging", "activations", "gradients", "temporaries", "workspace",
+];
 const stageColors = { forward: "#4e79a7", backward: "#e15759", update: "#bab0ac", recomputation: "#edc948" };
 const partNames = Object.fromEntries(data.parts.map((part) => [part.key, part.name]));
 const units = ["B", "KiB", "MiB", "GiB", "TiB"];

@@ -133,7 +133,7 @@ std::vector<int> fill_weights(const Net& net, Engine& engine, const ParameterKey
 }
 
 void check_weight_files(const std::vector<std::string>& files) {
-  for (const std::string& file : files) read_file_start(file, 1);
+  for (const std::string& file : files) read_file_start(weights_file_at(file), 1);
 }
 
 void initialize_weights(Job& job, const std::vector<std::string>& files) {

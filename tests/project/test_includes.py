@@ -7,6 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ORDER = [
     "base",
     "formats",
+    "importer",
     "data",
     "ir",
     "layers",

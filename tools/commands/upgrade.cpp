@@ -8,9 +8,11 @@
 #include "base/input_file.h"
 #include "command.h"
 #include "cortado/error.h"
+#include "formats/file_kind.h"
 #include "formats/prototxt/prototxt.h"
 #include "formats/weights/model_file.h"
 #include "formats/weights/model_seal.h"
+#include "formats/weights/safetensors.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -28,6 +30,9 @@ void upgrade_solver_text(const Arguments& arguments) {
 
 void upgrade_net_binary(const Arguments& arguments) {
   const std::string& path = arguments.positional(0);
+  if (is_safetensors(read_file_start(path, kContentSampleBytes), path)) {
+    throw UserError(Location{path}, "this is a safetensors file, which has no old form to upgrade");
+  }
   // Reading the weights first gives a damaged file its proper message.
   if (read_weights(path).format == FileFormat::kHdf5) {
     throw UserError(Location{path}, "this model is in HDF5, which has no old form to upgrade");

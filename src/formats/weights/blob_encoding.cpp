@@ -1,11 +1,10 @@
 #include "formats/weights/blob_encoding.h"
 
 #include <bit>
-#include <cmath>
-#include <cstring>
 #include <optional>
 
 #include "formats/file_kind.h"
+#include "formats/float_bytes.h"
 #include "formats/wire.h"
 
 namespace cortado {
@@ -17,35 +16,13 @@ static_assert(std::endian::native == std::endian::little, "stored values are cop
 enum BlobField { kData = 5, kDiff = 6, kShape = 7, kDoubleData = 8, kDoubleDiff = 9, kRawType = 10, kRawData = 12 };
 enum NumberType : uint64_t { kDouble = 0, kFloat = 1, kHalf = 2 };
 
-float half_to_float(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31, fraction = bits & 1023;
-  const float size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                     : exponent == 0 ? std::ldexp(static_cast<float>(fraction), -24)
-                                     : std::ldexp(static_cast<float>(fraction + 1024), exponent - 25);
-  return bits >> 15 != 0 ? -size : size;
-}
-
-template <typename Stored>
-Stored load(const char* bytes) {
-  Stored value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
 void append_values(std::vector<float>& values, std::string_view bytes, uint64_t type) {
   if (type > kHalf) throw UserError("a blob's values are of NVCaffe's type {}, which is no floating-point type", type);
-  const size_t width = size_t{8} >> type, start = values.size();
-  if (bytes.size() % width != 0) throw UserError("a blob ends in the middle of a value");
-  if (bytes.empty()) return;
-  values.resize(start + bytes.size() / width);
-  if (type == kFloat) {
-    std::memcpy(&values[start], bytes.data(), bytes.size());
-    return;
-  }
-  for (size_t i = start; i < values.size(); ++i) {
-    const char* value = bytes.data() + (i - start) * width;
-    values[i] = type == kDouble ? static_cast<float>(load<double>(value)) : half_to_float(load<uint16_t>(value));
-  }
+  const FloatFormat format = type == kDouble  ? FloatFormat::kF64
+                             : type == kFloat ? FloatFormat::kF32
+                                              : FloatFormat::kF16;
+  if (bytes.size() % width_of(format) != 0) throw UserError("a blob ends in the middle of a value");
+  append_floats(values, bytes, format);
 }
 
 void append_dims(std::vector<int64_t>& dims, std::string_view shape) {

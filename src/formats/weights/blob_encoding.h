@@ -38,7 +38,9 @@ enum class StoredKind { kModel, kSolverState, kBlob };
 UserError unreadable(StoredKind expected, std::string_view bytes, const std::string& file, const UserError& cause);
 
 // For weights that another framework wrote.
-constexpr const char* kForeignModelHint = "Cortado reads only Caffe's weights, from a .caffemodel or a .caffemodel.h5";
+constexpr const char* kForeignModelHint =
+    "Cortado reads weights from a .caffemodel, a .caffemodel.h5 or a .safetensors file; 'cortado import' turns an ONNX "
+    "model into a net and its weights";
 
 // Throws a UserError if a file's version is from a later release.
 constexpr uint32_t kStoredFormatVersion = 1;

@@ -1,12 +1,16 @@
 #include "formats/weights/model_file.h"
 
+#include <filesystem>
+
 #include "base/atomic_file.h"
 #include "base/input_file.h"
+#include "formats/file_kind.h"
 #include "formats/hdf5.h"
 #include "formats/prototxt/upgrade.h"
 #include "formats/weights/blob_encoding.h"
 #include "formats/weights/hdf5_model.h"
 #include "formats/weights/model_seal.h"
+#include "formats/weights/safetensors.h"
 #include "formats/wire.h"
 #include "proto/caffe.pb.h"
 
@@ -91,8 +95,19 @@ Weights parse_weights(std::string_view binary_model, const std::string& file) {
   }
 }
 
+std::string weights_file_at(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) return path;
+  std::string file = (std::filesystem::path(path) / "model.safetensors").string();
+  if (path_exists(file)) return file;
+  throw UserError(Location{path}, "expected weights, but this is a directory without a model.safetensors")
+      .hint("name the file in it; give the parts of a split model with commas between them");
+}
+
 Weights read_weights(const std::string& path) {
-  return is_hdf5_file(path) ? read_hdf5_model(path) : parse_weights(read_file(path), path);
+  const std::string file = weights_file_at(path);
+  if (is_safetensors(read_file_start(file, kContentSampleBytes), file)) return read_safetensors(file);
+  return is_hdf5_file(file) ? read_hdf5_model(file) : parse_weights(read_file(file), file);
 }
 
 void write_weights(const std::string& path, const Weights& weights) {

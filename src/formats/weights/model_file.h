@@ -27,8 +27,12 @@ struct Weights {
   std::vector<std::string> class_names;  // in the order of their numbers; empty if the training data named none
 };
 
-// Reads a binary model of any age or fork, or an HDF5 one, told apart by content. Only names, types and blobs are read,
-// because forks give other meanings to the other field numbers. A cut or damaged file is a UserError that names it.
+// `path` itself, or for a folder the model.safetensors in it. Throws a UserError if a folder has none.
+std::string weights_file_at(const std::string& path);
+
+// Reads a binary model of any age or fork, an HDF5 one or a safetensors file, told apart by content. Only names, types
+// and blobs are read, because forks give other meanings to the other field numbers. A cut or damaged file is a
+// UserError that names it.
 Weights read_weights(const std::string& path);
 Weights parse_weights(std::string_view binary_model, const std::string& file);
 

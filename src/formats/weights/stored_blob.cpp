@@ -6,8 +6,18 @@
 #include "proto/caffe.pb.h"
 
 namespace cortado {
+namespace {
+
+Shape without_last_ones(const Shape& shape) {
+  int rank = shape.rank();
+  while (rank > 0 && shape[rank - 1] == 1) --rank;
+  return shape.sub(0, rank);
+}
+
+}  // namespace
 
 bool StoredBlob::fits(const Shape& target) const {
+  if (loose_shape) return without_last_ones(shape) == without_last_ones(target);
   if (!legacy_shape) return shape == target;
   return target.rank() <= 4 && shape == Shape(std::vector<int64_t>(4 - target.rank(), 1)).append(target);
 }

@@ -19,6 +19,8 @@ struct StoredBlob {
   // Owned by an earlier layer. A binary model repeats such a blob. An HDF5 model leaves it out, and it is read back
   // with this flag and nothing else.
   bool shared = false;
+  // From another framework, where a 1 x 1 convolution may be a matrix: axes of 1 at the end of a shape do not count.
+  bool loose_shape = false;
 
   // Whether it can fill a blob of shape `target`. A legacy shape is compared with the target padded with 1s on the
   // left.

@@ -87,6 +87,17 @@ struct LayerTraits {
   // Most of its weights get no gradient in any one step, so the size of its updates is not judged.
   bool has_sparse_gradients = false;
 
+  enum class Boxes {
+    kNone,
+    kDetections,  // 1 x 1 x R x 7: image, class, score, and x1, y1, x2, y2 in fractions of the image
+    kMarks,       // 1 x 1 x R x 5, as DetectionEvaluate gives them
+  };
+  // What the rows of its first top are. `predict` reads detections, and `test` computes the mAP of marks.
+  Boxes boxes = Boxes::kNone;
+  // In a list of boxes among its bottoms, further rows in which every number is -1 change nothing. Such lists are
+  // padded to a fixed size, and so compiled only once, only if every layer that reads them says so.
+  bool skips_idle_rows = false;
+
   // A few words on its options, which `draw` shows after its type.
   std::string summary;
 };

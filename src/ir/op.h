@@ -130,6 +130,21 @@ struct AttentionOp {
   bool gradient = false;
 };
 
+struct Suppression {
+  float threshold = 0;
+  float eta = 1;          // multiplies the threshold after each kept box, while that is above 0.5
+  float side_offset = 0;  // 1 where corners are pixels, and a side is x2 - x1 + 1
+};
+
+// Ranks scores or chooses among boxes, row by row; ir/selection_ops.h has the mathematics. Operands are row-major f32.
+//   kTopK:     scores          ->  scores, places      kSuppress: valid, boxes                ->  places
+//   kMarkBest: scores, counts  ->  marks               kMatch:    candidates, truths, groups  ->  as in Matches
+struct SelectionOp {
+  enum class Kind : uint8_t { kTopK, kMarkBest, kSuppress, kMatch };
+  Kind kind = Kind::kTopK;
+  Suppression suppression;
+};
+
 // Lowered to copies by a rewrite; backends never see it.
 struct ConcatOp {
   int axis = 0;
@@ -151,7 +166,7 @@ struct CallOp {};
 
 using OpKind =
     std::variant<MapOp, ConvolutionOp, MatmulOp, PoolOp, LrnOp, RegionPoolOp, ScatterAddRowsOp, ScatterPlanesOp,
-                 SegmentOp, RecurrenceOp, AttentionOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
+                 SegmentOp, RecurrenceOp, AttentionOp, SelectionOp, ConcatOp, CustomOp, AllReduceOp, CallOp>;
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 

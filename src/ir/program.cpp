@@ -37,6 +37,10 @@ struct OpNamer {
   std::string operator()(const AttentionOp& attention) const {
     return attention.gradient ? "attention_gradient" : "attention";
   }
+  std::string operator()(const SelectionOp& selection) const {
+    constexpr const char* kNames[] = {"top_k", "mark_best", "suppress", "match_boxes"};
+    return kNames[static_cast<int>(selection.kind)];
+  }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }
   std::string operator()(const CustomOp& custom) const { return custom.kernel.name; }
   std::string operator()(const CallOp& /*op*/) const { return "call"; }

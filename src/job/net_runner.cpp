@@ -5,6 +5,8 @@
 
 #include "ir/builder.h"
 #include "job/own_effects.h"
+#include "job/recipes.h"
+#include "layers/row_lists.h"
 #include "memory/tails.h"
 #include "net/host_call.h"
 
@@ -22,7 +24,27 @@ void PendingPass::finish() {
   net_->deliver(compiled_->sinks, read);
 }
 
-const std::vector<float>& PendingPass::output(const std::string& name) { return outputs_.get().at(name); }
+Outputs& PendingPass::trimmed_outputs() {
+  Outputs& outputs = outputs_.get();
+  if (std::exchange(is_trimmed_, true)) return outputs;
+  for (int blob = 0; blob < std::ssize(net_->blobs()); ++blob) {
+    const int axis = net_->blobs()[blob].padded_axis;
+    const auto found = axis < 0 ? outputs.end() : outputs.find(blob_output(blob));
+    const Shape& shape = compiled_->blob_shapes[blob];
+    if (found == outputs.end() || std::ssize(found->second) != shape.count()) continue;
+    trimmed_shapes_[blob] = without_idle_rows(shape, axis, found->second);
+    found->second.resize(trimmed_shapes_[blob].count());
+  }
+  return outputs;
+}
+
+const std::vector<float>& PendingPass::output(const std::string& name) { return trimmed_outputs().at(name); }
+
+Shape PendingPass::blob_shape(int blob) {
+  if (net_->blobs()[blob].padded_axis >= 0) trimmed_outputs();
+  const auto found = trimmed_shapes_.find(blob);
+  return found != trimmed_shapes_.end() ? found->second : compiled_->blob_shapes[blob];
+}
 
 NetRunner::NetRunner(std::shared_ptr<const Net> net, const Target& target) : net_(std::move(net)), target_(target) {}
 

@@ -74,12 +74,17 @@ class PendingPass {
   // Waits. The name is one that the recipe gave to Builder::output.
   const std::vector<float>& output(const std::string& name);
   bool has_output(const std::string& name) { return outputs_.get().contains(name); }
-  const Shape& blob_shape(int blob) const { return compiled_->blob_shapes[blob]; }
+  // A list that is an output has lost its idle rows, here and in output(). For a list, it waits.
+  Shape blob_shape(int blob);
 
  private:
+  Outputs& trimmed_outputs();
+
   const Net* net_;
   std::shared_ptr<const CompiledPass> compiled_;
   PendingOutputs outputs_;
+  bool is_trimmed_ = false;
+  std::map<int, Shape> trimmed_shapes_;  // by blob
 };
 
 // Runs passes of a Net on an Engine: it draws batches from the sources, and keeps a Program for each kind of pass and

@@ -5,6 +5,7 @@
 #include "ir/convolution_operands.h"
 #include "ir/graph_ops.h"
 #include "ir/recurrent_ops.h"
+#include "ir/selection_ops.h"
 #include "memory/cpu_workspace.h"
 
 namespace cortado {
@@ -62,6 +63,7 @@ int64_t workspace_bytes(const Program& program, const Op& op) {
     return gpu ? gpu_convolution_bytes(program, op) : cpu_convolution_bytes(program, op);
   }
   if (op.as<MatmulOp>() != nullptr) return gpu ? std::min(4 * kMiB, 1024 + 4 * cost_of(program, op).bytes) : 0;
+  if (op.as<SelectionOp>() != nullptr) return selection_workspace_bytes(op);
   if (op.as<SegmentOp>() != nullptr) return SegmentChunks(op).partial_bytes();
   if (op.as<RecurrenceOp>() != nullptr) return RecurrenceWorkspace(op, gpu).bytes;
   if (const auto* map = op.as<MapOp>()) return gpu ? gpu_reduction_bytes(*map) : 0;

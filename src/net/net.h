@@ -70,6 +70,7 @@ struct Blob {
   Shape shape;       // at set-up
   int producer = 0;  // in Net::layers()
   float loss_weight = 0;
+  int padded_axis = -1;  // if it is a list that has idle rows in a Program; see layers/row_lists.h
 };
 
 struct NetOutput {
@@ -138,7 +139,8 @@ struct NetLayer {
   int feeder = -1;
   // GraphData layers, in Net::layers(): the one whose feeds it reads, and the one whose idle nodes are among its rows.
   int graph_from = -1, padding_from = -1;
-  uint64_t salt = 0;  // tells its random numbers from those of other layers
+  bool trims_lists = false;  // the host takes the idle rows off its tops, before any layer reads them
+  uint64_t salt = 0;         // tells its random numbers from those of other layers
 };
 
 struct TraceOptions {

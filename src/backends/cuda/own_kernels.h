@@ -12,6 +12,7 @@ Launch prepare(const LrnOp& lrn, const Operands& operands);
 Launch prepare(const RegionPoolOp& pool, const Operands& operands);
 Launch prepare(const ScatterAddRowsOp& scatter, const Operands& operands);
 Launch prepare(const ScatterPlanesOp& scatter, const Operands& operands);
+Launch prepare(const SelectionOp& selection, const Operands& operands);
 Launch prepare(const SegmentOp& segment, const Operands& operands);
 
 // Any convolution, slowly. For shapes that cuDNN declines.

@@ -26,6 +26,10 @@ SelectionKernel selection_kernel(const Op& op, const BoundPlan& bound, std::span
       auto* worst = reinterpret_cast<float*>(scratch.data());
       return kernels::Suppress{floats(0), boxes(1), result(0), worst, rows, length, width, threshold, eta, side_offset};
     }
+    case SelectionOp::Kind::kNearest:
+      return kernels::NearestBoxes{floats(0), boxes(1),  floats(2),
+                                   boxes(3),  result(0), result(1),
+                                   rows,      length,    selection.suppression.side_offset};
     default: {
       const int truths = length_of(op.inputs[2]);
       auto* listed = reinterpret_cast<int*>(keys + truths);

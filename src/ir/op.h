@@ -137,10 +137,13 @@ struct Suppression {
 };
 
 // Ranks scores or chooses among boxes, row by row; ir/selection_ops.h has the mathematics. Operands are row-major f32.
-//   kTopK:     scores          ->  scores, places      kSuppress: valid, boxes                ->  places
-//   kMarkBest: scores, counts  ->  marks               kMatch:    candidates, truths, groups  ->  as in Matches
+//   kTopK:     scores                                       ->  scores, places
+//   kMarkBest: scores, counts                               ->  marks
+//   kSuppress: valid, boxes                                 ->  places
+//   kMatch:    candidates, truths, their groups             ->  paired, nearest, overlaps
+//   kNearest:  the truths' groups, truths, groups, boxes    ->  overlaps, places
 struct SelectionOp {
-  enum class Kind : uint8_t { kTopK, kMarkBest, kSuppress, kMatch };
+  enum class Kind : uint8_t { kTopK, kMarkBest, kSuppress, kMatch, kNearest };
   Kind kind = Kind::kTopK;
   Suppression suppression;
 };

@@ -38,7 +38,7 @@ struct OpNamer {
     return attention.gradient ? "attention_gradient" : "attention";
   }
   std::string operator()(const SelectionOp& selection) const {
-    constexpr const char* kNames[] = {"top_k", "mark_best", "suppress", "match_boxes"};
+    constexpr const char* kNames[] = {"top_k", "mark_best", "suppress", "match_boxes", "nearest_boxes"};
     return kNames[static_cast<int>(selection.kind)];
   }
   std::string operator()(const ConcatOp& /*op*/) const { return "concat"; }

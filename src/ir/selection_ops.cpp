@@ -69,6 +69,16 @@ Matches match_boxes(Value candidates, Value truths, Value group_of_truth, int64_
   return {results[0], results[1], results[2]};
 }
 
+Ranked nearest_boxes(Value boxes, Value group_of_box, Value truths, Value group_of_truth, float side_offset) {
+  CORTADO_ASSERT(group_of_box.shape().rank() == 1 && boxes.shape() == group_of_box.shape().append(4));
+  CORTADO_ASSERT(group_of_truth.shape().rank() == 1 && truths.shape() == group_of_truth.shape().append(4));
+  check_length(truths.shape()[0]);
+  const Shape result = group_of_box.shape().append(1);
+  const std::vector<Value> results = emit({Kind::kNearest, {.side_offset = side_offset}},
+                                          {group_of_truth, truths, group_of_box, boxes}, {result, result});
+  return {results[0], results[1]};
+}
+
 int64_t selection_workspace_bytes(const Op& op) {
   const Shape& result = op.outputs[0].shape;
   switch (op.as<SelectionOp>()->kind) {

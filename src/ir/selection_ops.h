@@ -38,6 +38,10 @@ struct Matches {
 // its number. A truth of no such group is skipped.
 Matches match_boxes(Value candidates, Value truths, Value group_of_truth, int64_t groups);
 
+// For each of boxes [D, 4], the first of the truths [R, 4] in its own group that it overlaps most, if only by 0. The
+// results are [D, 1], and the scores are the overlaps. `side_offset` is as in Suppression.
+Ranked nearest_boxes(Value boxes, Value group_of_box, Value truths, Value group_of_truth, float side_offset);
+
 constexpr int kLongestSortWithoutWorkspace = 2048;
 int64_t selection_workspace_bytes(const Op& op);
 

@@ -192,6 +192,29 @@ struct Suppress {
   }
 };
 
+struct NearestBoxes {
+  const float* group_of_truth;
+  const Corners* truths;
+  const float* group_of_box;
+  const Corners* boxes;
+  float *overlaps, *places;
+  int rows, length;
+  float side_offset;
+
+  template <typename Team>
+  CORTADO_HOST_DEVICE void operator()(const Team& team, int64_t row) const {
+    const float group = group_of_box[row];
+    const Corners box = boxes[row];
+    const uint64_t key = team.best(group >= 0 ? length : 0, [&](int i) {
+      return group_of_truth[i] == group ? rank_key(overlap_of(box, truths[i], side_offset), i) : 0;
+    });
+    team.each(1, [&](int) {
+      overlaps[row] = key != 0 ? overlap_of(box, truths[place_of(key)], side_offset) : -INFINITY;
+      places[row] = static_cast<float>(key != 0 ? place_of(key) : -1);
+    });
+  }
+};
+
 struct MatchBoxes {
   static constexpr float kLeastOverlap = 1e-6F;
 

@@ -59,16 +59,31 @@ class CarryingLayer : public Layer {
   void backward(Backward& /*b*/) const final { fail_assertion(__FILE__, __LINE__, "the layer to have its carry"); }
 };
 
-// A layer whose bottoms go to the host after each forward pass, as row-major floats.
-class SinkLayer : public Layer {
+// What a layer implements to take tensors to the host after each forward pass, as row-major floats. They are the
+// bottoms of a SinkLayer, and the first top of any other layer, whose `shapes` then go on with those of its bottoms.
+class Sink {
  public:
-  virtual void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& bottoms) = 0;
+  virtual ~Sink() = default;
+  virtual void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& tensors) = 0;
   // Writes out whatever it has held back.
   virtual void flush() {}
   // Goes on after what an earlier run wrote in that many passes, each with bottoms of these shapes.
   virtual void resume(const std::vector<Shape>& /*shapes*/, int64_t /*passes*/) {}
+};
+
+// A layer that does nothing else.
+class SinkLayer : public Layer, public Sink {
+ public:
   void forward(Forward& /*f*/) const final {}
   LayerTraits traits() const final { return {.role = LayerTraits::Role::kSink}; }
+};
+
+// What a layer implements if it needs files to run, but none to be planned.
+class FileUser {
+ public:
+  virtual ~FileUser() = default;
+  // Called once, when the job starts.
+  virtual void open_files() = 0;
 };
 
 using LayerFactory = std::function<std::unique_ptr<Layer>(const LayerParameter&)>;

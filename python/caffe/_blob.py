@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,15 @@ Array: TypeAlias = NDArray[np.float32]
 Shape: TypeAlias = tuple[int, ...]
 
 _MOST_ELEMENTS = 2**31 - 1
+_DLPACK_CUDA = 2
+
+
+class DeviceTensor(Protocol):
+    """What the `from_dlpack` of PyTorch, CuPy or NumPy takes."""
+
+    def __dlpack__(self, **options: Any) -> Any: ...
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
 class Blob(ABC):
@@ -36,6 +45,40 @@ class Blob(ABC):
     @property
     def diff(self) -> Array:
         return self._view(of_diff=True)
+
+    def _lend(self, of_diff: bool) -> tuple[DeviceTensor, int]:
+        view = self._view(of_diff)
+        return cast(DeviceTensor, view), view.ctypes.data
+
+    @property
+    def device_data(self) -> DeviceTensor:
+        """The data where the net has it, for another library's `from_dlpack`. The blob itself serves too."""
+        return self._lend(of_diff=False)[0]
+
+    @property
+    def device_diff(self) -> DeviceTensor:
+        return self._lend(of_diff=True)[0]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        # No pass is under way, so the reader's stream has nothing to wait for.
+        return self.device_data.__dlpack__(**{**options, "stream": None})
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device_data.__dlpack_device__()
+
+    @property
+    def _gpu_data_ptr(self) -> int:
+        return self._address_on_gpu(of_diff=False)
+
+    @property
+    def _gpu_diff_ptr(self) -> int:
+        return self._address_on_gpu(of_diff=True)
+
+    def _address_on_gpu(self, of_diff: bool) -> int:
+        tensor, address = self._lend(of_diff)
+        if tensor.__dlpack_device__()[0] != _DLPACK_CUDA:
+            raise _native.Error("this blob is in the host's memory, as those of a Python layer always are")
+        return address
 
     def reshape(self, *dims: SupportsIndex, **keywords: Any) -> None:
         """Keep the values if the blob has ever held that many. Otherwise start as zeros, in new memory."""

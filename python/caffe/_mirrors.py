@@ -2,6 +2,7 @@
 
 A tensor that a script looks at gets a mirror on the host. The mirror goes up before the next call into the engine.
 After the call it comes down again if an array still views it, and is otherwise forgotten until the next look.
+Once another library has the tensor itself, either side may be written, so a mirror goes up only if it has changed.
 """
 
 import math
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from caffe import _errors, _native
-from caffe._blob import Array, Blob, Shape
+from caffe._blob import Array, Blob, DeviceTensor, Shape
 
 
 class Memory:
@@ -44,8 +45,24 @@ class Mirror:
         self._net, self._slot, self._origin = net, slot, origin
         self.is_steady = is_steady  # no pass changes it
         self.was_seen = False
+        self.is_lent = False
         self.shape: Shape = ()
         self.memory = Memory(0)
+        self._last_transfer: tuple[Shape, bytes] | None = None  # of a lent one
+
+    @property
+    def is_of_weights(self) -> bool:
+        return not isinstance(self._origin, int)
+
+    def _values(self) -> Array:
+        return self.memory.values[: math.prod(self.shape)]
+
+    def _note_transfer(self) -> None:
+        if self.is_lent:
+            self._last_transfer = (self.shape, self._values().tobytes())
+
+    def may_have_changed(self) -> bool:
+        return not self.is_lent or self._last_transfer != (self.shape, self._values().tobytes())
 
     def device_shape(self) -> Shape:
         return tuple(self._net.shape(self._origin)) if isinstance(self._origin, int) else self._origin
@@ -57,14 +74,22 @@ class Mirror:
 
     def download(self, shape: Shape) -> None:
         self.resize(shape)
-        self._net.read(self._slot, shape, self.memory.values[: math.prod(shape)])
+        if self.is_lent:
+            self._net.wait_for_device()
+        self._net.read(self._slot, shape, self._values())
+        self._note_transfer()
 
     def upload(self) -> None:
-        self._net.write(self._slot, self.shape, self.memory.values[: math.prod(self.shape)])
+        if self.may_have_changed():
+            self._net.write(self._slot, self.shape, self._values())
+            self._note_transfer()
+
+    def lend(self, shape: Shape) -> tuple[DeviceTensor, int]:
+        return self._net.lend(self._slot, shape)
 
     def forget(self) -> None:
         # A blob's memory stays, since a reshape may uncover what lies beyond its present count.
-        if not isinstance(self._origin, int):
+        if self.is_of_weights:
             self.memory = Memory(0)
 
 
@@ -73,12 +98,14 @@ class Job:
 
     def __init__(self, gpu: int | None) -> None:
         self.gpu = gpu
+        self.nets: list[_native.Net] = []
         self.weights: dict[str, Mirror] = {}  # by key, since a solver's nets share them
         self.kept: dict[object, object] = {}  # what the engine only points to
         self._live: dict[Mirror, None] = {}
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._is_running = False
+        self._has_lent = False
 
     def is_inherited(self) -> bool:
         return os.getpid() != self._process
@@ -94,13 +121,27 @@ class Job:
 
     def look(self, mirror: Mirror, shape: Shape) -> Array:
         with self.lock():
-            if mirror in self._live:
+            if mirror in self._live and mirror.may_have_changed():
                 mirror.resize(shape)
             else:
                 mirror.download(shape)
                 mirror.was_seen = True
                 self._live[mirror] = None
             return mirror.memory.view(shape)
+
+    def lend(self, mirror: Mirror, shape: Shape) -> tuple[DeviceTensor, int]:
+        """Return the tensor on the device, and its address."""
+        with self.lock():
+            if mirror.is_of_weights:  # they could then change unnoticed, and no pass could be repeated
+                for net in self.nets:
+                    net.keep_everything()
+            if mirror in self._live or not mirror.is_lent:
+                self.look(mirror, shape)
+                mirror.is_lent = self._has_lent = True
+                mirror.upload()
+                if not mirror.memory.is_watched():
+                    del self._live[mirror]
+            return mirror.lend(shape)
 
     def share(self, mirror: Mirror, memory: Memory) -> None:
         """Make the mirror one with those of other jobs that have this memory."""
@@ -111,13 +152,26 @@ class Job:
             self._live[mirror] = None
 
     def run(
-        self, function: Callable[..., _errors.Result], *arguments: Any, sets_weights: bool = False
+        self,
+        function: Callable[..., _errors.Result],
+        *arguments: Any,
+        sets_weights: bool = False,
+        is_pass: bool = False,
+        continues: _native.Net | None = None,
     ) -> _errors.Result:
+        """Call into the engine. `continues` is a net that is in the middle of an iteration, of which this is a part."""
         with self.lock():
             if self._is_running:
                 raise _native.Error("this net is in the middle of a pass, and cannot be run from one of its layers")
             try:
                 self._is_running = True
+                if self._has_lent:
+                    self.nets[0].wait_for_device()
+                # A pass may change the running statistics that another net has used.
+                if sets_weights or is_pass or any(mirror.is_of_weights for mirror in self._live):
+                    for net in self.nets:
+                        if net is not continues:
+                            net.remember_weights()
                 for mirror in self._live:
                     mirror.upload()
                 return self._run_and_download(function, arguments, sets_weights)
@@ -153,6 +207,9 @@ class NetBlob(Blob):
 
     def _view(self, of_diff: bool) -> Array:
         return self._job.look(self._diff if of_diff else self._data, self.shape)
+
+    def _lend(self, of_diff: bool) -> tuple[DeviceTensor, int]:
+        return self._job.lend(self._diff if of_diff else self._data, self.shape)
 
     def _reshape(self, shape: Shape) -> None:
         with self._job.lock():

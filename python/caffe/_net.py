@@ -15,6 +15,7 @@ from caffe import _errors, _native, _settings
 from caffe._blob import Array, Blob, BlobVec
 from caffe._layer import Layer
 from caffe._mirrors import Job
+from caffe._ranks import NCCL
 from caffe._settings import FilePath
 from caffe._structure import Node, Structure
 
@@ -86,6 +87,7 @@ class Net:
 
     def _adopt(self, native: _native.Net, job: Job) -> None:
         self._native, self._job = native, job
+        job.nets.append(native)
         self._structure = structure = Structure(native, job)
         self._hooks: dict[str, list[Hook]] = {}
         nodes, names = structure.nodes, structure.blob_names
@@ -164,7 +166,7 @@ class Net:
         self._job.run(self._native.reshape)
 
     def clear_param_diffs(self) -> None:
-        self._job.run(self._native.clear_param_diffs)
+        self._job.run(self._native.clear_param_diffs, sets_weights=True)
 
     def _index(self, layer: str | None, fallback: int) -> int:
         if layer is not None and layer not in self.layer_dict:
@@ -223,9 +225,14 @@ class Net:
 
     def _forward_nodes(self, nodes: list[Node]) -> float:
         natives = [node.native for node in nodes if node.native is not None]
-        return self._job.run(self._native.forward, natives[0], natives[-1]) if natives else 0.0
+        if not natives:
+            return 0.0
+        with self._job.lock():
+            if len(nodes) == len(self.layers) and not self._native.omits_diffs():
+                self._native.forget_omitted()
+            return self._job.run(self._native.forward, natives[0], natives[-1], is_pass=True)
 
-    def _backward_nodes(self, nodes: list[Node], adds_to_param_diffs: bool = True) -> float:
+    def _backward_nodes(self, nodes: list[Node]) -> float:
         # The engine has no Splits, and sums their diffs only where it runs one of the readers.
         read = {bottom for node in nodes for bottom in node.bottoms}
         for node in nodes:
@@ -234,7 +241,7 @@ class Net:
                 self._blobs[node.bottoms[0]].diff[...] = sum(terms)
         natives = [node.native for node in nodes if node.native is not None]
         if natives:
-            self._job.run(self._native.backward, natives[0], natives[-1], adds_to_param_diffs)
+            self._job.run(self._native.backward, natives[0], natives[-1])
         return 0.0
 
     # Hooks, which take a layer's index.
@@ -248,8 +255,9 @@ class Net:
     def before_backward(self, hook: Hook) -> None:
         self._hooks.setdefault("before_backward", []).append(hook)
 
-    def after_backward(self, hook: Hook) -> None:
-        self._hooks.setdefault("after_backward", []).append(hook)
+    def after_backward(self, hook: Hook | NCCL) -> None:
+        if not isinstance(hook, NCCL):  # a solver's own steps already sum while the backward pass runs
+            self._hooks.setdefault("after_backward", []).append(hook)
 
     # Data and weights.
 

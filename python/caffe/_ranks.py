@@ -1,8 +1,17 @@
-"""This process's place among those that train one net."""
+"""This process's place among those that train one net, and its connection to them."""
 
+import os
+import random
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from caffe import _native
+from caffe import _native, _settings
+
+if TYPE_CHECKING:
+    from caffe._solver import Solver
+
+# The environment is all that a process hands to its children under every start method of multiprocessing.
+_SEED_VARIABLE = "CORTADO_SEED_OF_RANKS"
 
 
 @dataclass
@@ -12,7 +21,6 @@ class _Place:
 
 
 _place = _Place()
-_NO_NCCL = "a script trains on one device; 'cortado train --gpu=0,1' uses several, and runs Python layers too"
 
 
 def solver_count() -> int:
@@ -36,15 +44,30 @@ def set_multiprocess(is_multiprocess: bool) -> None:
 
 
 def has_nccl() -> bool:
-    return False
+    return _native.has_nccl()
+
+
+def next_seed() -> int | None:
+    """Ranks with one seed shuffle their records alike, and so take different parts of them."""
+    seed = _settings.next_seed()
+    if seed is None and _place.count > 1 and _SEED_VARIABLE in os.environ:
+        return int(os.environ[_SEED_VARIABLE])
+    return seed
 
 
 class NCCL:
-    """Refuses a script that would train on several GPUs, where it would otherwise train a separate net on each."""
+    """Connects the solvers of `solver_count()` processes, which from then on average their gradients."""
 
-    def __init__(self, solver: object, uid: bytes) -> None:
-        raise _native.Error(_NO_NCCL)
+    def __init__(self, solver: "Solver", uid: bytes) -> None:
+        self._solver = solver
+        solver._connect(uid)
 
     @staticmethod
     def new_uid() -> bytes:
-        raise _native.Error(_NO_NCCL)
+        """Call it once, before starting the processes, and stay alive until they have connected."""
+        os.environ[_SEED_VARIABLE] = str(random.SystemRandom().getrandbits(31))
+        return _native.make_nccl_ticket()
+
+    def bcast(self) -> None:
+        """Give all ranks the weights of the first."""
+        self._solver._share_first_weights()

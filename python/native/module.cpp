@@ -9,6 +9,7 @@
 #include "cortado/plugin.h"
 #include "formats/prototxt/prototxt.h"
 #include "layers/builtin.h"
+#include "ranks/libraries.h"
 #include "report/memory/memory_report.h"
 #include "solver/solver_settings.h"
 
@@ -69,6 +70,11 @@ void bind_module(nb::module_& module) {
   module.def("layer_types", layer_types);
   module.def("load_plugin", [](const Path& file) { load_plugin(file); });
   module.def("count_gpus", count_cuda_devices);
+  module.def("has_nccl", has_nccl_module);
+  module.def("make_nccl_ticket", [] {
+    const std::string ticket = make_nccl_ticket();
+    return nb::bytes(ticket.data(), ticket.size());
+  });
   module.def("log", [](const std::string& text) { LOG(INFO) << text; });
   module.def("set_log", [](int level, bool to_stderr) {
     FLAGS_minloglevel = level;

@@ -52,6 +52,19 @@ nb::list describe_params(const ScriptNet& net) {
   return params;
 }
 
+// A tensor for DLPack, and its address.
+nb::tuple lend(ScriptNet& net, const Slot& slot, const Dims& dims) {
+  using Loan = std::shared_ptr<std::byte>;
+  auto* loan = new Loan(net.lend(slot, Shape(dims)));
+  const nb::capsule owner(loan, [](void* held) noexcept { delete static_cast<Loan*>(held); });
+  const std::vector<size_t> sizes(dims.begin(), dims.end());
+  const std::vector<int>& gpus = net.job().options().gpus;
+  const nb::ndarray<nb::array_api, float> tensor(
+      loan->get(), sizes.size(), sizes.data(), owner, nullptr, nb::dtype<float>(),
+      gpus.empty() ? nb::device::cpu::value : nb::device::cuda::value, gpus.empty() ? 0 : gpus[0]);
+  return nb::make_tuple(tensor, reinterpret_cast<uintptr_t>(loan->get()));
+}
+
 }  // namespace
 
 void bind_net(nb::module_& module) {
@@ -84,12 +97,17 @@ void bind_net(nb::module_& module) {
           },
           WithoutGil())
       .def("forward", &ScriptNet::forward, WithoutGil())
+      .def("lend", lend)
       .def(
-          "backward",
-          [](ScriptNet& net, int first, int last, bool adds) {
-            net.store().backward({.first = first, .last = last, .adds_to_param_diffs = adds});
-          },
-          WithoutGil())
+          "wait_for_device", [](ScriptNet& net) { net.job().engine().backend().synchronize_device(); }, WithoutGil())
+      .def("forward_and_backward", &ScriptNet::forward_and_backward, WithoutGil())
+      .def("backward", &ScriptNet::backward, WithoutGil())
+      .def(
+          "keep_everything", [](ScriptNet& net) { net.keeper().keep_everything(); }, WithoutGil())
+      .def(
+          "remember_weights", [](ScriptNet& net) { net.keeper().remember_weights(); }, WithoutGil())
+      .def("omits_diffs", [](ScriptNet& net) { return !net.store().omitted_diffs().empty(); })
+      .def("forget_omitted", [](ScriptNet& net) { net.keeper().forget(); })
       .def(
           "reshape", [](ScriptNet& net) { net.store().reshape(); }, WithoutGil())
       .def(

@@ -25,6 +25,7 @@ ScriptNet::ScriptNet(std::shared_ptr<void> owner, Job& job, NetRunner& runner)
       held_.insert(layer.tops[i]);
     }
   }
+  keeper_.emplace(runner_, store_, held_);
 }
 
 void ScriptNet::fill_constants() {
@@ -61,6 +62,10 @@ Batch ScriptNet::next_batch(int feeder) {
 }
 
 float ScriptNet::forward(int first, int last) {
+  // A forward pass leaves the diffs as they are, and a partial one much of the data too.
+  const bool is_whole = first == 0 && last + 1 == std::ssize(net().layers());
+  if (!is_whole || !store_.omitted_diffs().empty()) keeper_->keep_everything();
+  keeper_->forget();
   // An in-place layer may have written the name since, and so may the script after it.
   for (const int blob : held_) {
     const int producer = net().blobs()[blob].producer;
@@ -68,7 +73,21 @@ float ScriptNet::forward(int first, int last) {
     const HostTensor latest = store_.read_data(store_.latest_data(blob));
     store_.write_data(blob, latest.spec.shape, latest.as<float>());
   }
-  return store_.forward({.first = first, .last = last, .held = held_});
+  return store_.forward({.first = first, .last = last, .held = held_, .omitted = keeper_->data_to_omit()});
+}
+
+void ScriptNet::backward(int first, int last) {
+  keeper_->keep_everything();
+  store_.backward({.first = first, .last = last});
+}
+
+float ScriptNet::forward_and_backward(bool adds_to_param_diffs) {
+  keeper_->forget();
+  const float loss = forward(0, static_cast<int>(net().layers().size()) - 1);
+  // Only a forward pass that omits blobs saves the inputs for a repeat.
+  const std::set<int> omitted = store_.omitted_data().empty() ? std::set<int>() : keeper_->diffs_to_omit();
+  store_.backward({.adds_to_param_diffs = adds_to_param_diffs, .omitted = omitted});
+  return loss;
 }
 
 Scores ScriptNet::scores(float loss) {
@@ -80,29 +99,47 @@ Scores ScriptNet::scores(float loss) {
   return scores;
 }
 
-void ScriptNet::read(const Slot& slot, const Shape& shape, std::span<float> values) {
-  CORTADO_ASSERT(shape.count() == std::ssize(values));
+void ScriptNet::keep(const Slot& slot) {
+  if (slot.kind == Slot::Kind::kData) keeper_->keep_data(slot.index);
+  if (slot.kind == Slot::Kind::kDiff) keeper_->keep_diff(slot.index);
+  if (slot.kind == Slot::Kind::kReaderDiff) keeper_->keep_diff(net().layers().at(slot.index).bottoms.at(slot.bottom));
+}
+
+std::string ScriptNet::key_of(const Slot& slot) const {
   switch (slot.kind) {
     case Slot::Kind::kData:
-      return store_.download(data_key(net(), store_.latest_data(slot.index)), values);
+      return data_key(net(), store_.latest_data(slot.index));
     case Slot::Kind::kDiff:
-      if (const int blob = store_.latest_diff(slot.index); store_.diff_shape(blob) == shape) {
-        return store_.download(diff_key(net(), blob), values);
-      }
-      std::ranges::fill(values, net().blobs()[store_.latest_data(slot.index)].loss_weight);
-      return;
+      return diff_key(net(), store_.latest_diff(slot.index));
     case Slot::Kind::kReaderDiff:
-      if (const BlobReader reader(slot.index, slot.bottom); store_.reader_diff_shape(reader) == shape) {
-        return store_.download(reader_diff_key(net(), reader), values);
-      }
-      std::ranges::fill(values, 0);
-      return;
+      return reader_diff_key(net(), {slot.index, slot.bottom});
     case Slot::Kind::kWeights:
-      std::ranges::copy(job_.engine().read_state(net().params().at(slot.index).key, shape.count()), values.begin());
-      return;
+      return net().params().at(slot.index).key;
     case Slot::Kind::kWeightsDiff:
-      return store_.download(param_diff_key(net(), slot.index), values);
+      break;
   }
+  return param_diff_key(net(), slot.index);
+}
+
+void ScriptNet::read(const Slot& slot, const Shape& shape, std::span<float> values) {
+  CORTADO_ASSERT(shape.count() == std::ssize(values));
+  keep(slot);
+  if (slot.kind == Slot::Kind::kWeights) {
+    std::ranges::copy(job_.engine().read_state(key_of(slot), shape.count()), values.begin());
+  } else if (slot.kind == Slot::Kind::kDiff && store_.diff_shape(store_.latest_diff(slot.index)) != shape) {
+    std::ranges::fill(values, net().blobs()[store_.latest_data(slot.index)].loss_weight);
+  } else if (slot.kind == Slot::Kind::kReaderDiff && store_.reader_diff_shape({slot.index, slot.bottom}) != shape) {
+    std::ranges::fill(values, 0);
+  } else {
+    store_.download(key_of(slot), values);
+  }
+}
+
+std::shared_ptr<std::byte> ScriptNet::lend(const Slot& slot, const Shape& shape) {
+  keep(slot);
+  const std::shared_ptr<std::byte> memory = job_.engine().lend_state(key_of(slot), shape.count());
+  // A pair destroys its second member first, while the job still stands.
+  return {std::make_shared<std::pair<std::shared_ptr<void>, std::shared_ptr<std::byte>>>(owner_, memory), memory.get()};
 }
 
 void ScriptNet::write(const Slot& slot, const Shape& shape, std::span<const float> values) {
@@ -115,9 +152,9 @@ void ScriptNet::write(const Slot& slot, const Shape& shape, std::span<const floa
     case Slot::Kind::kReaderDiff:
       return store_.write_reader_diff({slot.index, slot.bottom}, shape, values);
     case Slot::Kind::kWeights:
-      return job_.engine().write_state(net().params().at(slot.index).key, values);
+      return job_.engine().write_state(key_of(slot), values);
     case Slot::Kind::kWeightsDiff:
-      return store_.upload(param_diff_key(net(), slot.index), values);
+      return store_.upload(key_of(slot), values);
   }
 }
 

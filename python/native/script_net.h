@@ -4,12 +4,14 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "blob_keeper.h"
 #include "job/blob_store.h"
 #include "job/job.h"
 #include "job/scoring.h"
@@ -43,20 +45,26 @@ class ScriptNet {
   const Net& net() const { return runner_.net(); }
   Job& job() { return job_; }
   BlobStore& store() { return store_; }
+  BlobKeeper& keeper() { return *keeper_; }
   // The tops of DummyData that Caffe fills only once, with their values.
   const std::map<int, float>& constants() const { return constants_; }
 
-  void plan_forward() { store_.plan_forward({.held = held_}); }
+  void plan_forward() { store_.plan_forward({.held = held_, .omitted = keeper_->data_to_omit()}); }
   // Once the job has started.
   void fill_constants();
 
   float forward(int first, int last);
+  void backward(int first, int last);
+  // A solver's pass through all layers, from the losses' weights. Returns the loss.
+  float forward_and_backward(bool adds_to_param_diffs);
   Scores scores(float loss);
 
   const Shape& shape(int blob) const { return *store_.data_shape(store_.latest_data(blob)); }
   // A diff that was stored with another shape reads as a new one.
   void read(const Slot& slot, const Shape& shape, std::span<float> values);
   void write(const Slot& slot, const Shape& shape, std::span<const float> values);
+  // The tensor's memory on the device, which also keeps the job alive.
+  std::shared_ptr<std::byte> lend(const Slot& slot, const Shape& shape);
 
   // For a MemoryData layer: the caller's memory, for each of its tops.
   void set_records(int layer, std::vector<std::span<const float>> arrays) { records_[layer] = {std::move(arrays)}; }
@@ -72,12 +80,15 @@ class ScriptNet {
   };
 
   Batch next_batch(int feeder);
+  void keep(const Slot& slot);
+  std::string key_of(const Slot& slot) const;
 
   std::shared_ptr<void> owner_;
   Job& job_;
   NetRunner& runner_;
   BlobStore store_;
   std::set<int> held_;  // the blobs that the script fills
+  std::optional<BlobKeeper> keeper_;
   std::map<int, float> constants_;
   std::map<int, Records> records_;  // by layer
   std::map<int, Batch> inputs_;     // by feeder

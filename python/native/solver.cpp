@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "proto/caffe.pb.h"
 #include "script_net.h"
+#include "script_ranks.h"
 #include "solver/solver_settings.h"
 
 namespace cortado::python {
@@ -14,11 +15,15 @@ using Path = std::filesystem::path;
 class ScriptSolver {
  public:
   // `type` is empty for that of the file.
-  ScriptSolver(const Path& file, const std::string& type, const JobOptions& options) {
+  ScriptSolver(const Path& file, const std::string& type, const JobOptions& options, int rank, int ranks) {
     caffe::SolverParameter settings = load_solver(file);
     if (!type.empty()) settings.set_type(type);
     JobOptions chosen = options;
     if (settings.random_seed() >= 0) chosen.seed.reset();
+    if (ranks > 1) {
+      ranks_.emplace(rank, ranks, options.gpus.empty() ? std::nullopt : std::optional(options.gpus[0]));
+      chosen.ranks = ranks_->ranks();
+    }
     solver_ = make_in_this_process<Solver>(settings, chosen);
     Job& job = solver_->training().job();
     for (const auto& runner : job.runners()) {
@@ -28,18 +33,21 @@ class ScriptSolver {
   }
 
   Solver& solver() { return *solver_; }
+  ScriptRanks& ranks() { return ranks_.value(); }
   const std::vector<std::shared_ptr<ScriptNet>>& nets() const { return nets_; }
 
   // The iterations of `cortado train`, which store no blob. It may return early, after at least one, so that Python
   // can run its signal handlers while the solver is at rest.
   void step(int iterations, bool tests) {
     begin_own_passes(tests);
-    solver_->set_requests([solver = solver_.get(), began = Clock::now(), seen = solver_->iteration()]() mutable {
-      // The solver also asks during a test, which would start over.
-      const bool has_advanced = std::exchange(seen, solver->iteration()) != solver->iteration();
-      return has_advanced && seconds_since(began) > kSecondsAtATime ? Request::kStop : Request::kNone;
-    });
-    solver_->step(iterations);
+    if (!ranks_) {
+      solver_->set_requests([solver = solver_.get(), began = Clock::now(), seen = solver_->iteration()]() mutable {
+        // The solver also asks during a test, which would start over.
+        const bool has_advanced = std::exchange(seen, solver->iteration()) != solver->iteration();
+        return has_advanced && seconds_since(began) > kSecondsAtATime ? Request::kStop : Request::kNone;
+      });
+    }
+    solver_->step(ranks_ ? std::min(iterations, kIterationsAtATime) : iterations);
     nets_[0]->net().flush_sinks();
   }
 
@@ -49,7 +57,19 @@ class ScriptSolver {
     solver_->solve();
   }
 
-  void finish_iteration(float loss) { solver_->finish_iteration(nets_[0]->scores(loss)); }
+  void finish_iteration(float loss) {
+    const int before = solver_->iteration();
+    const auto note_update = [&] {
+      if (solver_->iteration() != before) nets_[0]->keeper().note_update();
+    };
+    try {
+      solver_->finish_iteration(nets_[0]->scores(loss));
+    } catch (...) {
+      note_update();  // it may be the snapshot that failed
+      throw;
+    }
+    note_update();
+  }
 
   void begin_test(size_t test) {
     test_passes_.clear();
@@ -64,12 +84,14 @@ class ScriptSolver {
 
  private:
   static constexpr double kSecondsAtATime = 0.5;
+  static constexpr int kIterationsAtATime = 32;  // for ranks, whose clocks differ
 
   void begin_own_passes(bool tests) {
     for (const auto& net : nets_) net->forget_inputs();
     solver_->leave_tests_to_caller(!tests);
   }
 
+  std::optional<ScriptRanks> ranks_;
   std::shared_ptr<Solver> solver_;
   std::vector<std::shared_ptr<ScriptNet>> nets_;  // the train net first
   std::vector<Scores> test_passes_;
@@ -85,8 +107,8 @@ nb::bytes settings_of(ScriptSolver& self) {
 void bind_solver(nb::module_& module) {
   module.def(
       "open_solver",
-      [](const Path& file, const std::string& type, const JobOptions& options) {
-        return std::make_shared<ScriptSolver>(file, type, options);
+      [](const Path& file, const std::string& type, const JobOptions& options, int rank, int ranks) {
+        return std::make_shared<ScriptSolver>(file, type, options, rank, ranks);
       },
       WithoutGil());
   nb::class_<ScriptSolver>(module, "Solver")
@@ -104,11 +126,25 @@ void bind_solver(nb::module_& module) {
           "apply_update", [](ScriptSolver& s) { s.solver().apply_update(); }, WithoutGil())
       .def("finish_iteration", &ScriptSolver::finish_iteration, WithoutGil())
       .def("log_last_loss", [](ScriptSolver& s, float loss) { s.solver().log_last_loss(loss); })
+      .def("connect",
+           [](ScriptSolver& s, const nb::bytes& uid) {
+             const std::string ticket(uid.c_str(), uid.size());
+             const nb::gil_scoped_release unlocked;
+             s.ranks().connect(ticket, s.solver().training());
+           })
+      .def(
+          "gather", [](ScriptSolver& s, const std::string& own) { return s.ranks().ranks()->all_gather(own); },
+          WithoutGil())
+      .def(
+          "share_first_weights", [](ScriptSolver& s) { s.ranks().share_first_weights(s.solver().training()); },
+          WithoutGil())
+      .def(
+          "take_means", [](ScriptSolver& s) { s.ranks().take_means(s.solver().training()); }, WithoutGil())
       .def("begin_test", &ScriptSolver::begin_test)
       .def("count_test_pass", &ScriptSolver::count_test_pass, WithoutGil())
       .def("finish_test", &ScriptSolver::finish_test)
       .def(
-          "snapshot", [](ScriptSolver& s) { s.solver().snapshot(); }, WithoutGil())
+          "snapshot", [](ScriptSolver& s) { s.solver().snapshot_alone(); }, WithoutGil())
       .def(
           "restore", [](ScriptSolver& s, const Path& file) { s.solver().restore(file); }, WithoutGil());
 }

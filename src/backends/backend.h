@@ -85,6 +85,8 @@ class Backend {
   virtual void upload(std::byte* device, std::span<const std::byte> host) = 0;
   virtual void download(const std::byte* device, std::span<std::byte> host) = 0;
   virtual void synchronize() = 0;
+  // Also waits for what other libraries have queued on the device.
+  virtual void synchronize_device() { synchronize(); }
 
   // May overwrite the arena, but no state. With `tune`, algorithms are chosen by timing them, else by rule.
   virtual std::unique_ptr<Executable> load(const BoundPlan& bound, bool tune) = 0;

@@ -90,6 +90,7 @@ void BlobStore::add_earlier_blobs(StoredPass& pass) {
       throw UserError("a pass from layer '{}' needs the blob '{}', which no earlier pass has kept",
                       net().layers()[pass.first].name, net().blobs()[blob].name);
     }
+    CORTADO_ASSERT(!omitted_data_.contains(source));
     pass.read[blob] = {data_key(net(), source), *data_[source]};
   };
   for (int index = pass.first; index <= pass.last; ++index) {
@@ -113,6 +114,8 @@ StoredPass BlobStore::describe(const ForwardOptions& options) {
   for (const int blob : kept_data_) {
     if (runs(pass, net().blobs()[blob].producer) && !options.held.contains(blob)) pass.written.insert(blob);
   }
+  for (const int blob : options.omitted) pass.written.erase(blob);
+  if (!options.omitted.empty()) pass.copied = options.held;
   return pass;
 }
 
@@ -132,6 +135,7 @@ std::set<int> BlobStore::take_shapes_of_held_inputs(const std::set<int>& held) {
 }
 
 float BlobStore::forward(const ForwardOptions& options) {
+  CORTADO_ASSERT(omitted_data_.empty() && omitted_diffs_.empty());
   const StoredPass pass = describe(options);
   std::fill(has_run_.begin() + pass.first, has_run_.begin() + pass.last + 1, false);
   runner_.refill(feed_, pass.first, pass.last, take_shapes_of_held_inputs(options.held));
@@ -146,11 +150,13 @@ float BlobStore::forward(const ForwardOptions& options) {
       held_.erase(blob);
       if (options.held.contains(blob)) held_.insert(blob);
       data_[blob].reset();
-      if (!pass.written.contains(blob) && !options.held.contains(blob)) continue;
+      if (!kept_data_.contains(blob) && !options.held.contains(blob)) continue;
       data_[blob] = pending.blob_shape(blob);
       name_of(blob).data = blob;
     }
   }
+  omitted_data_ = options.omitted;
+  for (const int blob : pass.copied) held_copies_[blob] = {held_copy_key(net(), blob), *data_[blob]};
   pending.finish();
   net().flush_sinks();
   return pending.output(kLossOutput)[0];
@@ -158,7 +164,9 @@ float BlobStore::forward(const ForwardOptions& options) {
 
 void BlobStore::reshape() {
   CORTADO_ASSERT(keeps_all_);
+  const std::vector<std::optional<Shape>> before = data_;
   for (const NetLayer& layer : net().layers()) in_layer(layer, [&] { reshape_layer(layer); });
+  if (data_ != before) forget_omitted();
 }
 
 void BlobStore::reshape_layer(const NetLayer& layer) {
@@ -219,15 +227,14 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
     if (!has_run_[index] && !keeps_all_)
       throw UserError("layer '{}' has not run forward, so it cannot run backward", layer.name);
     for (const int blob : layer.tops) {
-      if (has_data(blob)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
+      if (has_data(blob) && !omitted_data_.contains(blob)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
       if (held_.contains(blob)) pass.detached.insert(blob);
       if (kept_diffs_.contains(blob)) pass.written.insert(blob);
     }
     for (int i = 0; i < std::ssize(layer.bottoms); ++i) {
       if (!kept_diffs_.contains(layer.bottoms[i])) continue;
       pass.written.insert(layer.bottoms[i]);
-      const bool is_split = readers_[layer.bottoms[i]].size() > 1 || net().blobs()[layer.bottoms[i]].loss_weight != 0;
-      if (is_split && !options.seeds) pass.written_readers.emplace(index, i);
+      if (is_split(layer.bottoms[i]) && !options.seeds) pass.written_readers.emplace(index, i);
     }
   }
   if (!options.seeds) {
@@ -245,11 +252,22 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
   return pass;
 }
 
+PendingPass BlobStore::start_with_earlier_keys(const StoredPass& pass) {
+  return runner_.start(kind_of(pass), feed_, {{kRandomKeysInput, std::as_bytes(std::span(random_keys_))}});
+}
+
 void BlobStore::backward(const BackwardOptions& options) {
+  CORTADO_ASSERT(omitted_diffs_.empty());
   const StoredPass pass = describe(options);
+  StoredPass stored = pass;
+  for (const int blob : options.omitted) {
+    stored.written.erase(blob);
+    for (const BlobReader& reader : readers_[blob]) stored.written_readers.erase(reader);
+  }
   for (auto& entry : *feed_.host_results) entry.second.gradients.clear();
-  PendingPass pending =
-      runner_.start(kind_of(pass), feed_, {{kRandomKeysInput, std::as_bytes(std::span(random_keys_))}});
+  PendingPass pending = start_with_earlier_keys(stored);
+  omitted_diffs_ = options.omitted;
+  last_gradients_ = options.gradients;
 
   for (int layer = pass.first; layer <= pass.last; ++layer) {
     for (const int blob : net().layers()[layer].tops) {

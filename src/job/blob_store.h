@@ -26,6 +26,9 @@ class BlobStore {
     // Blobs that keep the data that they have, in place of what their layers give. No gradient passes back from them.
     // An Input layer whose tops are all held takes its shapes from them, and nothing from the runner.
     std::set<int> held;
+    // For a pass through all layers: kept blobs that it does not store. They have shapes, but no values until
+    // compute_data is asked for them.
+    std::set<int> omitted;
   };
   struct BackwardOptions {
     int first = 0, last = INT_MAX;
@@ -34,6 +37,7 @@ class BlobStore {
     // does, from the diffs of the blobs that leave the range.
     std::optional<std::set<int>> seeds;
     bool adds_to_param_diffs = true;  // or overwrites them
+    std::set<int> omitted;            // as above, for a pass that starts from the losses' weights alone
   };
 
   explicit BlobStore(NetRunner& runner);
@@ -52,6 +56,14 @@ class BlobStore {
   // It sees the batch, the random numbers, the carries and the running statistics that each layer last ran forward
   // with.
   void backward(const BackwardOptions& options);
+
+  // These repeat the last pass to store what it omitted. The weights must be those that it had.
+  void compute_data(const std::set<int>& blobs);
+  void compute_diffs(const std::set<int>& blobs);
+  const std::set<int>& omitted_data() const { return omitted_data_; }
+  const std::set<int>& omitted_diffs() const { return omitted_diffs_; }
+  // They then read as whatever was stored earlier.
+  void forget_omitted();
 
   // Whether the last pass through its layer stored it, or it was written since.
   bool has_data(int blob) const { return data_[blob].has_value(); }
@@ -90,6 +102,9 @@ class BlobStore {
   StoredPass describe(const BackwardOptions& options);
   void add_earlier_blobs(StoredPass& pass);
   void add_seeds_of_range(StoredPass& pass);
+  bool is_split(int blob) const { return readers_[blob].size() > 1 || net().blobs()[blob].loss_weight != 0; }
+  StoredPass repeat(TraceOptions::Gradients gradients, const std::set<int>& blobs) const;
+  PendingPass start_with_earlier_keys(const StoredPass& pass);
   int kind_of(const StoredPass& pass);
   std::set<int> take_shapes_of_held_inputs(const std::set<int>& held);
   void reshape_layer(const NetLayer& layer);
@@ -110,6 +125,10 @@ class BlobStore {
   std::vector<float> random_keys_;
   std::vector<bool> has_run_;
   std::set<int> held_;
+
+  std::set<int> omitted_data_, omitted_diffs_;
+  std::map<int, StoredPass::Slot> held_copies_;  // by blob, from the last pass that omitted any
+  TraceOptions::Gradients last_gradients_ = TraceOptions::Gradients::kNone;
 
   std::vector<std::pair<StoredPass, int>> kinds_;
 };

@@ -15,6 +15,14 @@ namespace {
 
 constexpr size_t kMaxCachedPrograms = 64;
 
+void give_back_batch(const Feeder& feeder, Feed& feed) {
+  if (feeder.kind != Feeder::Kind::kSource || feeder.names.empty() || !feed.inputs.contains(feeder.names[0])) return;
+  Batch batch;
+  batch.reserve(feeder.names.size());
+  for (const std::string& name : feeder.names) batch.push_back(std::move(feed.inputs.at(name)));
+  feeder.source->recycle(std::move(batch));
+}
+
 }  // namespace
 
 void PendingPass::finish() {
@@ -201,18 +209,15 @@ void NetRunner::refill(Feed& feed, int first, int last, const std::set<int>& ski
     if (!batches[feeder].empty()) feed.specs[feeder] = std::move(specs[feeder]);
   }
   feed.pass = passes_++;
+  for (const Feeder& feeder : net_->feeders()) {
+    if (is_in_range(feeder.layer)) give_back_batch(feeder, feed);
+  }
   for (auto& [name, tensor] : net_->inputs(std::move(batches), feed.pass)) feed.inputs[name] = std::move(tensor);
   std::erase_if(*feed.host_results, [&](const auto& entry) { return is_in_range(entry.first); });
 }
 
 void NetRunner::recycle(Feed feed) {
-  for (const Feeder& feeder : net_->feeders()) {
-    if (feeder.kind != Feeder::Kind::kSource) continue;
-    Batch batch;
-    batch.reserve(feeder.names.size());
-    for (const std::string& name : feeder.names) batch.push_back(std::move(feed.inputs.at(name)));
-    feeder.source->recycle(std::move(batch));
-  }
+  for (const Feeder& feeder : net_->feeders()) give_back_batch(feeder, feed);
 }
 
 PendingPass NetRunner::start(int kind) {

@@ -20,15 +20,16 @@ class StoredPassTracer {
 
   Trace run(const FeedSpecs& specs) && {
     const bool is_forward = pass_.gradients == Gradients::kNone;
+    const bool is_fresh = is_forward && !pass_.is_repeat;
     TraceOptions options{
         .gradients = pass_.gradients,
-        .side_effects = is_forward,
+        .side_effects = is_fresh,
         .first = pass_.first,
         .last = pass_.last,
         .unweighted = pass_.unweighted,
         .detached = pass_.detached,
-        .earlier_state = is_forward ? TraceOptions::EarlierState::kSave : TraceOptions::EarlierState::kRead};
-    if (!is_forward) options.random_keys = builder_.input(kRandomKeysInput, {Shape{2 * std::ssize(net_.layers())}});
+        .earlier_state = is_fresh ? TraceOptions::EarlierState::kSave : TraceOptions::EarlierState::kRead};
+    if (!is_fresh) options.random_keys = builder_.input(kRandomKeysInput, {Shape{2 * std::ssize(net_.layers())}});
     for (const auto& [blob, slot] : pass_.read) options.blobs[blob] = read(slot);
     for (const auto& [blob, terms] : pass_.seeds) {
       Value& seed = options.blob_gradients[blob];
@@ -41,7 +42,7 @@ class StoredPassTracer {
       store_data();
     } else {
       store_diffs();
-      if (!specs.tail_of) store_param_diffs();
+      if (!specs.tail_of && !pass_.is_repeat) store_param_diffs();
     }
     return std::move(trace_);
   }
@@ -68,11 +69,13 @@ class StoredPassTracer {
 
   void store_data() {
     builder_.output(kLossOutput, trace_.loss);
-    for (const int blob : pass_.written) {
-      if (!is_own(net_.blobs()[blob].producer)) continue;
+    const auto store = [&](int blob, const std::string& key) {
+      if (!is_own(net_.blobs()[blob].producer)) return;
       builder_.set_origin(net_.blobs()[blob].producer, Stage::kForward);
-      write(data_key(net_, blob), trace_.blobs[blob], trace_.blobs[blob].shape());
-    }
+      write(key, trace_.blobs[blob], trace_.blobs[blob].shape());
+    };
+    for (const int blob : pass_.written) store(blob, data_key(net_, blob));
+    for (const int blob : pass_.copied) store(blob, held_copy_key(net_, blob));
   }
 
   void store_diffs() {
@@ -115,6 +118,8 @@ class StoredPassTracer {
 }  // namespace
 
 std::string data_key(const Net& net, int blob) { return fmt::format("blobs/{}/data{}", net.options().name, blob); }
+
+std::string held_copy_key(const Net& net, int blob) { return data_key(net, blob) + "/copy"; }
 
 std::string diff_key(const Net& net, int blob) { return fmt::format("blobs/{}/diff{}", net.options().name, blob); }
 

@@ -15,13 +15,15 @@ namespace cortado {
 using BlobReader = std::pair<int, int>;
 
 std::string data_key(const Net& net, int blob);
+// The data of a held blob, as a pass saw it.
+std::string held_copy_key(const Net& net, int blob);
 std::string diff_key(const Net& net, int blob);
 // What one of several readers adds to a blob's gradient. In Caffe, that is the diff of a Split's top.
 std::string reader_diff_key(const Net& net, const BlobReader& reader);
 // It differs from the key under which a solver sums gradients over iter_size passes.
 std::string param_diff_key(const Net& net, int param);
 
-// An input of every backward pass: TraceOptions::random_keys.
+// An input of every backward pass and every repeat: TraceOptions::random_keys.
 inline const std::string kRandomKeysInput = "blobs/random_keys";
 
 // All that such a Program depends on, besides its feeds.
@@ -41,6 +43,8 @@ struct StoredPass {
   std::set<int> written;  // the blobs whose data it stores, or in a backward pass their diffs
   std::set<BlobReader> written_readers;
   bool adds_to_param_diffs = false;
+  std::set<int> copied;    // the held blobs that a forward pass saves for a repeat
+  bool is_repeat = false;  // it stores what is `written`, and has no other effect
 
   bool operator==(const StoredPass& other) const = default;
 };

@@ -42,6 +42,8 @@ std::unique_ptr<MpiTransport> join_mpi(void (*print_failure)(const std::string& 
   return std::unique_ptr<MpiTransport>(CORTADO_MODULE_FUNCTION(kMpi, cortado_mpi_join)(print_failure));
 }
 
+bool has_nccl_module() { return access(module_path(kNccl.file).c_str(), F_OK) == 0; }
+
 std::string make_nccl_ticket() {
   std::string ticket;
   CORTADO_MODULE_FUNCTION(kNccl, cortado_nccl_make_ticket)(&ticket);

@@ -10,6 +10,7 @@ namespace cortado {
 
 std::unique_ptr<MpiTransport> join_mpi(void (*print_failure)(const std::string& text));
 
+bool has_nccl_module();
 std::string make_nccl_ticket();
 std::unique_ptr<Transport> join_nccl(const std::string& ticket, int rank, int size, int gpu);
 std::string identify_gpu(int gpu);

@@ -27,6 +27,10 @@ class Ranks {
   uint64_t first_of(uint64_t own) const;
   int64_t least_of(int64_t own) const;
 
+  // Whether a launcher ends all ranks when one of them fails. A script's own processes have none.
+  bool end_together() const { return end_together_; }
+  void set_end_together(bool end_together) { end_together_ = end_together; }
+
   // See Transport.
   std::optional<UserError> broken_link() const;
 
@@ -36,6 +40,7 @@ class Ranks {
  private:
   std::shared_ptr<Transport> mpi_, nccl_;
   int rank_ = 0, size_ = 1;
+  bool end_together_ = true;
 };
 
 // Whether this process writes the job's files. Null stands for a job of one process.

@@ -36,15 +36,17 @@ Engine::Engine(Backend& backend, JobPlan job, int64_t budget_bytes)
 
 Engine::~Engine() { release_all(); }
 
+void Engine::release(std::byte* memory) {
+  if (memory != nullptr && lent_.erase(memory) == 0) backend_.release(memory);
+}
+
 void Engine::release_all() {
   programs_.clear();
   for (std::byte* block : state_blocks_) backend_.release(block);
   std::vector<Region> regions = {staging_, arena_};
   for (const auto& entry : resizable_state_) regions.push_back(entry.second);
   for (const auto& entry : spare_arenas_) regions.push_back(entry.second);
-  for (const Region& region : regions) {
-    if (region.memory != nullptr) backend_.release(region.memory);
-  }
+  for (const Region& region : regions) release(region.memory);
 }
 
 int64_t Engine::allocated_bytes() const {
@@ -89,6 +91,12 @@ std::byte* Engine::reserve_state(const std::string& key, int64_t count) {
   return region.memory;
 }
 
+std::shared_ptr<std::byte> Engine::lend_state(const std::string& key, int64_t count) {
+  if (has_state(key)) return {find_state(key).memory, [](std::byte*) {}};
+  std::byte* memory = reserve_state(key, count);
+  return lent_.try_emplace(memory, memory, [this](std::byte* own) { backend_.release(own); }).first->second;
+}
+
 void Engine::reserve_resizable_state(const Program& program) {
   for (const Buffer& buffer : program.buffers) {
     if (buffer.storage == Storage::kState && buffer.resizable) reserve_state(buffer.name, buffer.count);
@@ -105,7 +113,7 @@ void Engine::grow(Region& region, int64_t bytes) {
       if (program) program->unload();
     }
   }
-  if (region.memory != nullptr) backend_.release(region.memory);
+  release(region.memory);
   region = {};
   region = {backend_.allocate(bytes), bytes};
 }

@@ -84,6 +84,10 @@ class Engine {
   // grow moves, and starts again as zeros.
   std::byte* reserve_state(const std::string& key, int64_t count);
 
+  // Where state of either kind is on the device, for another library. If the state moves, that memory stays for as long
+  // as the result does, which must not outlive the Engine.
+  std::shared_ptr<std::byte> lend_state(const std::string& key, int64_t count);
+
   int64_t allocated_bytes() const;
   Backend& backend() { return backend_; }
 
@@ -96,6 +100,7 @@ class Engine {
   void allocate_state(const std::vector<Buffer>& buffers);
   void reserve_resizable_state(const Program& program);
   void grow(Region& region, int64_t bytes);
+  void release(std::byte* memory);
   void release_all();
   Region room_in_call(int caller);
   LoadedProgram& bind(int program);
@@ -108,6 +113,7 @@ class Engine {
   size_t tuned_programs_;  // those of the set-up shapes
   std::unordered_map<std::string, Region> state_, resizable_state_;
   std::vector<std::byte*> state_blocks_;
+  std::map<std::byte*, std::shared_ptr<std::byte>> lent_;
   int64_t state_bytes_ = 0;
   Region staging_, arena_;
   // By depth, for a tail that does not fit into its caller's arena, which cannot grow while it is in use.

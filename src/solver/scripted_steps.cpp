@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "proto/caffe.pb.h"
+#include "ranks/ranks.h"
 #include "solver/checkpoint.h"
+#include "solver/ranks/distributed_snapshot.h"
 #include "solver/solver.h"
 #include "solver/update_rule.h"
 
@@ -47,8 +49,18 @@ void Solver::log_last_loss(float loss) {
   TrainingLog::last_loss(iteration(), smoothed_loss());
 }
 
+void Solver::snapshot_alone() {
+  if (ranks() == nullptr) return snapshot();
+  if (!is_first(ranks())) return;
+  if (const std::optional<UserError> error = ranks()->broken_link()) throw UserError(*error);
+  Snapshot captured = capture_snapshot(*training_, *progress_);
+  captured.state.run->set_ranks(ranks()->size());
+  snapshots_.write(captured);
+}
+
 void Solver::restore(const std::string& solverstate) {
-  const Snapshot from = read_snapshot(solverstate);
+  Snapshot from = read_snapshot(solverstate);
+  keep_own_rank_state(ranks(), from);
   progress_->losses = LossWindow(settings().average_loss());
   restore_snapshot(from, *training_, *progress_);
   stepper_->set_last_good_mark(nullptr);

@@ -57,6 +57,8 @@ class Solver {
   // The same, with the display and the snapshot that fall due. The loss is the mean over the iteration's passes.
   void finish_iteration(const Scores& scores);
   void log_last_loss(float loss);
+  // Waits for no other rank, and so leaves out what only they know. All but the first write nothing.
+  void snapshot_alone();
   void restore(const std::string& solverstate);
   // That of the next iteration.
   float rate() const { return RateSchedule(progress_->schedule).advance(iteration()); }

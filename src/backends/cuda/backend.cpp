@@ -81,6 +81,10 @@ class CudaBackend final : public Backend {
   void upload(std::byte* device, std::span<const std::byte> host) override { copy(device, host.data(), host.size()); }
   void download(const std::byte* device, std::span<std::byte> host) override { copy(host.data(), device, host.size()); }
   void synchronize() override { check(cudaStreamSynchronize(device_.stream()), "a step"); }
+  void synchronize_device() override {
+    device_.make_current();
+    check(cudaDeviceSynchronize(), "another library's work");
+  }
 
   std::unique_ptr<Executable> load(const BoundPlan& bound, bool tune) override {
     device_.make_current();

@@ -48,7 +48,7 @@ class Nccl final : public Transport {
  public:
   Nccl(const std::string& ticket, int rank, int size, int gpu) : rank_(rank), size_(size), gpu_(gpu) {
     ncclUniqueId id{};
-    CORTADO_ASSERT(ticket.size() == sizeof id);
+    if (ticket.size() != sizeof id) throw UserError("the ranks' uid is not one that NCCL has made");
     std::memcpy(&id, ticket.data(), sizeof id);
     check(cudaSetDevice(gpu_));
     check(ncclCommInitRank(&communicator_, size_, id, rank_));

@@ -78,7 +78,7 @@ int first_rank_where(const Ranks* ranks, bool holds) {
 }
 
 void wait_to_be_ended(const Ranks& ranks) {
-  ranks.all_gather("");  // which that rank never joins
+  if (ranks.end_together()) ranks.all_gather("");  // which that rank never joins
   throw UserError("another rank has failed");
 }
 

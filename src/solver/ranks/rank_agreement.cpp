@@ -24,8 +24,12 @@ class Comparison {
   }
 
   void check(const Ranks& ranks, const char* hint) const {
-    const std::string first = ranks.all_gather(digests_)[0];
-    if (first == digests_) return;
+    const std::vector<std::string> all = ranks.all_gather(digests_);
+    const std::string& first = all[0];
+    if (first == digests_) {
+      if (ranks.end_together() || std::ranges::count(all, first) == ranks.size()) return;
+      throw UserError("another rank's job differs from this one").hint(hint);
+    }
     const size_t same =
         std::mismatch(digests_.begin(), digests_.end(), first.begin(), first.end()).first - digests_.begin();
     const Item& item = items_[std::min(same / sizeof(size_t), items_.size() - 1)];
@@ -54,7 +58,7 @@ caffe::SolverParameter common_settings(caffe::SolverParameter solver) {
 
 }  // namespace
 
-void check_ranks_have_one_job(TrainingJob& training) {
+void check_ranks_have_one_job(TrainingJob& training, bool needs_one_seed) {
   const Job& job = training.job();
   if (job.ranks() == nullptr) return;
   if (const NetLayer* sink = find_sink(training.train().runner->net()); sink != nullptr && job.ranks()->size() > 1) {
@@ -77,7 +81,7 @@ void check_ranks_have_one_job(TrainingJob& training) {
   comparison.add_message("their solvers", common_settings(training.solver()), where(training.solver()));
   comparison.add("their precision", name_of(job.target().precision));
   comparison.add("--optimize", job.target().optimize ? "true" : "false");
-  comparison.add("their random seeds", std::to_string(job.seed()));
+  if (needs_one_seed) comparison.add("their random seeds", std::to_string(job.seed()));
   comparison.check(*job.ranks(), "give all ranks the same solver, nets and flags");
 }
 

@@ -6,8 +6,8 @@
 // process passes.
 namespace cortado {
 
-// Before the job starts: the nets, the solver and the options. Also refuses a train net that writes a file.
-void check_ranks_have_one_job(TrainingJob& training);
+// Compares the nets, the solver and the options. Also refuses a train net that writes a file.
+void check_ranks_have_one_job(TrainingJob& training, bool needs_one_seed = true);
 // Once it has its first weights.
 void check_ranks_start_alike(TrainingJob& training, int iteration);
 

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "base/large_copy.h"
 #include "layers/builtin.h"
 #include "net/layer_shapes.h"
 
 namespace cortado {
 namespace {
 
-HostTensor copy_of(HostBlob& blob) {
-  HostTensor tensor({blob.shape()});
-  std::ranges::copy(blob.data(), tensor.as<float>().begin());
-  return tensor;
+void copy_into(HostBlob& blob, HostTensor& tensor) {
+  tensor.spec = {blob.shape()};
+  tensor.bytes.resize(tensor.spec.bytes());
+  copy_large(tensor.bytes.data(), blob.data().data(), tensor.bytes.size());
 }
 
 // Only the layer's own code decides the size of its batches.
@@ -31,16 +33,18 @@ class HostSource final : public Source {
   std::vector<TensorSpec> specs() const override { return layer_.hosted->first_specs(); }
   Batch next() override {
     Batch batch;
-    in_layer(layer_, [&] { batch = layer_.hosted->forward(position_); });
+    in_layer(layer_, [&] { batch = layer_.hosted->forward(position_, std::exchange(spare_, {})); });
     ++position_;
     return batch;
   }
+  void recycle(Batch&& used) override { spare_ = std::move(used); }
   int64_t position() const override { return position_; }
   void seek(int64_t position) override { position_ = position; }
 
  private:
   const NetLayer& layer_;
   int64_t position_ = 0;
+  Batch spare_;
 };
 
 }  // namespace
@@ -87,7 +91,7 @@ std::shared_ptr<HostedLayer> HostedLayer::set_up(const NetLayer& layer, const st
   hosted->call_layer([&] { code->reshape(blobs); });
   if (hosted->is_whole_) check_batch_size(blobs, options.batch_size);
   hosted->first_specs_ = hosted->top_specs();
-  for (HostBlob& param : blobs.params) hosted->first_params_.push_back(copy_of(param));
+  for (HostBlob& param : blobs.params) copy_into(param, hosted->first_params_.emplace_back());
   return hosted;
 }
 
@@ -108,7 +112,7 @@ std::vector<TensorSpec> HostedLayer::reshape(const std::vector<Shape>& bottoms) 
   return top_specs();
 }
 
-Batch HostedLayer::forward(int64_t pass) {
+Batch HostedLayer::forward(int64_t pass, Batch spare) {
   blobs_.seed = random_.bits(pass);
   call_layer([&] { layer_.reshape(blobs_); });
   call_layer([&] { layer_.forward(blobs_); });
@@ -116,10 +120,9 @@ Batch HostedLayer::forward(int64_t pass) {
     blobs_.params.resize(first_params_.size());
     throw UserError("it has added or removed a weight blob, which only set_up may do");
   }
-  Batch tops;
-  tops.reserve(blobs_.tops.size());
-  for (HostBlob& top : blobs_.tops) tops.push_back(copy_of(top));
-  return tops;
+  spare.resize(blobs_.tops.size());
+  for (size_t i = 0; i < spare.size(); ++i) copy_into(blobs_.tops[i], spare[i]);
+  return spare;
 }
 
 void HostedLayer::backward(std::vector<bool> propagate_down) {

@@ -31,7 +31,8 @@ class HostedLayer {
   HostPass& blobs() { return blobs_; }
   // Only calls the layer's reshape, and returns its tops.
   std::vector<TensorSpec> reshape(const std::vector<Shape>& bottoms);
-  Batch forward(int64_t pass);
+  // The tops take over the memory of a `spare` batch.
+  Batch forward(int64_t pass, Batch spare = {});
   void backward(std::vector<bool> propagate_down);
 
  private:

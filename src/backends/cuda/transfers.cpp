@@ -5,6 +5,7 @@
 
 #include "backends/cuda/operands.h"
 #include "backends/cuda/small_copies.h"
+#include "base/large_copy.h"
 
 namespace cortado::cuda {
 
@@ -81,7 +82,7 @@ std::unique_ptr<Run> Transfers::start(std::span<const Upload> uploads, std::byte
   std::byte* staged = staging;
   for (const Upload& upload : uploads) {
     const size_t size = upload.host.size();
-    std::memcpy(pinned, upload.host.data(), size);
+    copy_large(pinned, upload.host.data(), size);
     copies.push_back({upload.device, pinned, size});
     if (static_cast<int64_t>(size) >= kStagedInputBytes) {
       CORTADO_CUDA_CHECK(cudaStreamWaitEvent(upload_stream_.get(), staging_emptied_.get()));

@@ -32,6 +32,10 @@ set_target_properties(cortado cortado_tool ${cortado_modules} PROPERTIES INSTALL
 
 # A wheel has only what runs. It cannot hold links, so its library has no version in its name.
 if(SKBUILD)
+  # Where the packages of the extra `cuda` put NVIDIA's libraries.
+  foreach(package cu13 cudnn nccl)
+    set_property(TARGET ${cortado_modules} APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/${package}/lib)
+  endforeach()
   install(TARGETS cortado cortado_tool ${cortado_modules} RUNTIME DESTINATION cortado/bin LIBRARY DESTINATION cortado/lib)
   return()
 endif()

@@ -33,7 +33,8 @@ SourceKind source_kind_of_type(const std::string& type) {
                                                            {"GraphData", SourceKind::kGraphs},
                                                            {"Data", SourceKind::kDatabase},
                                                            {"ImageData", SourceKind::kImageList},
-                                                           {"DenseImageData", SourceKind::kImagePairs}};
+                                                           {"DenseImageData", SourceKind::kImagePairs},
+                                                           {"AnnotatedData", SourceKind::kBoxes}};
   const auto found = kKinds.find(type);
   return found == kKinds.end() ? SourceKind::kOther : found->second;
 }

@@ -23,6 +23,7 @@ enum class SourceKind {
   kDatabase,    // Data
   kImageList,   // ImageData
   kImagePairs,  // DenseImageData
+  kBoxes,       // AnnotatedData
   kOther,
 };
 SourceKind source_kind(const caffe::LayerParameter& layer);

@@ -32,7 +32,8 @@ Location look_up(const MappedMessage& message, std::string_view field_path, int 
   std::string path = spell_out(MappedMessage::descriptor(), field_path, index);
   while (true) {
     for (const auto& entry : map.entry()) {
-      if (entry.path() == path) return {map.file(), entry.line(), entry.column()};
+      if (entry.path() != path) continue;
+      return entry.line() == kLineOfOverride ? Location{"--set"} : Location{map.file(), entry.line(), entry.column()};
     }
     if (path.empty()) return {map.file()};
     const size_t dot = path.rfind('.');

@@ -15,6 +15,9 @@ Location where(const caffe::LayerParameter& layer, std::string_view field_path =
 Location where(const caffe::NetParameter& net, std::string_view field_path = "", int index = 0);
 Location where(const caffe::SolverParameter& solver, std::string_view field_path = "", int index = 0);
 
+// The line of a field that the command line gave, whose place is then "--set".
+constexpr int kLineOfOverride = -1;
+
 // Removes the maps from a message and all that it holds, before it is written or compared.
 void clear_source_maps(google::protobuf::Message& message);
 

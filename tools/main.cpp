@@ -10,6 +10,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/log_setup.h"
 #include "base/suggest.h"
 #include "command.h"
 #include "command_line.h"
@@ -67,7 +68,7 @@ void give_up_unwritable_log_dir() {
 
 void run(const std::string& program, int argc, char** argv) {
   // Defaults, which flags may change. Caffe's log parsers do not expect a year.
-  FLAGS_log_year_in_prefix = false;
+  leave_year_out_of_log();
   FLAGS_alsologtostderr = true;
   FLAGS_stop_logging_if_full_disk = true;
   CommandLine line = parse_command_line(argc, argv);
@@ -102,7 +103,7 @@ void run(const std::string& program, int argc, char** argv) {
 int fail(const std::string& program, const std::string& message) {
   static_cast<void>(std::fflush(stdout));
   const bool log_is_read = program == "caffe" || !FLAGS_log_dir.empty();
-  if (log_is_read && google::IsGoogleLoggingInitialized() && FLAGS_minloglevel <= google::GLOG_ERROR) {
+  if (log_is_read && log_has_started() && FLAGS_minloglevel <= google::GLOG_ERROR) {
     LOG(ERROR) << message;
   } else {
     static_cast<void>(std::fprintf(stderr, "%s\n", message.c_str()));

@@ -5,6 +5,7 @@
 
 #include "backends/backend.h"
 #include "base/byte_size.h"
+#include "base/log_setup.h"
 #include "bindings.h"
 #include "cortado/plugin.h"
 #include "formats/prototxt/prototxt.h"
@@ -54,10 +55,10 @@ void bind_errors(nb::module_& module) {
 
 void bind_module(nb::module_& module) {
   nb::set_leak_warnings(false);  // scripts keep nets until the process ends
-  if (!google::IsGoogleLoggingInitialized()) {
+  if (!log_has_started()) {
     FLAGS_logtostderr = FLAGS_log_dir.empty();
     FLAGS_alsologtostderr = true;
-    FLAGS_log_year_in_prefix = false;
+    leave_year_out_of_log();
     google::InitGoogleLogging("caffe");
   }
   bind_errors(module);

@@ -1,6 +1,7 @@
 #include <glog/logging.h>
 
 #include "api/net_state.h"
+#include "base/log_setup.h"
 
 namespace cortado::api {
 
@@ -24,7 +25,7 @@ JobOptions to_job_options(const Options& options, const caffe::SolverParameter* 
 }
 
 void set_log(Log log) {
-  if (!google::IsGoogleLoggingInitialized()) {
+  if (!log_has_started()) {
     FLAGS_logtostderr = true;
     google::InitGoogleLogging("cortado");
   }

@@ -15,6 +15,7 @@ option(CORTADO_REQUIRE_CUDA "Fail if the CUDA module cannot be built" OFF)
 option(CORTADO_ALL_CARDS "Where no card is visible, compile for all cards, and not just for Hopper and later" ON)
 option(CORTADO_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CORTADO_FUZZ "Build the targets in tests/fuzz with libFuzzer; needs clang" OFF)
+option(CORTADO_PRECOMPILE "Precompile other libraries' headers, which ccache and clang-tidy cannot work with" OFF)
 option(CORTADO_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -16,13 +16,17 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 set(CORTADO_HOT_FLAGS $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)
 
+# Without optimisation, reading these takes most of a file's time.
+set(CORTADO_COMMON_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
+    <variant> <vector> <fmt/format.h> <glog/logging.h> <proto/caffe.pb.h>)
+
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
 if(CORTADO_WARNINGS_AS_ERRORS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
 
 find_program(CCACHE_PROGRAM ccache)
-if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+if(CCACHE_PROGRAM AND NOT CORTADO_PRECOMPILE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
 endif()

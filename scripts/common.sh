@@ -81,11 +81,13 @@ configure() {
 }
 
 # One job for each core, as far as there are 2 GiB of memory for each.
-build() {
+build_jobs() {
   local jobs
   jobs=$({ cores; echo $(($(memory_bytes) >> 31)); } | least)
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
 }
+
+build() { cmake --build build --parallel "$(build_jobs)"; }
 
 # The least of the whole numbers among the lines of the input.
 least() { grep -xE '[0-9]+' | sort -n | sed -n 1p; }

@@ -13,6 +13,10 @@ set_property(SOURCE backends/cpu/map_chains.cpp APPEND PROPERTY COMPILE_OPTIONS 
 
 add_library(cortado SHARED ${sources} $<TARGET_OBJECTS:cortado_proto>)
 add_dependencies(cortado cortado_proto)
+if(CORTADO_PRECOMPILE)
+  target_precompile_headers(cortado PRIVATE ${CORTADO_COMMON_HEADERS})
+  set_source_files_properties(${hot_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
 target_include_directories(cortado PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(cortado PUBLIC cxx_std_20)
 target_link_libraries(cortado

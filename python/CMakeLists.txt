@@ -25,10 +25,16 @@ foreach(module ${modules})
 endforeach()
 
 set(schema ${PROJECT_SOURCE_DIR}/proto/caffe.proto)
-set(messages ${package}/proto/caffe_pb2.py ${package}/proto/caffe_pb2.pyi)
+configure_file(caffe_pb2.py.in ${package}/proto/caffe_pb2.py COPYONLY)
+set(messages ${package}/proto/caffe.binpb)
+set(outputs --descriptor_set_out=${messages})
+if(Protobuf_VERSION VERSION_GREATER_EQUAL 3.20)
+  list(APPEND messages ${package}/proto/caffe_pb2.pyi)
+  list(APPEND outputs --pyi_out=${package}/proto)
+endif()
 add_custom_command(
   OUTPUT ${messages}
-  COMMAND protobuf::protoc --python_out=${package}/proto --pyi_out=${package}/proto -I${PROJECT_SOURCE_DIR}/proto ${schema}
+  COMMAND protobuf::protoc ${outputs} -I${PROJECT_SOURCE_DIR}/proto ${schema}
   DEPENDS ${schema})
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
@@ -51,4 +57,4 @@ endif()
 set_target_properties(pycaffe PROPERTIES INSTALL_RPATH $ORIGIN/${to_library} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS pycaffe LIBRARY DESTINATION ${destination})
 install(DIRECTORY caffe/ DESTINATION ${destination} PATTERN __pycache__ EXCLUDE)
-install(FILES ${messages} DESTINATION ${destination}/proto)
+install(FILES ${messages} ${package}/proto/caffe_pb2.py DESTINATION ${destination}/proto)

@@ -23,6 +23,9 @@ BlobKeeper::BlobKeeper(NetRunner& runner, BlobStore& store, const std::set<int>&
     : runner_(runner), store_(store) {
   for (const int blob : held) data_names_.insert(name_of(blob));
   for (const NetOutput& output : net().outputs()) diff_names_.insert(name_of(output.blob));
+  for (const Blob& blob : net().blobs()) {
+    if (blob.padded_axis >= 0) data_names_.insert(blob.name);  // only its values tell its shape
+  }
   diff_names_.insert("");  // the unnamed tops of losses
   data_names_.insert(diff_names_.begin(), diff_names_.end());
 }

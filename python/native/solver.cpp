@@ -6,6 +6,7 @@
 #include "script_net.h"
 #include "script_ranks.h"
 #include "solver/solver_settings.h"
+#include "solver/test_summary.h"
 
 namespace cortado::python {
 namespace {
@@ -78,7 +79,11 @@ class ScriptSolver {
   void count_test_pass(size_t test, float loss) { test_passes_.push_back(nets_.at(test + 1)->scores(loss)); }
   void finish_test(size_t test) {
     const bool with_loss = solver_->training().solver().test_compute_loss();
-    if (!test_passes_.empty()) TrainingLog::test_result(nets_.at(test + 1)->net(), mean_of(test_passes_), with_loss);
+    if (test_passes_.empty()) return;
+    const Net& net = nets_.at(test + 1)->net();
+    Scores means = mean_of(test_passes_);
+    put_mean_precisions(solver_->training().solver(), net, test_passes_, means);
+    TrainingLog::test_result(net, means, with_loss);
     test_passes_.clear();
   }
 

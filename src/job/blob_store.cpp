@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/recipes.h"
+#include "layers/row_lists.h"
 #include "net/graph_wiring.h"
 #include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
@@ -36,6 +37,8 @@ StoredPass pass_through(const Net& net, int first, int last) {
   }
   return {.first = first, .last = last};
 }
+
+bool is_padded(const Net& net, int blob) { return net.blobs()[blob].padded_axis >= 0; }
 
 bool runs(const StoredPass& pass, int layer) { return pass.first <= layer && layer <= pass.last; }
 
@@ -151,8 +154,10 @@ float BlobStore::forward(const ForwardOptions& options) {
       if (options.held.contains(blob)) held_.insert(blob);
       data_[blob].reset();
       if (!kept_data_.contains(blob) && !options.held.contains(blob)) continue;
-      data_[blob] = pending.blob_shape(blob);
       name_of(blob).data = blob;
+      const int axis = net().blobs()[blob].padded_axis;
+      data_[blob] = pending.blob_shape(blob);
+      if (axis >= 0) data_[blob] = without_idle_rows(*data_[blob], axis, read_data(blob).as<float>());
     }
   }
   omitted_data_ = options.omitted;
@@ -174,9 +179,10 @@ void BlobStore::reshape_layer(const NetLayer& layer) {
   bottoms.reserve(layer.bottoms.size());
   for (const int blob : layer.bottoms) bottoms.push_back(*data_[blob]);
   std::vector<TensorSpec> feeds;
-  if (runs_on_host(layer)) {
+  const bool makes_lists = dynamic_cast<const ListMaker*>(layer.layer.get()) != nullptr;
+  if (runs_on_host(layer) && !makes_lists) {
     feeds = layer.hosted->reshape(bottoms);
-  } else if (bottoms.empty() || feeder_read_by(layer, net().layers()) >= 0) {
+  } else if (makes_lists || bottoms.empty() || feeder_read_by(layer, net().layers()) >= 0) {
     // These shapes come with the data.
     for (const int top : layer.tops) data_[top] = data_[bottoms.empty() ? latest_data(top) : top];
     return;
@@ -196,7 +202,7 @@ void BlobStore::add_seeds_of_range(StoredPass& pass) {
   const bool all = pass.gradients == Gradients::kAll || net().force_backward();
   const std::vector<bool> is_under_a_loss = find_blobs_under_a_loss(net());
   for (int blob = 0; blob < std::ssize(data_); ++blob) {
-    if (!has_data(blob) || !(all || is_under_a_loss[blob])) continue;
+    if (!has_data(blob) || is_padded(net(), blob) || !(all || is_under_a_loss[blob])) continue;
     if (std::ranges::any_of(readers_[blob], [&](const BlobReader& reader) { return runs(pass, reader.first); })) {
       for (const BlobReader& reader : readers_[blob]) {
         const auto stored = reader_diffs_.find(reader);
@@ -227,7 +233,10 @@ StoredPass BlobStore::describe(const BackwardOptions& options) {
     if (!has_run_[index] && !keeps_all_)
       throw UserError("layer '{}' has not run forward, so it cannot run backward", layer.name);
     for (const int blob : layer.tops) {
-      if (has_data(blob) && !omitted_data_.contains(blob)) pass.read[blob] = {data_key(net(), blob), *data_[blob]};
+      // A list is stored without its idle rows, so reading it would take a Program for each number of rows.
+      const bool is_remade = is_padded(net(), blob) && has_run_[index] && !held_.contains(blob);
+      if (has_data(blob) && !omitted_data_.contains(blob) && !is_remade)
+        pass.read[blob] = {data_key(net(), blob), *data_[blob]};
       if (held_.contains(blob)) pass.detached.insert(blob);
       if (kept_diffs_.contains(blob)) pass.written.insert(blob);
     }
@@ -276,7 +285,7 @@ void BlobStore::backward(const BackwardOptions& options) {
   }
   // Of the blobs of one name, the first is the last to be written.
   for (auto blob = pass.written.rbegin(); blob != pass.written.rend(); ++blob) {
-    diffs_[*blob] = pending.blob_shape(*blob);
+    diffs_[*blob] = is_padded(net(), *blob) && has_data(*blob) ? *data_[*blob] : pending.blob_shape(*blob);
     name_of(*blob).diff = *blob;
   }
   for (const BlobReader& reader : pass.written_readers) {

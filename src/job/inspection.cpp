@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/builder.h"
+#include "job/recipes.h"
 
 namespace cortado {
 namespace {
@@ -33,6 +34,17 @@ std::vector<TensorSummary> read_summaries(PendingPass& pass, const char* group, 
   return summaries;
 }
 
+// A list is summed on the host, which has it without its idle rows.
+TensorSummary summary_of_list(const std::vector<float>& values) {
+  TensorSummary summary{.count = std::ssize(values)};
+  for (const float value : values) {
+    summary.absolute_sum += std::abs(value);
+    summary.square_sum += value * value;
+    summary.non_finite += std::isfinite(value) ? 0 : 1;
+  }
+  return summary;
+}
+
 float mean_size(const TensorSummary& summary) {
   return summary.absolute_sum / static_cast<float>(std::max<int64_t>(summary.count, 1));
 }
@@ -58,6 +70,9 @@ PassRecipe inspecting_pass(bool backward, LossScaleTracer trace_loss_scale) {
     Trace trace = net.trace(builder, specs, {.gradients = gradients, .loss_scale = loss_scale, .side_effects = false});
     builder.set_origin(-1, Stage::kUpdate);
     output_summaries(builder, "blob", trace.blobs, {});
+    for (int blob = 0; blob < std::ssize(net.blobs()); ++blob) {
+      if (net.blobs()[blob].padded_axis >= 0) builder.output(blob_output(blob), trace.blobs[blob]);
+    }
     output_summaries(builder, "param", trace.params, {});
     output_summaries(builder, "blob_gradient", trace.blob_gradients, loss_scale);
     output_summaries(builder, "param_gradient", trace.param_gradients, loss_scale);
@@ -70,7 +85,11 @@ Inspection inspect(NetRunner& runner, int kind, const Feed& feed) {
   std::vector<int64_t> blobs(runner.net().blobs().size()), params;
   for (size_t i = 0; i < blobs.size(); ++i) blobs[i] = pass.blob_shape(static_cast<int>(i)).count();
   for (const Parameter& param : runner.net().params()) params.push_back(param.shape.count());
-  return {.blobs = read_summaries(pass, "blob", blobs),
+  std::vector<TensorSummary> of_blobs = read_summaries(pass, "blob", blobs);
+  for (int blob = 0; blob < std::ssize(blobs); ++blob) {
+    if (pass.has_output(blob_output(blob))) of_blobs[blob] = summary_of_list(pass.output(blob_output(blob)));
+  }
+  return {.blobs = std::move(of_blobs),
           .blob_gradients = read_summaries(pass, "blob_gradient", blobs),
           .params = read_summaries(pass, "param", params),
           .param_gradients = read_summaries(pass, "param_gradient", params)};

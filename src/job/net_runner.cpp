@@ -6,9 +6,11 @@
 #include "ir/builder.h"
 #include "job/own_effects.h"
 #include "job/recipes.h"
+#include "layers/builtin.h"
 #include "layers/row_lists.h"
 #include "memory/tails.h"
 #include "net/host_call.h"
+#include "net/layer_shapes.h"
 
 namespace cortado {
 namespace {
@@ -119,6 +121,9 @@ int NetRunner::attach(Engine& engine, int first_program) {
   engine_ = &engine;
   for (CacheEntry& entry : cache_) entry.pass->program = first_program++;
   upload_constants();
+  for (const NetLayer& layer : net_->layers()) {
+    if (auto* user = dynamic_cast<FileUser*>(layer.layer.get())) in_layer(layer, [&] { user->open_files(); });
+  }
   return first_program;
 }
 

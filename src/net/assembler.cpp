@@ -13,6 +13,7 @@
 #include "net/graph_wiring.h"
 #include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
+#include "net/list_wiring.h"
 #include "net/net.h"
 #include "net/overrides.h"
 #include "net/parameter_table.h"
@@ -50,6 +51,7 @@ class NetAssembler {
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
     pair_sources(net_.layers_, net_.blobs_.size(), options_);
     connect_graphs(net_.layers_, net_.blobs_, options_, definition_);
+    connect_lists(net_.layers_, net_.blobs_);
     leave_label_checks_to_losses(net_.layers_);
     ParameterTable parameters(net_.params_, net_.layers_, options_);
     SetupLog log(net_);
@@ -213,6 +215,13 @@ class NetAssembler {
     for (int i = 0; i < shapes.num_tops(); ++i) {
       net_.blobs_[layer.tops[i]].shape = shapes.top(i);
       tops.push_back({shapes.top(i)});
+    }
+    finish_lists(layer, net_.blobs_, options_);
+    if (layer.trims_lists) {
+      std::vector<Shape> lists(layer.tops.size());
+      for (size_t i = 0; i < lists.size(); ++i) lists[i] = net_.blobs_[layer.tops[i]].shape;
+      layer.hosted = HostedLayer::set_up(layer, lists, options_, make_list_trimmer(layer));
+      add_feeder(index, Feeder::Kind::kCall, layer.hosted->first_specs());
     }
     if (options_.feed_inputs && source_kind(*layer.definition) == SourceKind::kInput)
       add_feeder(index, Feeder::Kind::kHost, tops);

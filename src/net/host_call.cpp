@@ -73,10 +73,13 @@ std::vector<Value> collect_inputs(Walk& walk, const TailNeeds& needs, HostCall& 
     values.push_back(walk.builder.dense(reshape(value, operand.shape), operand.order, operand.dtype));
   };
   const NetLayer& layer = net.layers()[walk.cut];
+  std::vector<Value> for_host;
   for (int i = layer.hosted->first_bottom(); i < std::ssize(layer.bottoms); ++i) {
-    const Value bottom = walk.trace.blobs[layer.bottoms[i]];
-    add(plain_operand(Role::kHostBottom, i - layer.hosted->first_bottom(), bottom.shape()), bottom);
+    for_host.push_back(walk.trace.blobs[layer.bottoms[i]]);
   }
+  if (layer.trims_lists) for_host = trace_untrimmed(walk, walk.cut);
+  for (int i = 0; i < std::ssize(for_host); ++i)
+    add(plain_operand(Role::kHostBottom, i, for_host[i].shape()), for_host[i]);
   for (int i = 0; runs_on_host(layer) && i < std::ssize(layer.params); ++i) {
     add(plain_operand(Role::kHostParam, i, layer.params[i].shape), walk.read_param(layer.params[i].param));
   }

@@ -70,13 +70,15 @@ void HostedLayer::call_layer(Call call) {
 }
 
 std::shared_ptr<HostedLayer> HostedLayer::set_up(const NetLayer& layer, const std::vector<Shape>& bottoms,
-                                                 const NetOptions& options) {
+                                                 const NetOptions& options, std::unique_ptr<HostLayer> substitute) {
   auto* assisted = dynamic_cast<HostAssistedLayer*>(layer.layer.get());
   HostLayer* code = assisted != nullptr ? &assisted->assistant() : dynamic_cast<HostLayer*>(layer.layer.get());
+  if (substitute) code = substitute.get();
   if (code == nullptr) return nullptr;
 
   const Random random = Random(options.seed).fork(options.name).fork("host").fork(layer.salt).fork(options.rank);
   std::shared_ptr<HostedLayer> hosted(new HostedLayer(*code, random));
+  hosted->substitute_ = std::move(substitute);
   hosted->is_whole_ = assisted == nullptr;
   if (assisted != nullptr) hosted->first_bottom_ = std::max(static_cast<int>(bottoms.size()) - 1, 0);
   HostPass& blobs = hosted->blobs_;

@@ -13,9 +13,10 @@ namespace cortado {
 // HostAssistedLayer. Either way, the host's tops reach the Program as the layer's feeds.
 class HostedLayer {
  public:
-  // Sets the layer up. Null for a layer that has no work for the host.
+  // Sets the layer up. Null for a layer that has no work for the host. A `substitute` does all its work instead.
   static std::shared_ptr<HostedLayer> set_up(const NetLayer& layer, const std::vector<Shape>& bottoms,
-                                             const NetOptions& options);
+                                             const NetOptions& options,
+                                             std::unique_ptr<HostLayer> substitute = nullptr);
 
   // Whether the host does all of the layer's work, so that the feeds are the tops.
   bool is_whole() const { return is_whole_; }
@@ -42,6 +43,7 @@ class HostedLayer {
   void call_layer(Call call);
 
   HostLayer& layer_;
+  std::unique_ptr<HostLayer> substitute_;
   Random random_;
   HostPass blobs_;
   bool is_whole_ = true;

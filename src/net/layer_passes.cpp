@@ -2,7 +2,9 @@
 
 #include "layers/builtin.h"
 #include "layers/idle_rows.h"
+#include "layers/row_lists.h"
 #include "net/hosted_layer.h"
+#include "net/layer_shapes.h"
 #include "net/walk.h"
 
 namespace cortado {
@@ -27,6 +29,12 @@ class LayerPass : public Interface, public PaddedPass {
   Value real_rows() const override {
     if (layer_.padding_from < 0) return {};
     return greater_equal(walk_.trace.blobs[walk_.net.layers()[layer_.padding_from].tops[0]], 0);
+  }
+  int64_t images_of_list(int i) const override {
+    const NetLayer& maker = walk_.net.layers()[walk_.net.blobs()[layer_.bottoms.at(i)].producer];
+    if (dynamic_cast<const ListMaker*>(maker.layer.get()) == nullptr || maker.bottoms.empty()) return 0;
+    const Value first = walk_.trace.blobs[maker.bottoms[0]];
+    return first ? first.shape()[0] : 0;
   }
 
  protected:
@@ -127,6 +135,17 @@ void forward_with_carry(Walk& walk, const CarryingLayer& layer, Forward& pass, F
   }
 }
 
+void forward_on_device(Walk& walk, Forward& pass, Frame& frame, const std::vector<Shape>& carry_shapes) {
+  const NetLayer& layer = *frame.layer;
+  if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
+    fed->forward_from_feeds(pass, walk.read_feeds(layer));
+  } else if (const auto* carrying = dynamic_cast<const CarryingLayer*>(layer.layer.get())) {
+    forward_with_carry(walk, *carrying, pass, frame, carry_shapes);
+  } else {
+    layer.layer->forward(pass);
+  }
+}
+
 // The host works with true gradients, since a loss that it computes may ignore the diff of its top.
 void output_top_gradients(Walk& walk, const NetLayer& layer) {
   const Value scale = walk.options.loss_scale;
@@ -143,16 +162,24 @@ void output_top_gradients(Walk& walk, const NetLayer& layer) {
 void trace_forward(Walk& walk, Frame& frame, const std::vector<Shape>& carry_shapes) {
   const NetLayer& layer = *frame.layer;
   ForwardPass pass(walk, frame);
-  if (runs_on_host(layer)) {
-    const std::vector<Value> tops = walk.read_feeds(layer);
-    for (int i = 0; i < std::ssize(tops); ++i) pass.set_top(i, tops[i]);
-  } else if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
-    fed->forward_from_feeds(pass, walk.read_feeds(layer));
-  } else if (const auto* carrying = dynamic_cast<const CarryingLayer*>(layer.layer.get())) {
-    forward_with_carry(walk, *carrying, pass, frame, carry_shapes);
-  } else {
-    layer.layer->forward(pass);
-  }
+  if (!runs_on_host(layer)) return forward_on_device(walk, pass, frame, carry_shapes);
+  const std::vector<Value> tops = walk.read_feeds(layer);
+  for (int i = 0; i < std::ssize(tops); ++i) pass.set_top(i, tops[i]);
+}
+
+std::vector<Value> trace_untrimmed(Walk& walk, int index) {
+  const NetLayer& layer = walk.net.layers()[index];
+  CORTADO_ASSERT(layer.params.empty());
+  std::vector<Shape> bottoms(layer.bottoms.size());
+  for (size_t i = 0; i < bottoms.size(); ++i) bottoms[i] = walk.trace.blobs[layer.bottoms[i]].shape();
+  const LayerShapes shapes(layer, std::move(bottoms), {});
+  Frame frame{.layer = &layer, .index = index};
+  for (int i = 0; i < shapes.num_tops(); ++i) frame.top_shapes.push_back(shapes.top(i));
+  ForwardPass pass(walk, frame);
+  forward_on_device(walk, pass, frame, shapes.carries());
+  std::vector<Value> tops(layer.tops.size());
+  for (size_t i = 0; i < tops.size(); ++i) tops[i] = walk.trace.blobs[layer.tops[i]];
+  return tops;
 }
 
 void trace_backward(Walk& walk, Frame& frame) {

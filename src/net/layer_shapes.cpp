@@ -43,7 +43,7 @@ void in_layer(const NetLayer& layer, const std::function<void()>& action) {
 
 LayerShapes::LayerShapes(const NetLayer& layer, std::vector<Shape> bottoms, const std::vector<TensorSpec>& feeds)
     : layer_(layer), bottoms_(std::move(bottoms)), tops_(layer.tops.size()) {
-  if (runs_on_host(layer)) {
+  if (runs_on_host(layer) && !(layer.trims_lists && feeds.empty())) {
     for (int i = 0; i < std::ssize(feeds); ++i) set_top(i, feeds[i].shape);
     for (const HostTensor& param : layer.hosted->first_params()) add_param(param.spec.shape, {});
   } else if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {

@@ -19,6 +19,7 @@ class LayerShapes final : public Shapes {
     bool statistic = false;
   };
 
+  // Without feeds, the lists of a layer with trims_lists have their idle rows.
   LayerShapes(const NetLayer& layer, std::vector<Shape> bottoms, const std::vector<TensorSpec>& feeds);
 
   const Shape& top(int i) const;

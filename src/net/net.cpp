@@ -124,13 +124,13 @@ void Net::deliver(const std::vector<SinkCall>& sinks, const OutputReader& read) 
       bottoms.emplace_back(values.begin(), values.end());
     }
     const NetLayer& layer = layers_[call.layer];
-    in_layer(layer, [&] { dynamic_cast<SinkLayer&>(*layer.layer).consume(call.shapes, bottoms); });
+    in_layer(layer, [&] { dynamic_cast<Sink&>(*layer.layer).consume(call.shapes, bottoms); });
   }
 }
 
 void Net::flush_sinks() const {
   for (const NetLayer& layer : layers_) {
-    if (auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get())) in_layer(layer, [&] { sink->flush(); });
+    if (auto* sink = dynamic_cast<Sink*>(layer.layer.get())) in_layer(layer, [&] { sink->flush(); });
   }
 }
 
@@ -141,7 +141,7 @@ void Net::resume_sinks(int64_t passes) const {
       std::ranges::any_of(layers_, [](const NetLayer& layer) { return layer.hosted != nullptr; });
   if (host_gives_shapes || feed_specs() != largest_feed_specs()) passes = std::numeric_limits<int64_t>::max();
   for (const NetLayer& layer : layers_) {
-    auto* sink = dynamic_cast<SinkLayer*>(layer.layer.get());
+    auto* sink = dynamic_cast<Sink*>(layer.layer.get());
     if (sink == nullptr) continue;
     std::vector<Shape> shapes;
     shapes.reserve(layer.bottoms.size());

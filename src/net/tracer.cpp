@@ -68,7 +68,7 @@ class Tracer {
     for (int i = 0; i < shapes.num_tops(); ++i) frame.top_shapes.push_back(shapes.top(i));
     read_params(frame, shapes);
     trace_forward(walk_, frame, shapes.carries());
-    if (dynamic_cast<const SinkLayer*>(layer.layer.get()) != nullptr && options_.side_effects) add_sink(frame);
+    if (dynamic_cast<const Sink*>(layer.layer.get()) != nullptr && options_.side_effects) add_sink(frame);
 
     for (size_t i = 0; i < layer.tops.size(); ++i) {
       Value& top = trace().blobs[layer.tops[i]];
@@ -85,9 +85,13 @@ class Tracer {
     const auto found = given.find(blob);
     if (found == given.end()) return {};
     const Value own = trace().blobs[blob];
-    if (found->second.shape() != own.shape()) {
-      throw UserError("{}'{}' is given as {}, but is {} in this pass", what, net_.blobs()[blob].name,
-                      found->second.shape().to_string(), own.shape().to_string());
+    const Shape& shape = found->second.shape();
+    if (const int axis = net_.blobs()[blob].padded_axis; axis >= 0 && shape.rank() == own.shape().rank()) {
+      if (shape == own.shape().with(axis, shape[axis])) return found->second;
+    }
+    if (shape != own.shape()) {
+      throw UserError("{}'{}' is given as {}, but is {} in this pass", what, net_.blobs()[blob].name, shape.to_string(),
+                      own.shape().to_string());
     }
     return builder_.conform(found->second, own);
   }
@@ -114,11 +118,16 @@ class Tracer {
 
   void add_sink(const Frame& frame) {
     SinkCall call{.layer = frame.index};
-    for (const int blob : frame.layer->bottoms) {
+    const NetLayer& layer = *frame.layer;
+    const bool takes_top = dynamic_cast<const SinkLayer*>(layer.layer.get()) == nullptr;
+    for (const int blob : takes_top ? std::vector{layer.tops.at(0)} : layer.bottoms) {
       call.outputs.push_back(
           fmt::format("{}.{}", walk_.output_name("sink", trace().sinks.size()), call.outputs.size()));
       call.shapes.push_back(trace().blobs[blob].shape());
       builder_.output(call.outputs.back(), trace().blobs[blob]);
+    }
+    for (size_t i = 0; takes_top && i < layer.bottoms.size(); ++i) {
+      call.shapes.push_back(trace().blobs[layer.bottoms[i]].shape());
     }
     trace().sinks.push_back(std::move(call));
   }

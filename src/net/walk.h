@@ -56,6 +56,8 @@ struct Walk {
 
 // In net/layer_passes.cpp: the layer's own mathematics.
 void trace_forward(Walk& walk, Frame& frame, const std::vector<Shape>& carry_shapes);
+// The tops of a layer with trims_lists, before the host has them.
+std::vector<Value> trace_untrimmed(Walk& walk, int layer);
 void trace_backward(Walk& walk, Frame& frame);
 
 // In net/host_call.cpp: the two sides of a cut.

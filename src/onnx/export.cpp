@@ -21,7 +21,7 @@ const Exporters& exporters() {
   static const Exporters kAll = [] {
     Exporters all;
     for (const auto family : {pointwise_exporters, normalization_exporters, product_exporters, pooling_exporters,
-                              reshaping_exporters, recurrent_exporters, graph_exporters}) {
+                              reshaping_exporters, recurrent_exporters, graph_exporters, detection_exporters}) {
       all.merge(family());
     }
     return all;
@@ -126,6 +126,7 @@ class NetExport {
   void add_output(const std::string& name) {
     const int blob = net_->find_blob(name);
     Port port{name, free_axes_.axes(free_axes_.dims(blob), name)};
+    if (const int axis = net_->blobs()[blob].padded_axis; axis >= 0) port.axes[axis] = name + "_rows";
     if (state_.drops_rows) {
       for (size_t i = 0; i < port.axes.size(); ++i) {
         if (free_axes_.dims(blob)[i].is_free()) port.axes[i] = fmt::format("{}_axis{}", name, i);

@@ -98,5 +98,6 @@ Exporters pooling_exporters();
 Exporters reshaping_exporters();
 Exporters recurrent_exporters();
 Exporters graph_exporters();
+Exporters detection_exporters();
 
 }  // namespace cortado::onnx

@@ -7,6 +7,7 @@
 #include "formats/prototxt/source_map.h"
 #include "proto/caffe.pb.h"
 #include "solver/rate_policy.h"
+#include "solver/test_summary.h"
 #include "solver/update_rule.h"
 
 namespace cortado {
@@ -40,6 +41,7 @@ void check_solver_settings(const caffe::SolverParameter& solver) {
   }
   if (std::isnan(solver.clip_gradients()))
     throw UserError(where(solver, "clip_gradients"), "clip_gradients must be a number");
+  check_eval_type(solver);
   check_update_rule(solver);
   check_rate_policy(solver);
 }

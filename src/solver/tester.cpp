@@ -8,6 +8,7 @@
 
 #include "job/recipes.h"
 #include "solver/ranks/distributed_scores.h"
+#include "solver/test_summary.h"
 
 namespace cortado {
 namespace {
@@ -74,6 +75,10 @@ std::optional<Scores> Tester::run(size_t test_net, int iteration, const std::fun
   NetRunner& train = *training_.train().runner;
   std::optional<Scores> scores;
   std::string own_part;
+  const bool pools = tests_detections(training_.solver());
+  std::vector<Scores> passes;
+  ScoringOptions pooling = options;
+  pooling.on_pass = [&](int /*number*/, PendingPass& pass) { passes.push_back(read_scores(test.runner->net(), pass)); };
   stepper_.attempt_together([&] {
     const auto fresh =
         needs_statistics(iteration) ? fresh_statistics(train.net(), job.engine()) : std::vector<std::string>();
@@ -84,13 +89,16 @@ std::optional<Scores> Tester::run(size_t test_net, int iteration, const std::fun
       measure_statistics(training_, forward_kind_, fresh, SavedState::of_forward_passes(job));
     }
     if (job.ranks() == nullptr) {
-      scores = score(*test.runner, test.score, options);
+      scores = score(*test.runner, test.score, pools ? pooling : options);
     } else {
       own_part = score_own_part(*job.ranks(), *test.runner, test.score, options, changes_state_[test_net]);
     }
     for (const auto& [key, values] : filled) job.engine().write_state(key, values);
   });
-  return job.ranks() == nullptr ? scores : mean_of_parts(*job.ranks(), own_part, test.passes);
+  if (job.ranks() != nullptr) scores = mean_of_parts(*job.ranks(), own_part, test.passes);
+  if (job.ranks() != nullptr && pools) passes = gather_scores(*job.ranks(), own_part);
+  if (scores) put_mean_precisions(training_.solver(), test.runner->net(), passes, *scores);
+  return scores;
 }
 
 }  // namespace cortado

@@ -13,6 +13,7 @@
 #include "proto/caffe.pb.h"
 #include "solver/loss_scale.h"
 #include "solver/solver_settings.h"
+#include "solver/test_summary.h"
 #include "solver/training_step.h"
 
 namespace cortado {
@@ -140,6 +141,7 @@ void TrainingJob::add_test_net(const caffe::NetParameter& definition, const std:
   options.weights_from = &train_.runner->net();
   apply_state(solver_->test_state().empty() ? caffe::NetState() : solver_->test_state(number), definition, options);
   NetRunner& runner = job_->add_net(definition, options);
+  check_eval_type(*solver_, runner.net());
   TestNet test{
       .runner = &runner, .score = runner.add_pass("score", scoring_pass()), .passes = solver_->test_iter(number)};
   if (solver_->debug_info()) test.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));

@@ -6,6 +6,7 @@
 #include "backends/forwarding_backend.h"
 #include "backends/kernel_operands.h"
 #include "backends/segment_operands.h"
+#include "backends/selection_operands.h"
 #include "kernels/depthwise_launch.h"
 #include "kernels/pooling.h"
 
@@ -84,6 +85,14 @@ cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
               stages.second.run();
             },
             stages.first.kernel};
+  }
+  if (op.as<SelectionOp>() != nullptr) {
+    const auto run = [](const auto& kernel) {
+      kernels::TeamMemory memory;
+      for (int row = kernel.rows - 1; row >= 0; --row) kernel(kernels::SerialTeam</*kBackwards=*/true>{memory}, row);
+    };
+    return {[run, kernel = selection_kernel(op, bound, bound.scratch(index))] { std::visit(run, kernel); },
+            op_name(op)};
   }
   if (const auto* convolution = op.as<ConvolutionOp>()) {
     const auto depthwise =

@@ -125,6 +125,7 @@ TEST_P(OpTable, DepthwiseTiles) {
 }
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }
+TEST_P(KernelTable, Selections) { check<selection_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
 TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }

@@ -97,6 +97,7 @@ std::vector<Case> pointwise_cases();
 std::vector<Case> reduction_cases();
 std::vector<Case> indexing_cases();
 std::vector<Case> segment_cases();
+std::vector<Case> selection_cases();
 std::vector<Case> pooling_cases();
 std::vector<Case> lrn_cases();
 std::vector<Case> matmul_cases();

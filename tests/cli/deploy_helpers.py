@@ -12,6 +12,7 @@ PORTABLE_OPERATORS = """
     Pow PRelu RandomNormal RandomUniform ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Scan
     ScatterElements Shape Sigmoid Slice Softmax Softplus Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
     Floor GatherElements Less LessOrEqual Neg Not RandomNormalLike RandomUniformLike Range Reciprocal Sign
+    NonMaxSuppression
 """
 
 

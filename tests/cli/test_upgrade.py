@@ -23,7 +23,7 @@ def test_net_binary(cortado):
 
 
 def test_a_refusal_leaves_the_output_alone(cortado):
-    cortado.write("solver.prototxt", 'eval_type: "detection"')
+    cortado.write("solver.prototxt", "larc: true")
     output = cortado.write("out.prototxt", "earlier")
-    cortado.refused("upgrade_solver_proto_text", "solver.prototxt", output, saying=["eval_type", "SSD"])
+    cortado.refused("upgrade_solver_proto_text", "solver.prototxt", output, saying=["larc", "NVCaffe"])
     assert output.read_text() == "earlier"

@@ -97,7 +97,7 @@ TEST(Prototxt, SaysWhereAndWhatIsWrong) {
       {"base_lr: 0.1", {"looks like a solver"}},
       {"source_map { }", {"unknown field"}},
       {"layer { source_map { } }", {"unknown field"}},
-      {"layer { type: 'PriorBox' prior_box_param { } }", {"PriorBox", "prior_box_param", "SSD"}},
+      {"layer { type: 'Yolov3' yolov3_param { } }", {"Yolov3", "yolov3_param", "YOLO"}},
       {"layers { name: 'c' type: CONVOLUTION3D }", {"layer 'c'", "CONVOLUTION3D", "C3D"}},
       {"\n\x04tiny\xA2\x06\x03\x0A\x01x", {"net.prototxt", "binary", "--weights"}},
       {"\n<!DOCTYPE html>", {"web page"}},

@@ -61,6 +61,10 @@ const Case kCases[] = {
     {"Im2col", "convolution_param { kernel_size: 2 stride: 2 pad: 1 }", "2x2x4x3", "2x8x3x2", "+"},
     {"InnerProduct", "inner_product_param { num_output: 3 }", "2x2x3x2", "2x3", "+++"},
     {"InnerProduct", "inner_product_param { num_output: 3 axis: -1 transpose: true bias_term: false }", "2x2x4", "2x2x3", "++"},
+    {"Normalize", "", "2x3x2x2", "2x3x2x2", "++"},
+    {"Normalize", "norm_param { across_spatial: false channel_shared: false scale_filler { type: 'uniform' min: 1 max: 3 } }", "2x4x2x3", "2x4x2x3", "++"},
+    {"Normalize", "norm_param { channel_shared: false }", "3x4", "3x4", "++"},
+    {"PriorBox", "prior_box_param { min_size: 2 max_size: 4 aspect_ratio: 2 }", "2x3x2x3 2x3x8x8", "1x2x96", "--"},
     {"Embed", "embed_param { num_output: 3 input_dim: 4 }", "2x3:0..4", "2x3x3", "-++"},
 
     {"Pooling", "pooling_param { kernel_size: 3 stride: 2 }", "2x2x6x6", "2x2x3x3 2x2x3x3", "+"},
@@ -264,6 +268,7 @@ TEST(Layers, AllHaveACase) {
   std::set<std::string> covered = {
       "Data",  "DenseImageData", "DummyData", "GraphData", "GraphPooling", "HDF5Data", "HDF5Output", "ImageData",
       "Input", "MemoryData",     "Parameter", "Python",    "RelGraphConv", "Silence",  "WindowData", "WrongSquare"};
+  covered.insert({"DetectionEvaluate", "DetectionOutput", "MultiBoxLoss"});
   for (const Case& c : kCases) covered.insert(c.type);
   for (const std::string& type : layer_types()) EXPECT_TRUE(covered.contains(type)) << type;
 }

@@ -15,6 +15,7 @@
 #include "job/weights.h"
 #include "job_flags.h"
 #include "measure/confusion.h"
+#include "measure/precision_table.h"
 #include "proto/caffe.pb.h"
 #include "report/memory/memory_advice.h"
 #include "solver/health/divergence.h"
@@ -24,9 +25,16 @@ namespace {
 
 constexpr int kDefaultIterations = 50;
 
+constexpr int64_t kMostPixels = 1000, kMostValues = 100'000;
+
+LayerTraits::Boxes boxes_of(const Net& net, const NetOutput& output) {
+  return net.layers()[net.blobs()[output.blob].producer].layer->traits().boxes;
+}
+
 // Whether an output has too many values for a line each, as a blob of pixels does.
-bool is_logged_as_mean(const Shape& shape) {
-  constexpr int64_t kMostPixels = 1000, kMostValues = 100'000;
+bool is_logged_as_mean(const Net& net, const NetOutput& output) {
+  if (net.blobs()[output.blob].padded_axis >= 0 || boxes_of(net, output) != LayerTraits::Boxes::kNone) return false;
+  const Shape& shape = net.blobs()[output.blob].shape;
   const bool has_pixels = shape.rank() > 2 && shape.count(2, shape.rank()) > 1;
   return shape.count() > (has_pixels ? kMostPixels : kMostValues);
 }
@@ -36,7 +44,7 @@ Trace trace_scores(const Net& net, Builder& builder, const FeedSpecs& specs) {
   Trace trace = net.trace(builder, specs), reduced = trace;
   for (const NetOutput& output : net.outputs()) {
     const Value x = trace.blobs[output.blob];
-    if (is_logged_as_mean(net.blobs()[output.blob].shape))
+    if (is_logged_as_mean(net, output))
       reduced.blobs[output.blob] = sum(exact(x)) / static_cast<double>(x.shape().count());
   }
   output_results(net, builder, reduced);
@@ -47,7 +55,12 @@ void log_outputs(const Net& net, const Scores& scores, const std::string& prefix
   for (size_t i = 0; i < scores.outputs.size(); ++i) {
     const NetOutput& output = net.outputs()[i];
     const Blob& blob = net.blobs()[output.blob];
-    const bool is_mean = is_logged_as_mean(blob.shape);
+    const bool is_mean = is_logged_as_mean(net, output);
+    if (const int64_t count = std::ssize(scores.outputs[i]);
+        boxes_of(net, output) != LayerTraits::Boxes::kNone && count > kMostPixels) {
+      LOG_IF(INFO, !with_loss_weights) << prefix << output.name << " has " << count / blob.shape[-1] << " rows";
+      continue;
+    }
     const std::string name =
         is_mean ? fmt::format("mean of {} ({})", output.name, blob.shape.to_string()) : output.name;
     for (const float value : scores.outputs[i]) {
@@ -120,6 +133,15 @@ ScoringOptions choose_passes(const Arguments& arguments, const Net& net, const T
   return {.passes = static_cast<int>(epoch->batches()), .epoch = epoch};
 }
 
+// By output.
+std::map<size_t, DetectionTally> tallies_for(const Net& net) {
+  std::map<size_t, DetectionTally> tallies;
+  for (size_t i = 0; i < net.outputs().size(); ++i) {
+    if (boxes_of(net, net.outputs()[i]) == LayerTraits::Boxes::kMarks) tallies[i];
+  }
+  return tallies;
+}
+
 void run(const Arguments& arguments) {
   const std::vector<std::string> weights = split_at_commas(arguments.required("weights"));
   if (arguments.has("iterations") && !goes_once_through(arguments)) arguments.integer("iterations", 1);  // fail early
@@ -133,7 +155,12 @@ void run(const Arguments& arguments) {
   net_options.pad_graphs = true;
   NetRunner& runner = job.add_net(definition, net_options);
   const Net& net = runner.net();
-  std::optional<Confusion> confusion = confusion_if_wanted(arguments, net);
+  std::map<size_t, DetectionTally> tallies = tallies_for(net);
+  const std::vector<std::string> class_names = arguments.has("labels") && !tallies.empty()
+                                                   ? read_label_names(arguments.text("labels"))
+                                                   : std::vector<std::string>();
+  std::optional<Confusion> confusion =
+      tallies.empty() || arguments.is_on("confusion") ? confusion_if_wanted(arguments, net) : std::nullopt;
   const int kind = runner.add_pass("score", confusion ? confusion->counting(trace_scores) : trace_scores);
   std::optional<BadBatch> bad;
   ScoringOptions scoring = choose_passes(arguments, net, job.target());
@@ -141,6 +168,7 @@ void run(const Arguments& arguments) {
     const Scores scores = read_scores(net, pass);
     log_outputs(net, scores, fmt::format("Batch {}, ", number), /*with_loss_weights=*/false);
     if (!bad) bad = check_batch(net, scores, number);
+    for (auto& [output, tally] : tallies) tally.add(scores.outputs[output]);
     if (confusion && !bad) confusion->add(pass);
   };
   if (net.debug_info()) scoring.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
@@ -159,6 +187,10 @@ void run(const Arguments& arguments) {
     throw UserError("the output '{}' of batch {} holds NaN", bad->output, bad->number)
         .hint("'debug_info: true' in the net shows each layer's values");
   }
+  for (const auto& [output, tally] : tallies) {
+    if (arguments.is_on("per_class")) fmt::print("{}", precision_table(tally, class_names));
+    fmt::print("{}: {}\n", net.outputs()[output].name, precision_summary(tally));
+  }
   if (!confusion) return;
   if (arguments.is_on("confusion")) fmt::print("{}", confusion->matrix());
   if (arguments.is_on("per_class")) fmt::print("{}", confusion->per_class());
@@ -174,7 +206,7 @@ const RegisterCommand kTest(
                               {"iterations", "N|all",
                                "How many batches to score (default: 50, or all with the next two flags)"},
                               {"confusion", "", "Print the confusion matrix"},
-                              {"per_class", "", "Print each class's accuracy and IoU, and their means"},
+                              {"per_class", "", "Print each class's accuracy and IoU, or its AP, and their means"},
                               {"labels", "FILE", "The classes' names for those, one on each line"}}),
      .run = run});
 

@@ -11,10 +11,9 @@ struct Fork {
 };
 
 constexpr Fork kForks[] = {
-    {"the SSD fork of Caffe", "AnnotatedData DetectionEvaluate DetectionOutput MultiBoxLoss Normalize PriorBox",
-     "annotated_data_param ap_version detection_evaluate_param detection_output_param distort_param emit_constraint "
-     "eval_type expand_param multibox_loss_param noise_param norm_param prior_box_param resize_param "
-     "show_per_class_result"},
+    {"the SSD fork of Caffe", "AnnotatedData",
+     "annotated_data_param distort_param emit_constraint "
+     "expand_param noise_param resize_param"},
     {"the Fast and Faster R-CNN fork of Caffe", "ROIPooling SmoothL1Loss", "roi_pooling_param smooth_l1_loss_param"},
     {"the R-FCN fork of Caffe", "BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM SoftmaxWithLossOHEM",
      "PRE_FIXED box_annotator_ohem_param pre_fixed_normalizer psroi_pooling_param"},

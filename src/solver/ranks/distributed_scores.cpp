@@ -28,26 +28,6 @@ void encode(const Scores& scores, std::string& bytes) {
   }
 }
 
-// The scores of all ranks, in the order of the ranks.
-std::vector<Scores> gather_scores(const Ranks& ranks, const std::string& encoded) {
-  std::vector<Scores> all;
-  for (const std::string& of_rank : ranks.all_gather(encoded)) {
-    for (std::string_view bytes = of_rank; !bytes.empty();) {
-      Scores& scores = all.emplace_back();
-      size_t count = 0;
-      take(bytes, &scores.loss, 1);
-      take(bytes, &count, 1);
-      scores.outputs.resize(count);
-      for (std::vector<float>& output : scores.outputs) {
-        take(bytes, &count, 1);
-        output.resize(count);
-        take(bytes, output.data(), count);
-      }
-    }
-  }
-  return all;
-}
-
 // Where a net will stand after any number of passes. It finds out by drawing one batch.
 class Route {
  public:
@@ -69,6 +49,25 @@ class Route {
 };
 
 }  // namespace
+
+std::vector<Scores> gather_scores(const Ranks& ranks, const std::string& encoded) {
+  std::vector<Scores> all;
+  for (const std::string& of_rank : ranks.all_gather(encoded)) {
+    for (std::string_view bytes = of_rank; !bytes.empty();) {
+      Scores& scores = all.emplace_back();
+      size_t count = 0;
+      take(bytes, &scores.loss, 1);
+      take(bytes, &count, 1);
+      scores.outputs.resize(count);
+      for (std::vector<float>& output : scores.outputs) {
+        take(bytes, &count, 1);
+        output.resize(count);
+        take(bytes, output.data(), count);
+      }
+    }
+  }
+  return all;
+}
 
 Scores mean_over_ranks(const Ranks& ranks, const Scores& own) {
   std::string encoded;
@@ -100,7 +99,7 @@ std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_p
 
 const NetLayer* find_sink(const Net& net) {
   const auto found = std::find_if(net.layers().begin(), net.layers().end(), [](const NetLayer& layer) {
-    return dynamic_cast<const SinkLayer*>(layer.layer.get()) != nullptr;
+    return dynamic_cast<const Sink*>(layer.layer.get()) != nullptr;
   });
   return found == net.layers().end() ? nullptr : &*found;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "ir/op.h"
 
@@ -10,6 +11,8 @@
 // Of equal scores the earlier one ranks higher. A score of minus infinity or NaN is absent, and is never chosen.
 // A box is x1, y1, x2, y2. Places are floats, and -1 stands for none.
 namespace cortado {
+
+constexpr double kAbsentScore = -std::numeric_limits<double>::infinity();
 
 struct Ranked {
   Value scores;  // falling, and then minus infinity

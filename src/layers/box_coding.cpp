@@ -50,7 +50,7 @@ HeadSizes::HeadSizes(const Shape& offsets, const Shape& scores, const Shape& pri
 }
 
 Value offsets_by_location(Value bottom, const HeadSizes& sizes) {
-  return permute(reshape(exact(bottom), {sizes.images, sizes.priors, sizes.locations, 4}), {0, 2, 1, 3});
+  return exact(permute(reshape(bottom, {sizes.images, sizes.priors, sizes.locations, 4}), {0, 2, 1, 3}));
 }
 
 BoxCoder::BoxCoder(Value prior_blob, Code code, bool unit_variances) : code_(code), unit_variances_(unit_variances) {

@@ -7,6 +7,9 @@
 // What SSD's layers share. The last axis of boxes holds x1, y1, x2, y2, and that of offsets their four codes.
 namespace cortado {
 
+// A row of detections is image, class, score and box.
+constexpr int kDetectionWidth = 7;
+
 // The column `first` of a matrix, or several, without the axis of a single one.
 Value column(Value matrix, int first);
 Value columns(Value matrix, int first, int count);

@@ -1,7 +1,6 @@
 // Marks SSD's detections as true or false, for job/average_precision.h.
 
 #include <cmath>
-#include <limits>
 
 #include "ir/selection_ops.h"
 #include "layers/box_coding.h"
@@ -13,8 +12,7 @@
 namespace cortado {
 namespace {
 
-constexpr double kAbsent = -std::numeric_limits<double>::infinity();
-constexpr int kDetectionWidth = 7, kMarkWidth = 5;
+constexpr int kMarkWidth = 5;
 
 Value as_column(Value x) { return reshape(x, {x.shape().count(), 1}); }
 
@@ -97,9 +95,9 @@ class DetectionEvaluate final : public CarryingLayer, public ListMaker, public F
   Value in_order(Value detections) const {
     const int64_t count = detections.shape()[0];
     const Value classes = trunc(column(detections, 1));
-    const Value by_score = top_k(where(equal(classes, kIdle), kAbsent, column(detections, 2)), count).places;
+    const Value by_score = top_k(where(equal(classes, kIdle), kAbsentScore, column(detections, 2)), count).places;
     const Value groups = gather(group_of(trunc(column(detections, 0)), classes), 0, by_score);
-    const Value by_group = top_k(where(less(by_score, 0), kAbsent, -groups), count).places;
+    const Value by_group = top_k(where(less(by_score, 0), kAbsentScore, -groups), count).places;
     return where(as_column(less(by_group, 0)), kIdle, gather(detections, 0, as_column(gather(by_score, 0, by_group))));
   }
 

@@ -7,13 +7,12 @@
 #include "base/atomic_file.h"
 #include "formats/label_map.h"
 #include "formats/text_file.h"
+#include "layers/box_coding.h"
 #include "layers/field_checker.h"
 #include "layers/pixel_frame.h"
 
 namespace cortado {
 namespace {
-
-constexpr size_t kDetectionWidth = 7;
 
 double to_hundredths(float pixels) { return std::round(pixels * 100) / 100.0; }
 
@@ -75,7 +74,7 @@ void DetectionFiles::open_files() {
     std::filesystem::create_directories(save.output_directory(), problem);
     if (problem) throw UserError("cannot create the folder '{}': {}", save.output_directory(), problem.message());
     check_writable(path_of(save, ".txt"));
-  } catch (UserError& error) {
+  } catch (const UserError& error) {
     throw error.hint("without save_output_param the layer needs no files, and gives the same detections");
   }
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "ir/selection_ops.h"
 #include "layers/box_coding.h"
@@ -12,9 +11,6 @@
 
 namespace cortado {
 namespace {
-
-constexpr double kAbsent = -std::numeric_limits<double>::infinity();
-constexpr int64_t kDetectionWidth = 7;
 
 // Bottoms: offsets, scores and priors. A fourth one, the image, is not read.
 class DetectionOutput : public Layer, public ListMaker {
@@ -56,10 +52,10 @@ class DetectionOutput : public Layer, public ListMaker {
                                 {p_.nms_param().nms_threshold(), p_.nms_param().eta()});
 
     // For each image, with the classes side by side.
-    const Value scores = rows(where(less(kept, 0), kAbsent, gather(best.scores, 2, kept)), 1);
+    const Value scores = rows(where(less(kept, 0), kAbsentScore, gather(best.scores, 2, kept)), 1);
     const auto most = static_cast<float>(most_in_image(sizes));
     const Value is_found = mark_best(scores, f.constant(most));
-    const Value places = top_k(where(is_found, 0, kAbsent), most_in_image(sizes)).places;
+    const Value places = top_k(where(is_found, 0, kAbsentScore), most_in_image(sizes)).places;
     const Value classes = floor((places + 0.5) / static_cast<double>(in_class));
     const Value ranks = classes * static_cast<double>(ranked) + gather(rows(kept, 1), 1, places);
     const auto by_row = [&](Value x) { return reshape(x, {places.shape().count(), 1}); };
@@ -83,12 +79,12 @@ class DetectionOutput : public Layer, public ListMaker {
 
   // The scores as [images, classes, priors], with those that cannot be detections absent.
   Value candidates(Value bottom, const HeadSizes& sizes) const {
-    const Value scores = permute(reshape(exact(bottom), {sizes.images, sizes.priors, sizes.classes}), {0, 2, 1});
+    const Value scores = exact(permute(reshape(bottom, {sizes.images, sizes.priors, sizes.classes}), {0, 2, 1}));
     const bool keeps_none = p_.keep_top_k() == 0 || (p_.nms_param().has_top_k() && p_.nms_param().top_k() == 0);
-    if (keeps_none) return constant(scores, kAbsent, scores.shape());
+    if (keeps_none) return constant(scores, kAbsentScore, scores.shape());
     Value counts = not_equal(iota(scores, scores.shape(), 1), p_.background_label_id());
     if (p_.has_confidence_threshold()) counts = counts * greater(scores, p_.confidence_threshold());
-    return where(counts, scores, kAbsent);
+    return where(counts, scores, kAbsentScore);
   }
 
   // Each image has an equal share of `rows`, whose first counts[image] are real. This moves those to the front.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/builder.h"
 #include "ir/selection_ops.h"
 #include "layers/box_coding.h"
 #include "layers/field_checker.h"
@@ -12,8 +13,6 @@ namespace cortado {
 namespace {
 
 using MultiBoxOptions = caffe::MultiBoxLossParameter;
-
-constexpr double kAbsent = -std::numeric_limits<double>::infinity();
 
 // The terms of the loss in one pass. With N images and P priors, a value for each prior is [N, 1, P, 1]. Each class has
 // a set of matches of its own where its own predictions are matched, and a value for each match is [N, sets, P, 1].
@@ -27,7 +26,8 @@ class MultiBoxTerms {
         coder_(pass.bottom(2), p.code_type(), p.encode_variance_in_target()),
         labels_(pass.bottom(3)),
         offsets_(offsets_by_location(pass.bottom(0), sizes_)),
-        scores_(reshape(exact(pass.bottom(1)), {sizes_.images, 1, sizes_.priors, sizes_.classes})) {
+        stored_scores_(reshape(pass.bottom(1), {sizes_.images, 1, sizes_.priors, sizes_.classes})),
+        scores_(exact(stored_scores_)) {
     if (p.map_object_to_agnostic()) labels_.classes = constant(scores_, background() + 1, labels_.classes.shape());
     is_used_ = p.use_difficult_gt() ? labels_.is_real : where(labels_.is_difficult, 0, labels_.is_real);
     match();
@@ -61,7 +61,8 @@ class MultiBoxTerms {
   }
   Value class_gradient(Value factor) const {
     const Value probabilities = is_softmax() ? exp(scores_ - largest()) * (1 / total()) : sigmoid(scores_);
-    return where(is_counted_, (probabilities - one_hot()) * factor, 0);
+    // Narrowing it in this shape saves storing it as float32 first.
+    return scores_.builder().conform(where(is_counted_, (probabilities - one_hot()) * factor, 0), stored_scores_);
   }
 
  private:
@@ -106,7 +107,7 @@ class MultiBoxTerms {
     Value is_free = 1 - is_match_;
     if (is_barred_) is_free = where(is_barred_, 0, is_free);
     if (p_.mining_type() == MultiBoxOptions::MAX_NEGATIVE) {
-      const Value losses = where(is_free * less(overlaps_, p_.neg_overlap()), class_losses(), kAbsent);
+      const Value losses = where(is_free * less(overlaps_, p_.neg_overlap()), class_losses(), kAbsentScore);
       is_counted_ = is_match_ + hardest(losses, sum(is_match_, {2}) * p_.neg_pos_ratio());
       return;
     }
@@ -152,7 +153,7 @@ class MultiBoxTerms {
   Value total() const { return sum(exp(scores_ - largest()), {3}); }
   Value class_losses() const {
     if (!is_softmax()) return sum(relu(scores_) - scores_ * one_hot() + log1p(exp(-abs(scores_))), {3});
-    const Value surprise = (largest() - gather(scores_, 3, targets_)) + log(total());
+    const Value surprise = (largest() - exact(gather(stored_scores_, 3, targets_))) + log(total());
     return minimum(surprise, -std::log(std::numeric_limits<float>::min()));
   }
 
@@ -161,7 +162,7 @@ class MultiBoxTerms {
   int64_t sets_;
   BoxCoder coder_;
   LabelRows labels_;
-  Value offsets_, scores_;
+  Value offsets_, stored_scores_, scores_;
   Value is_used_;                                    // by label
   Value is_match_, is_barred_, overlaps_, classes_;  // by match
   Value errors_;                                     // [N, sets, P, 4]; meaningless where there is no match

@@ -88,7 +88,7 @@ cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
   }
   if (op.as<SelectionOp>() != nullptr) {
     const auto run = [](const auto& kernel) {
-      kernels::TeamMemory memory;
+      kernels::TeamMemory memory{};
       for (int row = kernel.rows - 1; row >= 0; --row) kernel(kernels::SerialTeam</*kBackwards=*/true>{memory}, row);
     };
     return {[run, kernel = selection_kernel(op, bound, bound.scratch(index))] { std::visit(run, kernel); },

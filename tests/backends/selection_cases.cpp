@@ -56,7 +56,7 @@ Case ranks(const std::string& why, int64_t rows, int64_t length, int64_t k, cons
 // Whole numbers, so that overlaps tie. Some boxes have no area or are inside out.
 Filler corners(int size) {
   return
-      [size](double uniform, int64_t index) { return std::floor(uniform * size) + (index % 4 < 2 ? 0 : size * 3 / 4); };
+      [size](double uniform, int64_t index) { return std::floor(uniform * size) + (index % 4 < 2 ? 0 : size * 0.75); };
 }
 
 float overlap(const Tensor& a, int64_t i, const Tensor& b, int64_t k, double offset = 0) {

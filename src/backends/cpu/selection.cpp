@@ -10,7 +10,7 @@ Task prepare(const SelectionOp& /*selection*/, const Operands& operands) {
   const auto task_of = [&](const auto& kernel) -> Task {
     return {[kernel] {
               parallel_for(kernel.rows, kVisits * kernel.rows * kernel.length, [&](int64_t begin, int64_t end) {
-                kernels::TeamMemory memory;
+                kernels::TeamMemory memory{};
                 for (int64_t row = begin; row < end; ++row) kernel(kernels::SerialTeam<>{memory}, row);
               });
             },

@@ -70,7 +70,10 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
   int64_t channels = weights[1], pixels = x.shape()[0];
   for (const Axis& axis : folding.axes_) channels *= axis.block, pixels *= axis.outputs + axis.taps();
   folding.folded_channels_ = (channels + vector - 1) / vector * vector;
-  if (folding.folded_channels_ == weights[1] || folding.folded_channels_ > kMostFoldedChannels ||
+  // Patches that do not overlap, as a ViT's, fold into a 1 x 1 filter without any waste.
+  const bool has_patches =
+      std::ranges::all_of(folding.axes_, [](const Axis& axis) { return axis.kernel == axis.stride; });
+  if (folding.folded_channels_ == weights[1] || (folding.folded_channels_ > kMostFoldedChannels && !has_patches) ||
       folding.weights_shape().count(1, rank) > kMostElementsPerImage ||
       folding.folded_channels_ * pixels > Shape::kMaxCount) {
     return std::nullopt;

@@ -1,6 +1,7 @@
 #include "ir/program.h"
 
 #include "cortado/error.h"
+#include "ir/attention_ops.h"
 
 namespace cortado {
 namespace {
@@ -135,6 +136,8 @@ OpCost cost_of(const Program& program, const Op& op) {
     cost.flops = 2 * y.count() * weights.count(1, weights.rank());
   } else if (op.as<MatmulOp>() != nullptr) {
     cost.flops = 2 * op.outputs[0].shape.count() * op.inputs[0].shape[-1];
+  } else if (op.as<AttentionOp>() != nullptr) {
+    cost.flops = AttentionSizes(op).flops();
   } else if (op.as<RecurrenceOp>() != nullptr) {
     cost.flops = 2 * op.inputs[2].shape.count() * op.inputs[1].shape.count();
   }

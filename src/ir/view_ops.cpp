@@ -112,7 +112,15 @@ Value concat(const std::vector<Value>& pieces, int axis) {
     if (piece.shape().count() > 0) filled.push_back(piece);
   }
   if (filled.size() == 1) return filled[0];
-  if (std::all_of(filled.begin(), filled.end(), [](Value piece) { return is_narrow(float_type(piece)); })) {
+  const auto is_stored_narrow = [](Value piece) { return is_narrow(float_type(piece)); };
+  // Weights that are repeated for each sample, as a class token is, follow the activations beside them.
+  const auto may_be_narrow = [&](Value piece) {
+    const View& view = builder.view(piece);
+    return is_stored_narrow(piece) ||
+           (!view.is_index() && builder.buffer(view.buffer).storage == Storage::kState &&
+            builder.buffer(view.buffer).role == StateRole::kWeights && view.footprint() < view.shape.count());
+  };
+  if (std::ranges::all_of(filled, may_be_narrow) && std::ranges::any_of(filled, is_stored_narrow)) {
     type = builder.target().activation_type();
   }
   const AxisOrder order = builder.view(pieces[0]).order(default_order(first.rank()));

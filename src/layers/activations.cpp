@@ -240,6 +240,56 @@ class Log final : public UnboundedActivation {
 };
 CORTADO_REGISTER_LAYER(Log);
 
+class GELU final : public Activation {
+ public:
+  explicit GELU(const LayerParameter& layer)
+      : by_tanh_(layer.gelu_param().approximation() == caffe::GELUParameter::TANH) {}
+
+  void forward(Forward& f) const override { f.set_top(0, f.bottom(0) * gate(f.bottom(0))); }
+  void backward(Backward& b) const override {
+    const Value x = b.bottom(0), open = gate(x);
+    const Value slope = by_tanh_ ? open * (1 - open) * (x * x * (3 * kCubic) + kLinear) : normal_density(x);
+    b.add_bottom_grad(0, b.top_grad(0) * (open + x * slope));
+  }
+
+ private:
+  // (1 + tanh u) / 2 is sigmoid(2u), and these are the coefficients of 2u.
+  static constexpr double kLinear = 1.5957691216057308, kCubic = kLinear * 0.044715;
+
+  Value gate(Value x) const { return by_tanh_ ? sigmoid(x * (x * x * kCubic + kLinear)) : normal_cdf(x); }
+  bool by_tanh_;
+};
+CORTADO_REGISTER_LAYER(GELU);
+
+Value between_0_and_1(Value x) { return minimum(maximum(x, 0), 1); }
+
+class HardSigmoid final : public Activation {
+ public:
+  explicit HardSigmoid(const LayerParameter& layer) : p_(layer.hard_sigmoid_param()) {}
+
+  void forward(Forward& f) const override { f.set_top(0, between_0_and_1(line(f))); }
+  void backward(Backward& b) const override {
+    b.add_bottom_grad(0, where(greater(line(b), 0) * less(line(b), 1), b.top_grad(0) * p_.alpha(), 0));
+  }
+
+ private:
+  Value line(const Pass& pass) const { return pass.bottom(0) * p_.alpha() + p_.beta(); }
+  caffe::HardSigmoidParameter p_;
+};
+CORTADO_REGISTER_LAYER(HardSigmoid);
+
+class HardSwish final : public Activation {
+ public:
+  void forward(Forward& f) const override {
+    f.set_top(0, f.bottom(0) * between_0_and_1(f.bottom(0) * (1.0 / 6) + 0.5));
+  }
+  void backward(Backward& b) const override {
+    const Value x = b.bottom(0), dy = b.top_grad(0);
+    b.add_bottom_grad(0, where(less(x, 3), where(greater(x, -3), dy * (x * (1.0 / 3) + 0.5), 0), dy));
+  }
+};
+CORTADO_REGISTER_LAYER(HardSwish);
+
 class Dropout final : public Activation {
  public:
   explicit Dropout(const LayerParameter& layer) : p_(layer.dropout_param()) {
@@ -266,6 +316,33 @@ class Dropout final : public Activation {
   caffe::DropoutParameter p_;
 };
 CORTADO_REGISTER_LAYER(Dropout);
+
+// Stochastic depth: Dropout of whole samples, for a residual branch.
+class DropPath final : public Activation {
+ public:
+  explicit DropPath(const LayerParameter& layer) : ratio_(layer.drop_path_param().ratio()) {
+    if (!(ratio_ >= 0 && ratio_ < 1)) throw UserError("ratio is {}, and must be at least 0 and below 1", ratio_);
+  }
+
+  void infer(Shapes& s) const override {
+    infer_same_shape(s);
+    expect_axes(s, 0, 1);
+  }
+  void forward(Forward& f) const override { f.set_top(0, drop(f, f.bottom(0))); }
+  void backward(Backward& b) const override { b.add_bottom_grad(0, drop(b, b.top_grad(0))); }
+  LayerTraits traits() const override {
+    return {.keeps_rows_apart = true, .keeps_channels_apart = true, .adds_noise = true};
+  }
+
+ private:
+  Value drop(const Pass& pass, Value x) const {
+    if (ratio_ == 0 || !pass.training()) return x;
+    const Value kept = greater_equal(pass.uniform({x.shape()[0]}), ratio_) * (1 / (1.0 - ratio_));
+    return x * along(kept, 0, x.shape().rank());
+  }
+  float ratio_;
+};
+CORTADO_REGISTER_LAYER(DropPath);
 
 }  // namespace
 }  // namespace cortado

@@ -89,6 +89,8 @@ class FileUser {
 using LayerFactory = std::function<std::unique_ptr<Layer>(const LayerParameter&)>;
 // Returns true, so that it can initialise a static.
 bool register_layer(const std::string& type, LayerFactory factory);
+// For a type that may be known already.
+void replace_layer(const std::string& type, LayerFactory factory);
 // Refuses an unknown type, with the nearest spelling or the fork that it comes from.
 std::unique_ptr<Layer> make_layer(const LayerParameter& layer);
 std::vector<std::string> layer_types();

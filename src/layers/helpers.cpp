@@ -27,14 +27,19 @@ Value gather_planes(Value x, Value positions) {
   return reshape(gather(planes(x), 2, planes(positions)), shape);
 }
 
-Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after) {
+Value pad_with(float number, Value x, int axis, int64_t before, int64_t after) {
   if (before == 0 && after == 0) return x;
   const Shape& shape = x.shape();
   std::vector<Value> pieces;
-  if (before > 0) pieces.push_back(constant(x, 0, shape.with(axis, before)));
+  if (before > 0) pieces.push_back(constant(x, number, shape.with(axis, before)));
   pieces.push_back(x);
-  if (after > 0) pieces.push_back(constant(x, 0, shape.with(axis, after)));
+  if (after > 0) pieces.push_back(constant(x, number, shape.with(axis, after)));
   return concat(pieces, axis);
+}
+
+Value log_softmax(Value scores, int axis) {
+  const Value x = exact(scores), lowered = x - stop_gradient(max(x, {axis}));
+  return lowered - log(sum(exp(lowered), {axis}));
 }
 
 void infer_same_shape(Shapes& s) {

@@ -27,8 +27,14 @@ Value keep_nan(Value x, Value y);
 // x[n, c] at the given positions, each row * width + column. The result has the shape of `positions`.
 Value gather_planes(Value x, Value positions);
 
-// x with zeros before and after it along one axis.
-Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after);
+// x with a number before and after it along one axis.
+Value pad_with(float number, Value x, int axis, int64_t before, int64_t after);
+inline Value pad_with_zeros(Value x, int axis, int64_t before, int64_t after) {
+  return pad_with(0, x, axis, before, after);
+}
+
+// The logarithm of a softmax, in float32. It neither overflows nor loses small probabilities.
+Value log_softmax(Value scores, int axis);
 
 // Refuses a layer that has not exactly one bottom and one top, and gives the top the bottom's shape.
 void infer_same_shape(Shapes& s);

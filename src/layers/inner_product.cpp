@@ -23,12 +23,13 @@ class InnerProduct final : public Layer {
     s.set_top(0, outer.append(n));
   }
   void forward(Forward& f) const override {
-    const Value y = matmul(rows(f.bottom(0), p_.axis()), weights(f));
+    // The bias and its gradient are in the top's shape, so that they fuse with the layers around.
+    const Value y = reshape(matmul(rows(f.bottom(0), p_.axis()), weights(f)), f.top_shape(0));
     f.set_top(0, p_.bias_term() ? y + f.param(1) : y);
   }
   void backward(Backward& b) const override {
     const Value x = rows(b.bottom(0), p_.axis()), dy = rows(b.top_grad(0), -1);
-    if (p_.bias_term()) b.add_param_grad(1, sum(dy, {0}));
+    if (p_.bias_term()) b.add_param_grad(1, sum_to(b.top_grad(0), b.param(1).shape()));
     b.add_param_grad(0, p_.transpose() ? matmul(transpose(x), dy) : matmul(transpose(dy), x));
     b.add_bottom_grad(0, matmul(dy, transpose(weights(b))));
   }

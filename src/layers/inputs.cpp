@@ -93,18 +93,20 @@ CORTADO_REGISTER_LAYER(DummyData);
 // Its top is its one blob.
 class ParameterLayer final : public Layer {
  public:
-  explicit ParameterLayer(const LayerParameter& layer) : shape_(to_shape(layer.parameter_param().shape())) {}
+  explicit ParameterLayer(const LayerParameter& layer)
+      : shape_(to_shape(layer.parameter_param().shape())), filler_(to_filler(layer.parameter_param().filler())) {}
 
   void infer(Shapes& s) const override {
     set_declared_tops(s, std::vector<Shape>(s.num_tops(), shape_));
     s.expect_tops(1, 1);
-    s.add_param(shape_);
+    s.add_param(shape_, filler_);
   }
   void forward(Forward& f) const override { f.set_top(0, f.param(0)); }
   LayerTraits traits() const override { return {.role = LayerTraits::Role::kWeights, .may_start_at_zero = true}; }
 
  private:
   Shape shape_;
+  Filler filler_;
 };
 CORTADO_REGISTER_LAYER_AS(Parameter, ParameterLayer);
 

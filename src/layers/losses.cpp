@@ -99,6 +99,20 @@ class EuclideanLoss final : public PairLoss {
 };
 CORTADO_REGISTER_LAYER(EuclideanLoss);
 
+class L1Loss final : public PairLoss {
+ public:
+  explicit L1Loss(const LayerParameter& layer) : PairLoss(layer) {
+    if (options().has_ignore_label() || options().weight_by_label_freqs()) {
+      throw UserError("L1Loss has no labels, so it takes no ignore_label and no weight_by_label_freqs");
+    }
+  }
+  void forward(Forward& f) const override {
+    const Shape& shape = f.bottom(0).shape();
+    f.set_top(0, normalized(sum(abs(difference(f))), normalization(Options::BATCH_SIZE), {}, shape.count(), shape[0]));
+  }
+};
+CORTADO_REGISTER_LAYER(L1Loss);
+
 class SigmoidCrossEntropyLoss final : public PairLoss {
  public:
   using PairLoss::PairLoss;

@@ -33,6 +33,7 @@ struct Plugins {
   // By dlopen's handle. A library's initialisers run once, so the offers of a refused one stay here.
   std::map<void*, std::vector<Offer>> refused;
   std::set<void*> loaded;
+  std::set<std::string> types;
 };
 
 Plugins& plugins() {
@@ -114,18 +115,31 @@ void check_library(const std::string& path) {
   check_stamp(std::string_view(content).substr(found, end - found), path);
 }
 
+// Any other built-in type gives way to a plug-in's of the same name, so that no new one breaks a plug-in.
+bool is_reserved(const std::string& type) {
+  constexpr std::string_view kReserved =
+      " AbsVal Accuracy ArgMax Axpy BN BNLL BatchNorm BatchReindex Bias Clip Concat ContrastiveLoss Convolution "
+      "ConvolutionDepthwise Crop Data Deconvolution DenseImageData DepthwiseConvolution Dropout DummyData ELU Eltwise "
+      "Embed EuclideanLoss Exp Filter Flatten GraphData GraphPooling HDF5Data HDF5Output HingeLoss Im2col ImageData "
+      "InfogainLoss InnerProduct Input Interp LRN LSTM LSTMUnit Log MVN MemoryData MultinomialLogisticLoss PReLU "
+      "Parameter Permute Pooling Power Python RNN ReLU ReLU6 Reduction RelGraphConv Reshape SPP Scale ShuffleChannel "
+      "Sigmoid SigmoidCrossEntropyLoss Silence Slice Softmax SoftmaxWithLoss Split Swish TanH Threshold Tile Upsample "
+      "WindowData ";
+  return kReserved.find(" " + type + " ") != std::string_view::npos;
+}
+
 // Registers all of a plug-in's layer types, or none if one is refused.
 void register_offers(const std::vector<Offer>& offers, const std::string& file) {
-  const std::vector<std::string> known = layer_types();
-  std::set<std::string> taken(known.begin(), known.end());
+  std::set<std::string> taken = plugins().types;
   for (const Offer& offer : offers) {
     check_stamp(offer.stamp, file);
-    if (taken.insert(offer.type).second) continue;
+    if (!is_reserved(offer.type) && taken.insert(offer.type).second) continue;
     throw UserError(Location{file}, "there is a layer type '{}' already", offer.type)
         .hint("give the new one another name, with CORTADO_PLUGIN_LAYER_AS");
   }
+  plugins().types = std::move(taken);
   for (const Offer& offer : offers) {
-    register_layer(offer.type, [factory = offer.factory](const LayerParameter& definition) {
+    replace_layer(offer.type, [factory = offer.factory](const LayerParameter& definition) {
       return make_plugin_layer(factory, definition);
     });
   }
@@ -143,6 +157,11 @@ void register_linked_layers() {
   const std::lock_guard lock(plugins().mutex);
   register_offers(plugins().waiting, "");
   plugins().waiting.clear();
+}
+
+bool is_plugin_type(const std::string& type) {
+  const std::lock_guard lock(plugins().mutex);
+  return plugins().types.contains(type);
 }
 
 void load_plugin(const std::string& path) {

@@ -66,6 +66,24 @@ class Pooler {
     return 2 * x * average_gradient(share) - average_gradient(share * pooled(pass, draw));
   }
 
+  // Turns averages that count the padding into those that do not.
+  Value without_padding(Value y) const {
+    const PoolingWindow& w = window_;
+    for (const auto& [axis, span] :
+         {std::pair(2, Span{w.kernel_h, w.stride_h, w.pad_h}), std::pair(3, Span{w.kernel_w, w.stride_w, w.pad_w})}) {
+      if (span.pad == 0) continue;
+      std::vector<float> factors;
+      for (int64_t window = 0; window < output_[axis]; ++window) {
+        const int64_t begin = window * span.stride - span.pad,
+                      end = std::min(begin + span.kernel, input_[axis] + span.pad);
+        const int64_t inside = std::min(end, input_[axis]) - std::max<int64_t>(begin, 0);
+        factors.push_back(static_cast<float>(end - begin) / static_cast<float>(inside));
+      }
+      y = y * along(table(y, factors, {output_[axis]}), axis, 4);
+    }
+    return y;
+  }
+
  private:
   Value pooled(const Pass& pass, int draw) const {
     const Value x = pass.bottom(0);
@@ -129,11 +147,12 @@ class Pooling final : public Layer {
   }
   void forward(Forward& f) const override {
     const Pooler pool = pooler(f.bottom(0).shape());
-    f.set_top(0, pool.forward(f));
+    f.set_top(0, recounted(pool, pool.forward(f)));
     if (f.num_tops() > 1) f.set_top(1, pool.mask(f));
   }
   void backward(Backward& b) const override {
-    b.add_bottom_grad(0, pooler(b.bottom(0).shape()).backward(b, b.top_grad(0)));
+    const Pooler pool = pooler(b.bottom(0).shape());
+    b.add_bottom_grad(0, pool.backward(b, recounted(pool, b.top_grad(0))));
   }
   LayerTraits traits() const override { return {.keeps_channels_apart = true, .summary = summary()}; }
 
@@ -159,6 +178,9 @@ class Pooling final : public Layer {
     if (span.pad > 0 && p_.pool() == caffe::PoolingParameter::STOCHASTIC) {
       throw UserError("STOCHASTIC pooling takes no pad");
     }
+  }
+  Value recounted(const Pooler& pool, Value y) const {
+    return p_.count_include_pad() || p_.pool() != caffe::PoolingParameter::AVE ? y : pool.without_padding(y);
   }
   std::string summary() const {
     const std::string& method = caffe::PoolingParameter::PoolMethod_Name(p_.pool());

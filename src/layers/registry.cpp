@@ -20,6 +20,8 @@ bool register_layer(const std::string& type, LayerFactory factory) {
   return true;
 }
 
+void replace_layer(const std::string& type, LayerFactory factory) { factories()[type] = std::move(factory); }
+
 std::unique_ptr<Layer> make_layer(const LayerParameter& layer) {
   const auto found = factories().find(layer.type());
   if (found != factories().end()) return found->second(layer);

@@ -47,6 +47,26 @@ class Softmax final : public Layer {
 };
 CORTADO_REGISTER_LAYER(Softmax);
 
+class LogSoftmax final : public Layer {
+ public:
+  explicit LogSoftmax(const LayerParameter& layer) : axis_(layer.softmax_param().axis()) {}
+
+  void infer(Shapes& s) const override {
+    infer_same_shape(s);
+    s.bottom(0).canonical_axis(axis_);
+  }
+  void forward(Forward& f) const override { f.set_top(0, log_softmax(f.bottom(0), axis_)); }
+  void backward(Backward& b) const override {
+    const Value dy = b.top_grad(0);
+    b.add_bottom_grad(0, dy - exp(b.top(0)) * sum(dy, {axis_}));
+  }
+  LayerTraits traits() const override { return {.keeps_rows_apart = axis_ > 0}; }
+
+ private:
+  int axis_;
+};
+CORTADO_REGISTER_LAYER(LogSoftmax);
+
 // A loss on the softmax of its first bottom, which it can give as a second top.
 class SoftmaxLoss : public LossLayer {
  public:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/attention_ops.h"
 #include "ir/convolution_operands.h"
 #include "ir/graph_ops.h"
 #include "ir/recurrent_ops.h"
@@ -66,6 +67,7 @@ int64_t workspace_bytes(const Program& program, const Op& op) {
   if (op.as<SelectionOp>() != nullptr) return selection_workspace_bytes(op);
   if (op.as<SegmentOp>() != nullptr) return SegmentChunks(op).partial_bytes();
   if (op.as<RecurrenceOp>() != nullptr) return RecurrenceWorkspace(op, gpu).bytes;
+  if (op.as<AttentionOp>() != nullptr) return AttentionSizes(op).workspace_bytes(gpu);
   if (const auto* map = op.as<MapOp>()) return gpu ? gpu_reduction_bytes(*map) : 0;
   return 0;
 }

@@ -6,6 +6,7 @@
 
 #include "cortado/host_layer.h"
 #include "deploy/folding.h"
+#include "layers/plugins.h"
 #include "layers/sources.h"
 #include "net/layer_shapes.h"
 #include "onnx/layer_export.h"
@@ -20,8 +21,9 @@ constexpr int kOpset = 13, kOpsetForGraphs = 18;
 const Exporters& exporters() {
   static const Exporters kAll = [] {
     Exporters all;
-    for (const auto family : {pointwise_exporters, normalization_exporters, product_exporters, pooling_exporters,
-                              reshaping_exporters, recurrent_exporters, graph_exporters, detection_exporters}) {
+    for (const auto family :
+         {pointwise_exporters, normalization_exporters, product_exporters, pooling_exporters, reshaping_exporters,
+          operator_exporters, recurrent_exporters, graph_exporters, detection_exporters}) {
       all.merge(family());
     }
     return all;
@@ -30,7 +32,8 @@ const Exporters& exporters() {
 }
 
 Exporter find_exporter(const NetLayer& layer) {
-  if (const auto found = exporters().find(layer.type); found != exporters().end()) return found->second;
+  if (const auto found = exporters().find(layer.type); found != exporters().end() && !is_plugin_type(layer.type))
+    return found->second;
   const bool runs_on_host = dynamic_cast<const HostLayer*>(layer.layer.get()) != nullptr;
   if (!runs_on_host && layer.feeder < 0 && layer.graph_from < 0 && layer.carries.empty()) return export_from_tape;
   throw UserError("the type '{}' cannot be exported to ONNX", layer.type).hint(kExportTheRestByHand);

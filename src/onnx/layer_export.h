@@ -96,6 +96,7 @@ Exporters normalization_exporters();
 Exporters product_exporters();
 Exporters pooling_exporters();
 Exporters reshaping_exporters();
+Exporters operator_exporters();
 Exporters recurrent_exporters();
 Exporters graph_exporters();
 Exporters detection_exporters();

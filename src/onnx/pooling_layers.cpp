@@ -108,6 +108,7 @@ class Pooler {
 
 void pooling(const LayerExport& e) {
   const Options& p = e.options().pooling_param();
+  if (!p.count_include_pad()) return export_from_tape(e);
   const Shape &x = e.bottom_shape(), &y = e.top_shape();
   const Span down{x[2],
                   p.global_pooling() ? x[2]

@@ -12,8 +12,8 @@ struct Epilogue {
   bool relu = false;
 };
 
-// Recognises a MapOp that is y + bias, or the ReLU of that, and that stores it like y.
-std::optional<Epilogue> match_epilogue(const Program& program, const Op& op, const View& y) {
+// Recognises a MapOp that is y + a bias along `axis`, or the ReLU of that, and that stores it like y.
+std::optional<Epilogue> match_epilogue(const Program& program, const Op& op, const View& y, int axis) {
   const MapOp* map = op.as<MapOp>();
   if (map == nullptr || map->reduced_axes != 0 || op.inputs.size() != 2 || op.outputs.size() != 1) return std::nullopt;
   const View& result = op.outputs[0];
@@ -30,11 +30,39 @@ std::optional<Epilogue> match_epilogue(const Program& program, const Op& op, con
     return std::nullopt;
   }
   const View& bias = op.inputs[map->nodes[node->b].slot];
-  if (op.inputs[map->nodes[node->a].slot] != y || bias.is_index() || bias.offset != 0 || bias.strides[1] != 1 ||
-      bias.footprint() != y.shape[1] || program.buffers[bias.buffer].storage != Storage::kState) {
+  if (op.inputs[map->nodes[node->a].slot] != y || bias.is_index() || bias.offset != 0 || bias.strides[axis] != 1 ||
+      bias.footprint() != y.shape[axis] || program.buffers[bias.buffer].storage != Storage::kState) {
     return std::nullopt;
   }
-  return Epilogue{dense_view(bias.buffer, {y.shape[1]}, {0}), relu};
+  return Epilogue{dense_view(bias.buffer, {y.shape[axis]}, {0}), relu};
+}
+
+std::optional<Epilogue> epilogue_of_convolution(const Program& program, const Op& op, const Op& reader) {
+  const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
+  // cuDNN's fused depthwise engines are many times slower than its plain ones.
+  if (convolution.kind != ConvolutionOp::Kind::kForward ||
+      (op.inputs[1].shape[1] == 1 && convolution.geometry.groups > 1)) {
+    return std::nullopt;
+  }
+  return match_epilogue(program, reader, op.outputs[0], 1);
+}
+
+// Only where it pays, and where cuBLAS has its usual kernels: for a large result in 16 bits, whose rows fill vectors.
+std::optional<Epilogue> epilogue_of_product(const Program& program, const Op& op, const Op& reader) {
+  constexpr int64_t kLeastBytes = int64_t{1} << 20;
+  const View& y = op.outputs[0];
+  const Buffer& buffer = program.buffers[y.buffer];
+  const MapOp* map = reader.as<MapOp>();
+  if (!program.target.fuses_convolutions() || !is_narrow(buffer.dtype) || buffer.storage != Storage::kTemporary ||
+      map == nullptr || (buffer.bytes() < kLeastBytes && !program.target.always_fuse) || y.shape[0] > 1 ||
+      y.shape[2] % 8 != 0 || op.inputs[0].shape[2] % 8 != 0 || map->domain.count() != buffer.count ||
+      map->domain[-1] != y.shape[2]) {
+    return std::nullopt;
+  }
+  // The Map may see the rows along several axes.
+  const int rank = map->domain.rank();
+  const auto epilogue = match_epilogue(program, reader, dense_view(y.buffer, map->domain, row_major(rank)), rank - 1);
+  return epilogue && !epilogue->relu ? epilogue : std::nullopt;
 }
 
 }  // namespace
@@ -52,11 +80,9 @@ void fuse_biases(Program& program) {
   for (Op& op : program.ops) {
     if (op.outputs.empty()) continue;
     auto* convolution = op.as<ConvolutionOp>();
-    // cuDNN's fused depthwise engines are many times slower than its plain ones.
-    const bool is_candidate = convolution != nullptr && convolution->kind == ConvolutionOp::Kind::kForward &&
-                              (op.inputs[1].shape[1] > 1 || convolution->geometry.groups == 1);
-    const int reader = is_candidate ? only_reader[op.outputs[0].buffer] : -1;
-    if (auto epilogue = reader >= 0 ? match_epilogue(program, program.ops[reader], op.outputs[0]) : std::nullopt) {
+    const int reader = convolution != nullptr || op.as<MatmulOp>() != nullptr ? only_reader[op.outputs[0].buffer] : -1;
+    const auto epilogue_of = convolution != nullptr ? epilogue_of_convolution : epilogue_of_product;
+    if (const auto epilogue = reader >= 0 ? epilogue_of(program, op, program.ops[reader]) : std::nullopt) {
       const DType type = program.buffers[op.outputs[0].buffer].dtype;
       View bias = epilogue->bias;
       if (type != program.buffers[bias.buffer].dtype) {
@@ -64,8 +90,10 @@ void fuse_biases(Program& program) {
         fused.push_back(copy_op(epilogue->bias, bias, op));
       }
       op.inputs.push_back(bias);
-      convolution->relu = epilogue->relu;
-      op.outputs = std::exchange(program.ops[reader].outputs, {});
+      if (convolution != nullptr) convolution->relu = epilogue->relu;
+      const View result = std::exchange(program.ops[reader].outputs, {})[0];
+      op.outputs[0].buffer = result.buffer;
+      op.outputs[0].offset = result.offset;
     }
     fused.push_back(std::move(op));
   }

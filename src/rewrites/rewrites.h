@@ -20,7 +20,7 @@ void inline_maps(Program& program);
 // Has the pieces of a concatenation written straight into their place where strides allow, and copies the others.
 void lower_concats(Program& program);
 
-// Lets a convolution add its bias and apply its ReLU, which libraries can do too.
+// Lets a convolution or a matrix product add its bias, and a convolution apply its ReLU, which libraries can do too.
 void fuse_biases(Program& program);
 
 // Gives spare channels to the images of large convolutions whose own do not fill vectors, and to the Maps around them.

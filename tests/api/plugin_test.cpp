@@ -31,6 +31,7 @@ class Echo final : public Layer {
   std::vector<float> values_;
 };
 CORTADO_PLUGIN_LAYER(Echo);
+CORTADO_PLUGIN_LAYER_AS(HardSwish, Echo);
 
 using Options = std::vector<std::pair<const char*, const char*>>;
 
@@ -43,6 +44,15 @@ api::Net echo(const Options& options, const std::string& more = "") {
   }
   const testing::ScratchFolder folder;
   return {folder.write("net.prototxt", text + "} " + more + "}"), ""};
+}
+
+TEST(Plugin, TakesThePlaceOfALaterBuiltInType) {
+  const testing::ScratchFolder folder;
+  const char* text =
+      R"(layer { name: "e" type: "HardSwish" top: "y" plugin_param { option { key: "count" value: "7" } } })";
+  api::Net net(folder.write("net.prototxt", text), "");
+  net.forward();
+  EXPECT_EQ(net.blob("y").values.at(0), 7);
 }
 
 TEST(Plugin, ReadsItsOptions) {

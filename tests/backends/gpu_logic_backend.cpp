@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tasks.h"
 #include "backends/forwarding_backend.h"
+#include "backends/imitated_warps.h"
 #include "backends/kernel_operands.h"
 #include "backends/segment_operands.h"
 #include "backends/selection_operands.h"
@@ -94,6 +95,7 @@ cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
     return {[run, kernel = selection_kernel(op, bound, bound.scratch(index))] { std::visit(run, kernel); },
             op_name(op)};
   }
+  if (op.as<AttentionOp>() != nullptr) return imitate_attention(bound, index);
   if (const auto* convolution = op.as<ConvolutionOp>()) {
     const auto depthwise =
         kernels::launch_depthwise(kernel_operands(*convolution, op, bound), bound.scratch(index), gpu);

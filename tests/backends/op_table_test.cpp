@@ -99,6 +99,7 @@ TEST_P(OpTable, HaloConvolutions) { check_preferring<halo_cases>("halo 0", has_h
 TEST_P(OpTable, HaloVolumesAndDilations) { check_preferring<halo_volume_cases>("halo 0", has_halo_kernels()); }
 TEST_P(OpTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 0"); }
 TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"); }
+TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
@@ -127,6 +128,7 @@ TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }
 TEST_P(KernelTable, Selections) { check<selection_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
+TEST_P(KernelTable, Attention) { check<attention_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
 TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }
 TEST_P(KernelTable, Depthwise) { check<depthwise_cases>(); }

@@ -40,6 +40,21 @@ void batches(Trial& t) {
            product(t, a, picked(t, repeated, b, [&] { return broadcast_offsets(b.shape(), repeated.shape()); })));
 }
 
+void biased_tokens(Trial& t) {
+  const Tensor weights = permuted(t, t.matrix({264, 16}), {1, 0}), bias = t.state("bias", {264});
+  const Tensor y = added(t, reshaped(product(t, t.matrix({2000, 16}), weights), {4, 500, 264}), bias);
+  // Only a reader that is no Map leaves the sum on its own.
+  const Tensor ends = product(t, reshaped(y, {2000, 264}),
+                              t.matrix({264, 8}, [](double, int64_t i) { return i / 8 == i % 8 * 37 ? 1 : 0; }));
+  const auto with_inherited_scales = [&] {
+    Reference reference = *ends.reference;
+    for (size_t i = 0; i < reference.scales.size(); ++i)
+      reference.scales[i] += y.reference->scales[i / 8 * 264 + i % 8 * 37];
+    return reference;
+  };
+  t.expect_output("some columns", t.derive(ends.value, {y, ends}, with_inherited_scales));
+}
+
 void parts_of_matrices(Trial& t) {
   t.expect("y", product(t, sliced(t, t.matrix({12, 40}), 1, 3, 20), sliced(t, t.matrix({17, 33}), 1, 8, 24)));
 }
@@ -174,6 +189,7 @@ std::vector<Case> matmul_cases() {
              t.expect_output("a b", product(t, a, b));
              t.expect_output("b' a'", product(t, permuted(t, b, {1, 0}), permuted(t, a, {1, 0})));
            }},
+          {"a bias for tokens, which a GPU leaves to the product in 16 bits", biased_tokens},
           {"batches", batches},
           {"parts of wider matrices", parts_of_matrices},
           {"full precision", full_precision_matrices}};

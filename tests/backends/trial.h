@@ -109,6 +109,8 @@ std::vector<Case> depthwise_cases();
 std::vector<Case> halo_volume_cases();
 std::vector<Case> general_depthwise_cases();
 std::vector<Case> recurrence_cases();
+std::vector<Case> attention_cases();
+std::vector<Case> large_attention_cases();
 Case random_convolution_case(uint64_t seed);
 
 }  // namespace cortado::op_table

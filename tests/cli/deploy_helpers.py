@@ -13,6 +13,7 @@ PORTABLE_OPERATORS = """
     ScatterElements Shape Sigmoid Slice Softmax Softplus Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
     Floor GatherElements Less LessOrEqual Neg Not RandomNormalLike RandomUniformLike Range Reciprocal Sign
     NonMaxSuppression
+    Ceil Erf HardSigmoid InstanceNormalization LogSoftmax Round
 """
 
 

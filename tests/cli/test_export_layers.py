@@ -46,6 +46,11 @@ def simple(kind, block="", options="", bottoms="x", tops="y"):
     return layer(kind, bottoms, tops, f"{block}_param {{ {options} }}" if block else "")
 
 
+def each(kinds, bottoms):
+    return "".join(layer(kind, bottoms, kind) for kind in kinds)
+
+
+ROUNDINGS = ["ROUND_PREFER_CEIL", "FLOOR", "CEIL"]
 MEAN, VARIANCE, SCALE, SHIFT = [1, -2, 0.5, 0], [4, 0.5, 2, 1], [2, -1, 0.5, 3], [0.1, 0, -1, 2]
 PLANES = [np.reshape(values, (1, 4, 1, 1)) for values in (SCALE, SHIFT, MEAN, VARIANCE)]
 BATCH_NORM = layer("BatchNorm", "y", "y", blobs(MEAN, VARIANCE, [2]))
@@ -159,6 +164,87 @@ CASES = {
     "spp": simple("SPP", "spp", "pyramid_height: 3") + simple("SPP", "spp", "pyramid_height: 2 pool: AVE", tops="z"),
     "interp": simple("Interp", "interp", "zoom_factor: 3 pad_end: -1")
     + simple("Interp", "interp", "height: 1 width: 4", tops="z"),
+    "an average that does not count padding": pooling(
+        "pool: AVE kernel_size: 3 stride: 2 pad: 1 count_include_pad: false"
+    ),
+    "gelu and the hard activations": simple("Power", "power", "scale: 3", tops="big")
+    + each(["GELU", "HardSwish", "HardSigmoid", "DropPath", "LogSoftmax"], "big")
+    + simple("GELU", "gelu", "approximation: TANH", "big"),
+    "functions of one bottom": (
+        each(["Neg", "Erf", "Floor", "Ceil", "Sign"], "x")
+        + each(["Sqrt", "Reciprocal"], "positive")
+        + simple("Power", "power", "scale: 2 shift: 0.5", "Floor", "odd")
+        + simple("Add", bottoms="odd Ceil", tops="halves")
+        + simple("Round", bottoms="halves")
+        + simple("Round", tops="z"),
+        {"x": IMAGE, "positive": IMAGE},
+    ),
+    "broadcasting arithmetic": (
+        each(["Add", "Sub", "Mul", "Min", "Max"], "x positive")
+        + simple("Div", bottoms="x positive")
+        + simple("Pow", bottoms="positive x", tops="z")
+        + simple("Div", "arithmetic", "scalar: 2 scalar_first: true", "positive", "w"),
+        {"x": IMAGE, "positive": (N, 1, 7, 1)},
+    ),
+    "comparisons": (
+        each(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"], "tied index")
+        + simple("Where", bottoms="index tied x"),
+        {"x": IMAGE, "tied": IMAGE, "index": (N, 4, 1, 1)},
+    ),
+    "norms of a sample": layer("LayerNorm", options="layer_norm_param { axis: 1 num_axes: 1 } " + blobs(SCALE, SHIFT))
+    + simple("LayerNorm", "layer_norm", "axis: -2 eps: 0.1 scale_term: false", tops="z")
+    + layer("GroupNorm", "x", "g", "group_norm_param { group: 2 } " + blobs(SCALE, SHIFT))
+    + layer("InstanceNorm", "x", "i", blobs(SCALE, SHIFT))
+    + simple("InstanceNorm", "instance_norm", "scale_term: false bias_term: false", tops="j"),
+    "matmul": (
+        simple("MatMul", "matmul", "transpose_b: true", "x b")
+        + simple("MatMul", "matmul", "transpose_a: true", "x x", "z"),
+        {"x": IMAGE, "b": (N, 1, 5, 6)},
+    ),
+    "attention": (
+        simple("Attention", "attention", "heads: 2", "x")
+        + simple("Attention", "attention", "heads: 3 causal: true scale: 0.3", "x k k", "z")
+        + simple("Attention", "attention", "causal: true", "h h h", "w"),
+        {"x": (N, 5, 12), "k": (N, 7, 12), "h": IMAGE},
+    ),
+    "attention with a mask that leaves some queries nothing": (
+        simple("Log", bottoms="cont", tops="mask")
+        + simple("Attention", "attention", "heads: 2 causal: true", "x mask"),
+        {"x": (N, 5, 12), "cont": (N, 1, 1, 5)},
+    ),
+    "pad": "".join(
+        simple("Pad", "pad", f"mode: {mode} {sizes}", tops=f"{mode}{i}")
+        for mode in ["CONSTANT", "REFLECT", "EDGE", "WRAP"]
+        for i, sizes in enumerate(["before: [1, 3] after: 2", "axis: 1 before: [0, -2, 9]"])
+    ),
+    "resize": "".join(
+        simple("Resize", "resize", f"{mode} coordinates: {coordinates} {size}", tops=f"{coordinates}{i}{j}")
+        for coordinates in ["HALF_PIXEL", "PYTORCH_HALF_PIXEL", "ALIGN_CORNERS", "ASYMMETRIC"]
+        for i, size in enumerate(["scale: [2, 0.6]", "size: [1, 9]", "size: [13, 4]"])
+        for j, mode in enumerate(["", "mode: NEAREST", *(f"mode: NEAREST rounding: {way}" for way in ROUNDINGS)])
+    )
+    + simple("Resize", "resize", "axis: 1 size: 3"),
+    "reduce": "".join(
+        simple("Reduce", "reduce", f"operation: {operation} {axes}", tops=operation)
+        for operation, axes in [
+            ("SUM", ""),
+            ("MEAN", "axis: [0, 2]"),
+            ("MAX", "axis: -1 keep_dims: true"),
+            ("MIN", "axis: 1"),
+        ]
+    ),
+    "strided slice": simple("StridedSlice", "strided_slice", "axis: [3, 1] begin: [-99, 1] end: [-1, 99] step: [2, 1]")
+    + simple("StridedSlice", "strided_slice", "axis: [0, 2] step: [-1, -3]", tops="z")
+    + simple("StridedSlice", "strided_slice", "axis: [2, 3] begin: [99, -2] end: [1, -99] step: [-2, -1]", tops="w"),
+    "gather": (
+        simple("Gather", "gather", "axis: 1 index: -1")
+        + simple("Gather", "gather", "axis: 2 index: [6, 0, -2, 0] shape { dim: [2, 2] }", tops="z")
+        + simple("Gather", "gather", "axis: -1", "x tied", "w"),
+        {"x": IMAGE, "tied": (5,)},
+    ),
+    "a class token": simple("Parameter", "parameter", f"shape {{ dim: [1, 1, 7, 1] }} filler {RANDOM}", "", "p")
+    + simple("Expand", "expand", "shape { dim: [0, 1, 1, 6] }", "p x", "e")
+    + simple("Concat", bottoms="e x"),
     "reshape": simple("Reshape", "reshape", "shape { dim: [0, 2, -1] }")
     + simple("Reshape", "reshape", "shape { dim: [-1, 6] }", tops="z"),
     "flatten": simple("Flatten") + simple("Flatten", "flatten", "axis: 0 end_axis: 1", tops="z"),

@@ -54,6 +54,17 @@ TEST(Layers, GiveTheirFormulasValues) {
       {"weighs by value in TEST", "Pooling", "phase: TEST pooling_param { pool: STOCHASTIC kernel_h: 1 kernel_w: 2 stride: 2 }", "1x1x1x4", {{1, 3, 0, 0}}, {2.5, 0}},
       {"starts frozen at variance 1", "BN", "bn_param { frozen: true eps: 0 slope_filler { value: 2 } bias_filler { value: 1 } }", "2x1x1x1", {{1, 3}}, {3, 7}},
       {"spreads the target", "SoftmaxWithLoss", "loss_param { label_smoothing: 0.2 }", "1x2 1", {{0, std::log(3.F)}, {1}}, {-0.9F * std::log(0.75F) - 0.1F * std::log(0.25F)}},
+      {"counts no padding", "Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 count_include_pad: false }", "1x1x1x4", {{1, 3, 5, 10}}, {2, 6, 10}},
+      {"keeps groups apart", "GroupNorm", "group_norm_param { group: 2 eps: 0 }", "1x4x1", {{1, 3, 20, 10}}, {-1, 1, 1, -1}},
+      {"is a tanh", "GELU", "gelu_param { approximation: TANH }", "2", {{-1, 2}}, {-0.158808F, 1.954598F}},
+      {"goes round", "Pad", "pad_param { mode: WRAP axis: 0 before: 4 after: 1 }", "3", {{1, 2, 3}}, {3, 1, 2, 3, 1, 2, 3, 1}},
+      {"crops, and reflects twice", "Pad", "pad_param { mode: REFLECT axis: 0 before: -1 after: 4 }", "4", {{0, 1, 2, 3}}, {1, 2, 3, 2, 1, 2, 3}},
+      {"puts the number first", "Sub", "arithmetic_param { scalar: 1 scalar_first: true }", "2", {{3, -1}}, {-2, 2}},
+      {"divides by the batch", "L1Loss", "", "2x2 2x2", {{1, 2, 3, 4}, {2, 0, 3, 9}}, {4}},
+      {"discounts the easy", "FocalLoss", "focal_loss_param { alpha: 0.5 } loss_param { ignore_label: 7 }", "2x2 2", {{0, std::log(3.F), 5, 1}, {1, 7}}, {-0.5F / 16 * std::log(0.75F)}},
+      {"weighs both sides", "FocalLoss", "focal_loss_param { activation: SIGMOID alpha: 0.25 gamma: 1 }", "1x2 1x2", {{std::log(3.F), 0}, {1, 0}}, {-0.25F * 0.25F * std::log(0.75F) - 0.75F * 0.5F * std::log(0.5F)}},
+      {"averages the classes", "DiceLoss", "loss_param { ignore_label: 7 }", "2x2 2", {{0, std::log(3.F), 5, 1}, {1, 7}}, {1 - (1 / 1.25F + 2.5F / 2.75F) / 2}},
+      {"sums over the batch", "DiceLoss", "dice_loss_param { activation: SIGMOID smooth: 0 }", "2x1 2x1", {{std::log(3.F), 0}, {1, 0}}, {1 - 1.5F / 2.25F}},
       {"gives a tie to the higher index", "Accuracy", "", "4x2 4", {{1, 1, 1, 1, 1, 1, 1, 1}, {1, 1, 1, 0}}, {0.75}},
       {"misses a label that is no class", "Accuracy", "", "4x2 4", {{0, 1, 0, 1, 1, 0, 1, 0}, {1, 2, -1, 255}}, {0.25}},
       {"misses it even among all classes", "Accuracy", "accuracy_param { top_k: 2 }", "2x2 2", {{0, 1, 0, 1}, {0, 2}}, {0.5}},
@@ -84,6 +95,10 @@ TEST(Layers, PassNaNOn) {
       {"Pooling", "pooling_param { kernel_size: 2 }", "1x1x2x2"},
       {"Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "1x1x2x2"},
       {"Pooling", "phase: TEST pooling_param { pool: STOCHASTIC kernel_size: 2 }", "1x1x2x2"},
+      {"GELU", "", "4"}, {"HardSwish", "", "4"}, {"HardSigmoid", "", "4"}, {"Sign", "", "4"}, {"Round", "", "4"}, {"Erf", "", "4"},
+      {"Less", "arithmetic_param { scalar: 1 }", "4"}, {"Where", "", "4 1 1", {{1}, {2}}}, {"LayerNorm", "", "4"},
+      {"Reduce", "reduce_param { operation: MIN }", "4"}, {"DropPath", "drop_path_param { ratio: 0.999 }", "4"},
+      {"Attention", "", "1x1x2x2 1x1x1x2 1x1x1x2", {{1, 2}, {3, 4}}}, {"FocalLoss", "", "1x4 1", {{3}}}, {"DiceLoss", "", "1x4 1", {{3}}},
       {"ArgMax", "", "1x4"}, {"ArgMax", "argmax_param { axis: 1 top_k: 2 }", "1x4"},
       {"Accuracy", "", "1x4 1", {{3}}}, {"Accuracy", "accuracy_param { top_k: 3 }", "1x4 1", {{3}}},
       {"SoftmaxWithLoss", "", "1x4 1", {{3}}}, {"HingeLoss", "", "1x4 1", {{3}}},
@@ -100,6 +115,16 @@ TEST(Layers, PassNaNOn) {
       EXPECT_TRUE(std::any_of(top.begin(), top.end(), [](float y) { return std::isnan(y); }))
           << device.name << ": " << c.type << " " << c.options;
     }
+  }
+}
+
+TEST(DropPath, DropsWholeSamplesAndKeepsTheMean) {
+  for (const TestDevice& device : test_devices()) {
+    const std::string text = layer_text("DropPath", "drop_path_param { ratio: 0.25 }", "2000x2", 1, /*fed=*/true);
+    const Values top = run(device, text, {Values(4000, 3)}).top;
+    for (size_t i = 0; i < top.size(); i += 2) ASSERT_EQ(top[i], top[i + 1]);
+    EXPECT_NEAR(std::count(top.begin(), top.end(), 0.F), 1000, 150);
+    EXPECT_NEAR(std::accumulate(top.begin(), top.end(), 0.0) / 4000, 3, 0.15);
   }
 }
 

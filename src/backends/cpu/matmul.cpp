@@ -26,8 +26,15 @@ Task prepare(const MatmulOp& /*matmul*/, const Operands& operands) {
                      .batch = shape[0],
                      .m = shape[1],
                      .n = shape[2],
-                     .k = op.inputs[0].shape[2]};
-  return {[gemm] { gemm.run(); }, "oneDNN sgemm"};
+                     .k = op.inputs[0].shape[2],
+                     .accumulate = op.inputs.size() > 2};
+  const float* bias = gemm.accumulate ? reinterpret_cast<const float*>(operands.bound.address(op.inputs[2])) : nullptr;
+  const auto run = [gemm, bias] {
+    for (int64_t row = 0; bias != nullptr && row < gemm.batch * gemm.m; ++row)
+      std::copy_n(bias, gemm.n, gemm.c.data + row * gemm.n);
+    gemm.run();
+  };
+  return {run, "oneDNN sgemm"};
 }
 
 }  // namespace cortado::cpu

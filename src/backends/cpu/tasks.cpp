@@ -25,8 +25,7 @@ Task prepare_task(const BoundPlan& bound, size_t index) {
   return std::visit(
       [&](const auto& kind) -> Task {
         if constexpr (std::is_same_v<decltype(kind), const ConcatOp&> ||
-                      std::is_same_v<decltype(kind), const CallOp&> ||
-                      std::is_same_v<decltype(kind), const AttentionOp&>) {
+                      std::is_same_v<decltype(kind), const CallOp&>) {
           fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
         } else {
           return prepare(kind, {bound, op, bound.scratch(index)});

@@ -33,6 +33,7 @@ Task prepare(const ScatterPlanesOp& scatter, const Operands& operands);
 Task prepare(const SegmentOp& segment, const Operands& operands);
 Task prepare(const RecurrenceOp& recurrence, const Operands& operands);
 Task prepare(const SelectionOp& selection, const Operands& operands);
+Task prepare(const AttentionOp& attention, const Operands& operands);
 Task prepare(const CustomOp& custom, const Operands& operands);
 
 // For convolutions that oneDNN declines. Unlike it, this takes narrow types too.

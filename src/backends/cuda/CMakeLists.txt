@@ -45,6 +45,7 @@ embed_kernel_text(hopper_prelude hopper/arguments.h hopper/indices.cuh hopper/in
 embed_kernel_text(hopper_convolution hopper/stack.cuh hopper/convolution.cuh)
 embed_kernel_text(hopper_weight_gradient hopper/stack.cuh hopper/weight_gradient.cuh)
 embed_kernel_text(depthwise depthwise/arguments.h depthwise/kernels.cuh)
+embed_kernel_text(attention ${PROJECT_SOURCE_DIR}/src/kernels/attention.h attention/instructions.cuh)
 embed_kernel_text(recurrent_cells ${PROJECT_SOURCE_DIR}/src/kernels/recurrence.h recurrent/cells.cuh)
 embed_kernel_text(recurrent_persistent recurrent/persistent.cuh)
 embed_kernel_text(recurrent_stepwise recurrent/stepwise.cuh)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cuda/attention/attention.h"
 #include "backends/cuda/convolution.h"
 #include "backends/cuda/custom.h"
 #include "backends/cuda/fusion.h"
@@ -57,8 +58,9 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
         return prepare_matmul(device, operands, tune);
       } else if constexpr (std::is_same_v<Kind, RecurrenceOp>) {
         return prepare_recurrence(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp> ||
-                           std::is_same_v<Kind, AttentionOp>) {
+      } else if constexpr (std::is_same_v<Kind, AttentionOp>) {
+        return prepare_attention(device, operands);
+      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp>) {
         fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
       } else {
         return prepare(kind, operands);

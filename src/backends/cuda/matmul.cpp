@@ -46,6 +46,12 @@ class Descriptors {
       const cublasOperation_t operation = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
       check_cublas(cublasLtMatmulDescSetAttribute(matmul, attribute, &operation, sizeof operation));
     }
+    if (product.bias != nullptr) {
+      const cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_BIAS;
+      check_cublas(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+      check_cublas(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &product.bias,
+                                                  sizeof product.bias));
+    }
     b_ = layout(type, product.b, product.k, product.n);
     a_ = layout(type, product.a, product.m, product.k);
     c_ = layout(result_type_, {product.c, false, product.n, product.m * product.n}, product.m, product.n);
@@ -143,13 +149,15 @@ Launch prepare_matmul(Device& device, const Operands& operands, bool tune) {
                         a[2],
                         matrix_of(operands, 0),
                         matrix_of(operands, 1),
-                        operands.output(0)};
+                        operands.output(0),
+                        operands.op.inputs.size() > 2 ? operands.input(2) : nullptr};
   const auto scratch = static_cast<int64_t>(operands.scratch.size());
   std::string problem = fmt::format("matmul/{}/{}x{}/{}/{}", name_of(operands.bound.program().target.precision),
                                     a.to_string(), product.n, scratch, alignment_of(product.c));
   const Target& target = operands.bound.program().target;
   if (operands.dtype() != target.activation_type()) problem += "/f32";
   if (operands.op.as<MatmulOp>()->in_float) problem += "/in_float";
+  if (product.bias != nullptr) problem += "/bias";
   for (const Product::Matrix& matrix : {product.a, product.b}) {
     problem += fmt::format("/{}{},{},{}", matrix.transposed ? 'T' : 'N', matrix.leading, matrix.batch_stride,
                            alignment_of(matrix.address));

@@ -14,6 +14,7 @@ struct Product {
   int64_t batch = 1, m = 0, n = 0, k = 0;
   Matrix a, b;
   std::byte* c = nullptr;
+  const std::byte* bias = nullptr;  // [n], in the type of c, or null
 };
 
 // cuBLASLt's deterministic algorithms for a product in the op's storage type.

@@ -27,7 +27,7 @@ constexpr Fork kForks[] = {
      "AssistedExcitation EvalDetection RegionLoss Reorg YoloDetectionOutput YoloSeg Yolov3 Yolov3DetectionOutput",
      "region_loss_param reorg_param stageiter stagelr yolo_detection_output_param yolo_seg_param "
      "yolov3_detection_output_param yolov3_param"},
-    {"NVCaffe", "DetectNetTransformation L1Loss TRT",
+    {"NVCaffe", "DetectNetTransformation TRT",
      "allow_upscale backward_math backward_type cache detectnet_augmentation_param detectnet_groundtruth_param "
      "eltwise_mem_sharing forward_math forward_type horizontal_stretch_lower horizontal_stretch_upper "
      "img_rand_resize_lower img_rand_resize_upper larc larc_eta larc_policy local_gw_ratio local_lr_auto "

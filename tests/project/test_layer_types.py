@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 MAY_NAME_TYPES = [
     "src/layers/*",
+    "src/zoo/*",  # it writes nets
     "src/onnx/*_layers.cpp",  # the layers' own exporters
     "src/onnx/graph_builder.cpp",  # this and the next two name ONNX's operators
     "src/onnx/layer_export.cpp",

@@ -32,11 +32,12 @@ class SampleNorm : public Layer {
   // Two passes: the sums over each part, and then the bottom's gradient together with the sums for the blobs.
   void backward(Backward& b) const final {
     const Parts parts = parts_of(b.bottom(0).shape());
-    const auto [y, inverse_deviation] = standardize(b, parts);
+    const auto [centred, y, inverse_deviation] = standardize(b, parts);
     const Value dy = reshape(b.top_grad(0), parts.shape);
     const Value g = has_scale_ ? dy * reshape(b.param(0), parts.lined_up) : dy;
-    const Value level = mean(g, parts.axes), slope = mean(g * y, parts.axes);
-    b.add_bottom_grad(0, (g - level - y * slope) * inverse_deviation);
+    // The mean of g * y would leave a product of two statistics, which is a kernel of its own.
+    const Value level = mean(g, parts.axes), slope = mean(g * centred, parts.axes);
+    b.add_bottom_grad(0, (g - level - y * inverse_deviation * slope) * inverse_deviation);
     if (has_scale_) b.add_param_grad(0, sum_to(dy * y, parts.lined_up));
     if (has_bias_) b.add_param_grad(bias_blob(), sum_to(dy, parts.lined_up));
   }
@@ -62,13 +63,13 @@ class SampleNorm : public Layer {
 
  private:
   struct Standardized {
-    Value y, inverse_deviation;
+    Value centred, y, inverse_deviation;
   };
   Standardized standardize(const Pass& pass, const Parts& parts) const {
     const Value x = reshape(pass.bottom(0), parts.shape);
     const Moments statistics = moments(x, parts.axes);
-    const Value inverse_deviation = rsqrt(statistics.variance + eps_);
-    return {(x - statistics.mean) * inverse_deviation, inverse_deviation};
+    const Value inverse_deviation = rsqrt(statistics.variance + eps_), centred = x - statistics.mean;
+    return {centred, centred * inverse_deviation, inverse_deviation};
   }
   int bias_blob() const { return has_scale_ ? 1 : 0; }
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <sstream>
 
 #include "cortado/error.h"
 
@@ -26,6 +27,9 @@ bool builds_a_net(const Command& command) {
 
 RegisterCommand::RegisterCommand(Command command) {
   if (builds_a_net(command)) command.flags.push_back({"plugin", "FILE[,FILE]", "Libraries that add layer types"});
+  if (std::ranges::count(command.flags, "solver", &Flag::name) > 0) {
+    command.flags.push_back({"set", "FIELD=VALUE", "Overrides a field of the solver; may be repeated", "", true});
+  }
   const std::string name = command.name;
   registry().emplace(name, std::move(command));
 }
@@ -92,6 +96,13 @@ std::vector<std::string> Arguments::list(const std::string& flag) const {
   // This happens with --weights=$A,$B when neither variable is set.
   if (parts.empty() && !text(flag).empty()) throw UserError("--{} has commas, and nothing between them", flag);
   return parts;
+}
+
+std::vector<std::string> Arguments::all(const std::string& flag) const {
+  std::vector<std::string> values;
+  std::istringstream joined(text(flag));
+  for (std::string value; std::getline(joined, value, '\0');) values.push_back(value);
+  return values;
 }
 
 const std::string& Arguments::one_of(const std::string& flag, const std::vector<std::string>& choices) const {

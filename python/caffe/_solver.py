@@ -169,6 +169,12 @@ class Solver:
         """Train to `max_iter`, and end with the last snapshot, loss and test."""
         if resume_file is not None:
             self.restore(resume_file)
+        if self.param.early_stop_patience:
+            self._check_ranks(self.param.max_iter)
+            if self._is_watched():
+                raise _native.Error("with early_stop_patience, solve() takes no callbacks or hooks; step() does")
+            self._job.run(self._native.solve, sets_weights=True)
+            return
         self.step(self.param.max_iter - self.iter)
         if not self.keep_blobs and not self._is_watched():
             self._job.run(self._native.solve, sets_weights=True)
@@ -177,7 +183,7 @@ class Solver:
             self.snapshot()
         if self._is_due(self.param.display):
             self._job.run(self._native.log_last_loss, _forward(self.net))
-        if self._is_due(self.param.test_interval):
+        if self._is_due(self.param.test_interval) or self.param.test_interval_epochs or self.param.best_model:
             self._test()
         _settings.log("Optimization Done.")
 
@@ -249,6 +255,9 @@ class Solver:
         return float(loss / self.param.iter_size)
 
     def _test(self) -> None:
+        if self._native.runs_own_tests():
+            self._job.run(self._native.test, sets_weights=True)
+            return
         for index, net in enumerate(self.test_nets):
             with self._job.lock():
                 self._native.begin_test(index)

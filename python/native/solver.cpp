@@ -72,6 +72,15 @@ class ScriptSolver {
     note_update();
   }
 
+  // Whether a test is more than test_iter passes, which a script could run.
+  bool runs_own_tests() {
+    const auto& tests = solver_->training().tests();
+    return solver_->best_test() != nullptr || (!tests.empty() && tests[0].whole_set.has_value());
+  }
+  void test() {
+    begin_own_passes(/*tests=*/true);
+    solver_->test();
+  }
   void begin_test(size_t test) {
     test_passes_.clear();
     TrainingLog::test_begins(solver_->iteration(), test);
@@ -145,6 +154,8 @@ void bind_solver(nb::module_& module) {
           WithoutGil())
       .def(
           "take_means", [](ScriptSolver& s) { s.ranks().take_means(s.solver().training()); }, WithoutGil())
+      .def("runs_own_tests", &ScriptSolver::runs_own_tests)
+      .def("test", &ScriptSolver::test, WithoutGil())
       .def("begin_test", &ScriptSolver::begin_test)
       .def("count_test_pass", &ScriptSolver::count_test_pass, WithoutGil())
       .def("finish_test", &ScriptSolver::finish_test)

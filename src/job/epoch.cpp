@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "layers/graph_layers.h"
 #include "layers/record_layer.h"
+#include "proto/caffe.pb.h"
 
 namespace cortado {
 namespace {
@@ -56,7 +57,20 @@ std::optional<Epoch> find_epoch(const Net& net) {
   return first;
 }
 
-void check_last_batch(const Net& net, const Epoch& epoch, const Target& target) {
+void start_at_first_record(caffe::NetParameter& net) {
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+    if (layer.has_image_data_param()) layer.mutable_image_data_param()->clear_rand_skip();
+    if (layer.has_dense_image_data_param()) layer.mutable_dense_image_data_param()->clear_rand_skip();
+  }
+}
+
+void rewind_sources(NetRunner& runner) {
+  NetRunner::Cursor cursor = runner.cursor();
+  std::ranges::fill(cursor.positions, 0);
+  runner.seek(cursor);
+}
+
+void check_last_batch(const Net& net, const Epoch& epoch, const Target& target, const char* count) {
   if (!epoch.ends_short()) return;
   try {
     FeedSpecs specs = net.feed_specs();
@@ -73,8 +87,8 @@ void check_last_batch(const Net& net, const Epoch& epoch, const Target& target) 
     int64_t divisor = epoch.batch_size;
     while (epoch.records % divisor != 0) --divisor;
     throw error.within(fmt::format("{} records leave {} for the last batch", epoch.records, epoch.last_size()))
-        .hint(fmt::format("use a batch size that divides the set, such as {}, or give a number of --iterations",
-                          divisor));
+        .hint(fmt::format("use a batch size that divides the set, such as {}{}", divisor,
+                          count != nullptr ? fmt::format(", or give a number of {}", count) : ""));
   }
 }
 

@@ -55,9 +55,9 @@ Scores read_scores(const Net& net, PendingPass& pass) {
   return scores;
 }
 
-Scores mean_of(const std::vector<Scores>& passes) {
+Scores mean_of(const std::vector<Scores>& passes, double last_share) {
   ScoreMeans means;
-  for (const Scores& pass : passes) means.add(pass);
+  for (const Scores& pass : passes) means.add(pass, &pass == &passes.back() ? last_share : 1);
   return means.means();
 }
 
@@ -70,9 +70,7 @@ std::optional<Scores> score(NetRunner& runner, int kind, const ScoringOptions& o
   const auto finish_oldest = [&] {
     PendingPass& pass = in_flight.front();
     pass.finish();
-    means.add(
-        read_scores(runner.net(), pass),
-        is_short(finished) ? static_cast<double>(epoch->last_size()) / static_cast<double>(epoch->batch_size) : 1);
+    means.add(read_scores(runner.net(), pass), is_short(finished) ? epoch->last_share() : 1);
     if (options.on_pass) options.on_pass(finished, pass);
     ++finished;
     in_flight.pop_front();

@@ -19,7 +19,8 @@ struct Scores {
 // Of a pass whose recipe called output_results.
 Scores read_scores(const Net& net, PendingPass& pass);
 
-Scores mean_of(const std::vector<Scores>& passes);
+// `last_share` is the last pass's part of a whole batch.
+Scores mean_of(const std::vector<Scores>& passes, double last_share = 1);
 
 struct ScoringOptions {
   int passes = 1;

@@ -90,6 +90,7 @@ void fill_the_rest(Job& job, const ParameterKeys& loaded) {
     const std::vector<int> all_zero = fill_weights(runner->net(), job.engine(), loaded);
     if (&runner->net() == &main_net && main_net.training()) warn_of_zero_weights(main_net, all_zero);
   }
+  start_averages(main_net, job.engine());
   if (main_net.training()) warn_of_missing_statistics(main_net, job.engine());
   for (const auto& runner : job.runners()) {
     if (!runner->net().training()) warn_of_batch_statistics_in_test(runner->net());
@@ -165,6 +166,13 @@ void replace_weights(Job& job, const std::string& file) {
   }
   if (loaded.empty() && !before.empty()) {
     throw UserError(Location{file}, "these weights match no layer of the net").hint("layers are matched by name");
+  }
+  start_averages(job.runners().front()->net(), engine);
+}
+
+void start_averages(const Net& net, Engine& engine) {
+  for (const Parameter& param : net.params()) {
+    if (!param.average_key.empty()) engine.write_state(param.average_key, engine.read_state(param.key));
   }
 }
 

@@ -30,6 +30,9 @@ ParameterKeys copy_weights(const Weights& weights, const std::string& file, cons
 // Runs the fillers of the net's own parameters, but for `except`. Returns those that came out all zero.
 std::vector<int> fill_weights(const Net& net, Engine& engine, const ParameterKeys& except = {});
 
+// Sets the moving averages of the parameters that have one to their present values.
+void start_averages(const Net& net, Engine& engine);
+
 // The net's weights as a caffemodel holds them. They point into the net.
 Weights collect_weights(const Net& net, Engine& engine);
 

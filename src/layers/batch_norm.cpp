@@ -279,6 +279,11 @@ void switch_to_folded_statistics(LayerParameter& layer) {
   while (layer.top_size() > 1) layer.mutable_top()->RemoveLast();  // the batch's statistics
 }
 
+void use_stored_statistics(LayerParameter& layer) {
+  if (layer.type() == "BatchNorm") layer.mutable_batch_norm_param()->set_use_global_stats(true);
+  if (layer.type() == "BN" && form_of(layer.bn_param()).mean) layer.set_phase(caffe::TEST);
+}
+
 // The old order is scale, bias, mean, variance and a spare of one value, which today's has in the middle.
 void reorder_batch_norm_blobs(const LayerParameter& layer, const Weights& weights,
                               std::vector<const StoredBlob*>& blobs) {

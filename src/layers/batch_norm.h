@@ -12,6 +12,8 @@ namespace cortado {
 bool lacks_statistics(const caffe::LayerParameter& layer);
 // Makes such a layer only scale and shift, for blobs into which statistics have been folded.
 void switch_to_folded_statistics(caffe::LayerParameter& layer);
+// Makes a layer that stores statistics normalise by them in training too, and leave them as they are. Others stay.
+void use_stored_statistics(caffe::LayerParameter& layer);
 
 // Brings the blobs that `weights` has for a BatchNorm layer from NVCaffe 0.15's order into today's. Others stay.
 void reorder_batch_norm_blobs(const caffe::LayerParameter& layer, const Weights& weights,

@@ -31,6 +31,8 @@ class Confusion {
   PassRecipe counting(PassRecipe recipe) const;
   void add(PendingPass& pass);
 
+  // By label and prediction. A row is empty if its label never occurred.
+  const std::vector<std::vector<int64_t>>& counts() const { return counts_; }
   // A row for each label, and a column for each prediction.
   std::string matrix() const;
   // The accuracy and the intersection over union of each class.

@@ -8,6 +8,7 @@
 #include "proto/caffe.pb.h"
 #include "solver/health/divergence.h"
 #include "solver/solver.h"
+#include "solver/solver_settings.h"
 
 namespace cortado {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 constexpr double kBlownUp = 4, kLeastFall = 0.05, kLeastErrors = 3, kMargin = 10;
 
 caffe::SolverParameter sweeping_solver(caffe::SolverParameter solver, const SweepOptions& sweep) {
+  keep_only_the_step(solver);
   solver.set_lr_policy("exp");
   solver.set_base_lr(static_cast<float>(sweep.first_rate));
   solver.set_gamma(static_cast<float>(std::pow(sweep.last_rate / sweep.first_rate, 1.0 / (sweep.iterations - 1))));
@@ -26,11 +28,6 @@ caffe::SolverParameter sweeping_solver(caffe::SolverParameter solver, const Swee
   solver.clear_display();
   solver.clear_snapshot();
   solver.set_snapshot_after_train(false);
-  solver.clear_test_interval();
-  solver.clear_test_iter();
-  solver.clear_test_net();
-  solver.clear_test_net_param();
-  solver.clear_test_state();
   return solver;
 }
 

@@ -14,6 +14,7 @@
 #include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
 #include "net/list_wiring.h"
+#include "net/mixing.h"
 #include "net/net.h"
 #include "net/overrides.h"
 #include "net/parameter_table.h"
@@ -62,6 +63,8 @@ class NetAssembler {
     }
     if (options_.log) warn_of_unknown_class_numbers(net_.layers_, net_.blobs_);
     parameters.note_absent_users(definition_);
+    if (options_.adjust_params) options_.adjust_params(net_.layers_, net_.params_);
+    if (Mixing::is_asked_for(options_.mix)) net_.mixing_ = std::make_shared<Mixing>(net_);
     net_.outputs_ = log.finish();
     net_.memory_required_for_data_ = log.memory_required_for_data();
   }
@@ -266,6 +269,7 @@ Net::Net(const caffe::NetParameter& definition, NetOptions options)
       debug_info_(definition.debug_info()) {
   NetAssembler(*this, definition).assemble();
   options_.weights_from = nullptr;
+  options_.adjust_params = nullptr;
 }
 
 }  // namespace cortado

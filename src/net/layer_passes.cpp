@@ -50,10 +50,7 @@ class LayerPass : public Interface, public PaddedPass {
   const NetLayer& layer_;
 
  private:
-  Value key() const {
-    if (const Value keys = walk_.options.random_keys) return slice(keys, 0, 2 * frame_.index, 2 * frame_.index + 2);
-    return walk_.builder.input(Net::kRandomKeyInput, {Shape{2}});
-  }
+  Value key() const { return walk_.random_key(frame_.index); }
   uint32_t salt(int draw) const { return static_cast<uint32_t>(Random(layer_.salt).bits(draw)); }
 };
 

@@ -88,7 +88,7 @@ void ParameterTable::add(int index, const std::vector<LayerShapes::Param>& decla
                     .filler = declared[i].filler};
     const auto borrow = [&](int number) {
       const Parameter& lent = options_.weights_from->params()[number];
-      param.key = lent.key;
+      param.key = options_.borrows_averages && !lent.average_key.empty() ? lent.average_key : lent.key;
       param.shape = lent.shape;
       param.borrowed = true;
     };

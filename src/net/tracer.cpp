@@ -6,6 +6,7 @@
 #include "layers/helpers.h"
 #include "net/graph_wiring.h"
 #include "net/layer_shapes.h"
+#include "net/mixing.h"
 #include "net/walk.h"
 
 namespace cortado {
@@ -67,7 +68,11 @@ class Tracer {
     const LayerShapes shapes = infer(layer);
     for (int i = 0; i < shapes.num_tops(); ++i) frame.top_shapes.push_back(shapes.top(i));
     read_params(frame, shapes);
-    trace_forward(walk_, frame, shapes.carries());
+    if (const Mixing* mixing = net_.mixing()) {
+      mixing->forward(walk_, frame, shapes.carries());
+    } else {
+      trace_forward(walk_, frame, shapes.carries());
+    }
     if (dynamic_cast<const Sink*>(layer.layer.get()) != nullptr && options_.side_effects) add_sink(frame);
 
     for (size_t i = 0; i < layer.tops.size(); ++i) {
@@ -144,13 +149,18 @@ class Tracer {
         if (options_.detached.contains(blob)) std::swap(withheld[blob], gradient);
         reaches_loss = reaches_loss || gradient;
       }
-      if (reaches_loss) in_layer(*frame->layer, [&] { trace_backward(walk_, *frame); });
+      if (reaches_loss) in_layer(*frame->layer, [&] { backward_layer(*frame); });
       if (tail_of_) return_param_gradients(walk_, *tail_of_, frame->index);
     }
     for (const auto& entry : withheld) trace().blob_gradients[entry.first] = entry.second;
     for (const auto& entry : options_.blob_gradients) {
       if (!tail_of_ && net_.blobs()[entry.first].producer < options_.first) add_given_gradient(entry.first);
     }
+  }
+
+  void backward_layer(Frame& frame) {
+    if (const Mixing* mixing = net_.mixing()) return mixing->backward(walk_, frame);
+    trace_backward(walk_, frame);
   }
 
   void add_given_gradient(int blob) {

@@ -32,6 +32,11 @@ std::string Walk::output_name(const char* kind, size_t number) const {
   return fmt::format("{}/{}{}{}", net.options().name, specs.tail_of ? fmt::format("tail{}/", begin) : "", kind, number);
 }
 
+Value Walk::random_key(int layer) {
+  if (options.random_keys) return slice(options.random_keys, 0, 2 * int64_t{layer}, 2 * int64_t{layer} + 2);
+  return builder.input(Net::kRandomKeyInput, {Shape{2}});
+}
+
 Value Walk::read_param(int param) {
   Value& current = current_params[param];
   if (current) return current;

@@ -18,6 +18,9 @@ struct Frame {
   std::vector<Shape> top_shapes;
   std::vector<Value> params, carry;
   std::map<std::string, Value> saved;
+  // A loss on mixed samples is traced in two parts, and each keeps the loss that it gave (net/mixing.h).
+  std::vector<Frame> parts;
+  Value first_top;
 };
 
 // One trace of a Net, or of the part of it that belongs to one Program.
@@ -40,6 +43,7 @@ struct Walk {
   // Differs between the Programs of one pass.
   std::string output_name(const char* kind, size_t number) const;
 
+  Value random_key(int layer);
   Value read_param(int param);  // as it is now
   void store_param(int param, Value value);
   // Of state that the forward pass changes: what the pass starts from.

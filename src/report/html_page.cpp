@@ -15,6 +15,7 @@ constexpr std::string_view kMemoryScript =
 #include "embedded/memory.js.inc"
     ;
 constexpr std::string_view kRunsScript =
+#include "embedded/review.js.inc"
 #include "embedded/runs.js.inc"
     ;
 
@@ -39,7 +40,7 @@ std::string html_page(Page page, std::string_view title, std::string_view json) 
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>{}</title>
 <style>
 {}</style>

@@ -29,6 +29,10 @@ Weights capture_weights(const Net& net, Engine& engine, bool with_diffs, int ite
       const int param = net.layers()[layer].params[i].param;
       StoredBlob& blob = weights.layers[layer].blobs[i];
       if (!all_finite(blob.data)) last_bad = param;
+      if (const std::string& key = net.params()[param].average_key; !key.empty()) {
+        blob.data = engine.read_state(key);
+        if (!all_finite(blob.data)) last_bad = param;
+      }
       if (with_diffs) blob.diff = read_or_zeros(engine, last_change_key(net.params()[param]), blob.shape);
     }
   }
@@ -152,6 +156,7 @@ caffe::RunState capture_run(Job& job, const Progress& progress) {
     run.mutable_plateau()->set_lowest_loss(progress.schedule.state().lowest_loss);
     run.mutable_plateau()->set_last_event_iter(progress.schedule.state().last_event);
   }
+  if (progress.best_test) *run.mutable_best_test() = *progress.best_test;
   return run;
 }
 
@@ -175,6 +180,7 @@ void restore_run(const caffe::RunState& run, Job& job, Progress& progress) {
     write_loss_scale(job.engine(), {run.loss_scale(), run.loss_scale_good_steps()});
   }
   for (const float loss : run.loss_window()) progress.losses.add(loss);
+  if (run.has_best_test()) progress.best_test = run.best_test();
   if (run.has_plateau()) {
     progress.schedule.restore({.current_step = progress.schedule.state().current_step,
                                .lowest_loss = run.plateau().lowest_loss(),
@@ -183,6 +189,10 @@ void restore_run(const caffe::RunState& run, Job& job, Progress& progress) {
 }
 
 }  // namespace
+
+Weights capture_model(TrainingJob& training, int iteration) {
+  return capture_weights(training.train().runner->net(), training.job().engine(), /*with_diffs=*/false, iteration);
+}
 
 Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
   const caffe::SolverParameter& solver = training.solver();
@@ -201,10 +211,13 @@ Snapshot capture_snapshot(TrainingJob& training, const Progress& progress) {
 
 int64_t bytes_for_snapshots(const TrainingJob& training, bool holds_one) {
   const caffe::SolverParameter& solver = training.solver();
-  const int64_t in_model = solver.snapshot_diff() ? 2 : 1, in_state = UpdateRule(solver).history_slots();
+  const int64_t in_model = solver.snapshot_diff() ? 2 : 1;
+  const int64_t in_state = UpdateRule(solver).history_slots() + (solver.ema_decay() > 0 ? 1 : 0);
   // An HDF5 file is built in memory, and then copied.
   const int64_t in_file = solver.snapshot_format() == caffe::SolverParameter::HDF5 ? std::max(in_model, in_state) : 0;
-  const int64_t copies = (holds_one ? 0 : in_model + in_state) + 2 * in_file;
+  // The best model so far is read to be compared, while the copy to go back to exists.
+  const int64_t for_best = solver.has_best_model() ? 2 : 0;
+  const int64_t copies = (holds_one ? 0 : in_model + in_state) + std::max(2 * in_file, for_best);
   return copies * training.train().runner->net().parameter_count() * int64_t{sizeof(float)};
 }
 
@@ -227,6 +240,7 @@ void restore_snapshot(const Snapshot& snapshot, TrainingJob& training, Progress&
   }
   restore_history(snapshot, training);
   initialize_weights(training.job(), snapshot.weights, snapshot.model_path);
+  restore_unaveraged_weights(snapshot, training);
   progress.iteration = state.iter;
   progress.schedule.restore({.current_step = state.current_step, .last_event = state.iter});
   if (state.run) restore_run(*state.run, training.job(), progress);

@@ -9,6 +9,8 @@ namespace cortado {
 
 // No pass may be in flight. Throws a UserError if a weight is not finite.
 Snapshot capture_snapshot(TrainingJob& training, const Progress& progress);
+// Only the weights that a test sees, which are the averages if the solver keeps those.
+Weights capture_model(TrainingJob& training, int iteration);
 
 // The host memory that capturing and writing one will take. A run that `holds_one` to resume from has most of it
 // already.

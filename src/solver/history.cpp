@@ -37,9 +37,14 @@ std::vector<BlobName> names_of_history(const Snapshot& snapshot, size_t slots) {
   return names;
 }
 
+size_t stored_slots(const Snapshot& snapshot, const caffe::SolverParameter& solver) {
+  const bool has_weights = snapshot.state.run && snapshot.state.run->history_ends_with_weights();
+  return UpdateRule(solver).history_slots() + (has_weights ? 1 : 0);
+}
+
 // For each of the net's parameters, its place in a slot of the history, or -1.
 std::vector<int> find_places(const Snapshot& snapshot, const Net& net, const caffe::SolverParameter& solver) {
-  const size_t slots = UpdateRule(solver).history_slots(), stored = snapshot.state.history.size();
+  const size_t slots = stored_slots(snapshot, solver), stored = snapshot.state.history.size();
   const std::vector<BlobName> names = names_of_history(snapshot, slots);
   std::vector<int> places(net.params().size(), -1);
   if (names.empty()) {
@@ -121,6 +126,12 @@ void capture_history(TrainingJob& training, StoredSolverState& state) {
            .data = engine.has_state(key) ? engine.read_state(key) : std::vector<float>(param.shape.count())});
     }
   }
+  if (training.solver().ema_decay() > 0) {
+    state.run->set_history_ends_with_weights(true);
+    for (const Parameter& param : net.params()) {
+      state.history.push_back({.shape = param.shape, .data = engine.read_state(param.key)});
+    }
+  }
   state.run->set_solver_type(training.solver().type());
   for (const Parameter& param : net.params()) {
     caffe::RunState::BlobName& name = *state.run->add_history_of();
@@ -141,7 +152,7 @@ void restore_history(const Snapshot& snapshot, TrainingJob& training) {
   const Net& net = training.train().runner->net();
   Engine& engine = training.job().engine();
   const std::vector<int> places = find_places(snapshot, net, solver);
-  const size_t blobs_in_slot = snapshot.state.history.size() / rule.history_slots();
+  const size_t blobs_in_slot = snapshot.state.history.size() / stored_slots(snapshot, solver);
   for (int slot = 0; slot < rule.history_slots(); ++slot) {
     for (size_t i = 0; i < places.size(); ++i) {
       if (places[i] < 0) continue;
@@ -152,6 +163,19 @@ void restore_history(const Snapshot& snapshot, TrainingJob& training) {
     }
   }
   warn_of_new_layers(net, places);
+}
+
+void restore_unaveraged_weights(const Snapshot& snapshot, TrainingJob& training) {
+  if (!snapshot.state.run || !snapshot.state.run->history_ends_with_weights()) return;
+  const caffe::SolverParameter& solver = training.solver();
+  const Net& net = training.train().runner->net();
+  const std::vector<int> places = find_places(snapshot, net, solver);
+  const size_t stored = snapshot.state.history.size(), first = stored - stored / stored_slots(snapshot, solver);
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (places[i] < 0) continue;
+    check_blob(snapshot, first + places[i], net, net.params()[i], /*holds_squares=*/false, solver.type());
+    training.job().engine().write_state(net.params()[i].key, snapshot.state.history[first + places[i]].data);
+  }
 }
 
 }  // namespace cortado

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <deque>
 #include <numeric>
+#include <optional>
 
+#include "proto/caffe.pb.h"
 #include "solver/rate_policy.h"
 
 namespace cortado {
@@ -34,6 +36,7 @@ struct Progress {
   int iteration = 0;  // the next one to start
   RateSchedule schedule;
   LossWindow losses;
+  std::optional<caffe::TestResult> best_test;  // so far; see solver/best_test.h
 };
 
 }  // namespace cortado

@@ -47,7 +47,7 @@ double progress(const caffe::SolverParameter& solver, int first, int iteration) 
 
 void check_rate_policy(const caffe::SolverParameter& solver) {
   const Policy policy = policy_of(solver);
-  if (policy == kStep && solver.stepsize() <= 0) {
+  if (policy == kStep && solver.stepsize() <= 0 && solver.stepsize_epochs() <= 0) {
     throw UserError(where(solver, solver.has_stepsize() ? "stepsize" : "lr_policy"),
                     "lr_policy 'step' needs a stepsize of at least 1")
         .hint("the rate is multiplied by gamma every stepsize iterations");
@@ -58,9 +58,9 @@ void check_rate_policy(const caffe::SolverParameter& solver) {
   if (policy == kPlateau && !solver.has_gamma()) {
     throw UserError(where(solver, "lr_policy"), "lr_policy 'plateau' needs a gamma, by which the rate is multiplied");
   }
-  if (solver.warmup_iter() > 0 && solver.rampup_interval() > 0) {
-    throw UserError(where(solver, "rampup_interval"),
-                    "warmup_iter and rampup_interval are two warm-ups: give only one");
+  if ((solver.warmup_iter() > 0 || solver.warmup_epochs() > 0) && solver.rampup_interval() > 0) {
+    throw UserError(where(solver, "rampup_interval"), "{} and rampup_interval are two warm-ups: give only one",
+                    solver.warmup_iter() > 0 ? "warmup_iter" : "warmup_epochs");
   }
   if (solver.warmup_start_lr() < 0 || solver.rampup_lr() < 0) {
     const char* field = solver.warmup_start_lr() < 0 ? "warmup_start_lr" : "rampup_lr";

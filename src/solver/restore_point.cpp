@@ -63,6 +63,7 @@ void RestorePoint::note_tests(bool changed_state) {
 void RestorePoint::seek(const Stepper::Mark& mark) {
   Job& job = training_.job();
   mark.forward_state.restore(job);
+  progress_.best_test = mark.best_test;
   for (size_t i = 0; i < mark.cursors.size(); ++i) job.runners()[i]->seek(mark.cursors[i]);
 }
 

@@ -25,6 +25,7 @@ SavedState SavedState::of_training(TrainingJob& training) {
   std::vector<std::string> keys = loss_scale_keys();
   for (const Parameter& param : training.train().runner->net().params()) {
     if (!param.statistic) keys.insert(keys.end(), {param.key, last_change_key(param)});
+    if (!param.average_key.empty()) keys.push_back(param.average_key);
     for (int slot = 0; slot < slots; ++slot) keys.push_back(history_key(param, slot));
   }
   SavedState saved = of_forward_passes(training.job());

@@ -22,7 +22,7 @@ UserError divergence(int iteration, const char* what) {
 void Solver::apply_update() {
   NetRunner& runner = *training_->train().runner;
   if (diffs_update_ < 0) diffs_update_ = runner.add_pass("update from diffs", diffs_updating_pass(settings()));
-  StepNumbers numbers{.rate = rate()};
+  StepNumbers numbers{.rate = rate(), .average_share = average_share_at(settings(), iteration())};
   numbers.corrected_rate = numbers.rate * UpdateRule(settings()).rate_correction(iteration());
   PendingPass pass = runner.start(diffs_update_, {.specs = runner.net().feed_specs()}, numbers.as_inputs());
   if (read_status(pass).held) throw divergence(iteration(), "a gradient");
@@ -44,6 +44,15 @@ void Solver::finish_iteration(const Scores& scores) {
   if (is_due(settings().snapshot())) snapshot();
 }
 
+void Solver::test() {
+  set_requests(nullptr);
+  try {
+    test_all();
+  } catch (const Halt& halt) {
+    recover(halt, /*saves=*/false);
+  }
+}
+
 void Solver::log_last_loss(float loss) {
   progress_->losses.add(loss);
   TrainingLog::last_loss(iteration(), smoothed_loss());
@@ -62,6 +71,7 @@ void Solver::restore(const std::string& solverstate) {
   Snapshot from = read_snapshot(solverstate);
   keep_own_rank_state(ranks(), from);
   progress_->losses = LossWindow(settings().average_loss());
+  progress_->best_test.reset();
   restore_snapshot(from, *training_, *progress_);
   stepper_->set_last_good_mark(nullptr);
   first_iteration_ = iteration();

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <utility>
 
+#include "base/terminal.h"
 #include "job/recipes.h"
 #include "job/weights.h"
 #include "proto/caffe.pb.h"
@@ -45,7 +46,7 @@ std::vector<std::string> weight_files(const caffe::SolverParameter& solver, cons
 }
 
 bool writes_snapshots(const caffe::SolverParameter& solver) {
-  return solver.snapshot() > 0 || solver.snapshot_after_train();
+  return solver.snapshot() > 0 || solver.snapshot_epochs() > 0 || solver.snapshot_after_train();
 }
 
 }  // namespace
@@ -63,10 +64,18 @@ Solver::Solver(const caffe::SolverParameter& solver, const JobOptions& options, 
   const std::vector<std::string> files = from ? std::vector<std::string>() : weight_files(solver, start);
   check_weight_files(files);
   snapshots_.protect(files);
-  training_ = std::make_unique<TrainingJob>(solver, from ? options_for_resuming(options, solver, *from) : options);
+  const JobOptions chosen = from ? options_for_resuming(options, solver, *from) : options;
+  std::optional<QuietStderr> quiet;
+  if (start.hides_set_up) quiet.emplace();
+  training_ = std::make_unique<TrainingJob>(solver, chosen);
+  quiet.reset();
   check_ranks_have_one_job(*training_);
   progress_ = std::make_unique<Progress>(Progress{0, RateSchedule(settings()), LossWindow(solver.average_loss())});
-  if (solver.snapshot() > 0 && is_first(ranks())) prepare_snapshot_folder(solver.snapshot_prefix());
+  if (settings().snapshot() > 0 && is_first(ranks())) prepare_snapshot_folder(solver.snapshot_prefix());
+  if (seeks_best_test(solver)) {
+    best_ = std::make_unique<BestTest>(*training_, *progress_);
+    best_->prepare_file();
+  }
 
   Job& job = training_->job();
   if (writes_snapshots(solver)) job.set_host_reserve(bytes_for_snapshots(*training_, from.has_value()));
@@ -119,17 +128,23 @@ bool Solver::train_and_conclude() {
   try {
     completed = train_to_end();
     is_trained = true;
-    if (completed && is_due(settings().display())) log_last_loss();
+    if (completed && !stopped_early_ && is_due(settings().display())) log_last_loss();
     remove_superseded_snapshots();
     if (completed) stepper_->attempt_together([&] { net.flush_sinks(); });
-    if (completed && is_due(settings().test_interval())) test_all();
+    if (completed && has_last_test()) test_all();
     stepper_->attempt_together([] {});
   } catch (const Halt& halt) {
     recover(halt, /*saves=*/!is_trained);
   }
   snapshots_.release();
+  if (best_) best_->conclude();
   LOG(INFO) << (completed ? "Optimization Done." : "Optimization stopped early.");
   return completed;
+}
+
+// Caffe tests at the end only if an interval ends there. The newer fields leave no trained iterations untested.
+bool Solver::has_last_test() const {
+  return !stopped_early_ && (is_due(settings().test_interval()) || settings().test_interval_epochs() > 0 || best_);
 }
 
 // Up to the last snapshot. False if it was asked to stop.
@@ -138,7 +153,7 @@ bool Solver::train_to_end() {
   if (writes_snapshots(settings()) && iterations > 0 && has_finite_state(*training_)) restore_point_->take();
   look_at_health();
   log_.start(iteration());
-  const bool completed = run_iterations(iterations);
+  const bool completed = run_iterations(iterations, /*may_stop_early=*/true);
   restore_point_->give_up();
   stepper_->conclude();
   if (skipped_steps_ > 0)
@@ -156,7 +171,7 @@ bool Solver::train_to_end() {
 
 bool Solver::step(int iterations) {
   try {
-    return run_iterations(iterations);
+    return run_iterations(iterations, /*may_stop_early=*/false);
   } catch (const Halt& halt) {
     recover(halt, /*saves=*/false);
     return false;
@@ -176,7 +191,8 @@ bool Solver::stop_is_requested() {
   return request_ == Request::kStop;
 }
 
-bool Solver::run_iterations(int iterations) {
+bool Solver::run_iterations(int iterations, bool may_stop_early) {
+  stopped_early_ = false;
   for (int done = 0; done < iterations; ++done) {
     // A snapshot comes before its iteration's test, so a resumed run begins with that test.
     const bool tests =
@@ -185,6 +201,13 @@ bool Solver::run_iterations(int iterations) {
     stepper_->begin_iteration(tests_change_state);
     if (tests && !test_all()) {
       stepper_->cancel_iteration();
+      break;
+    }
+    if (tests && may_stop_early && best_ && best_->is_out_of_patience()) {
+      LOG(INFO) << fmt::format("Stopping early at iteration {}: {} test(s) in a row brought no new best.", iteration(),
+                               settings().early_stop_patience());
+      stepper_->cancel_iteration();  // so that a resumed run repeats the test, and stops too
+      stopped_early_ = true;
       break;
     }
     if (tests) restore_point_->note_tests(tests_change_state);
@@ -255,6 +278,7 @@ bool Solver::test_all() {
     stepper_->attempt([&] {
       for (SolverObserver* observer : observers_) observer->tested(iteration(), i, net, *scores);
     });
+    if (best_ && i == 0) stepper_->attempt_together([&] { best_->judge(*scores); });
     if (health_) health_->tested(iteration(), i, scores->loss);
   }
   return true;

@@ -35,7 +35,7 @@ Stepper::Stepper(TrainingJob& training, Progress& progress, std::function<void(c
 }
 
 Stepper::Mark Stepper::present_mark(bool with_forward_state) {
-  Mark mark{.iteration = progress_.iteration, .schedule = progress_.schedule.state()};
+  Mark mark{.iteration = progress_.iteration, .schedule = progress_.schedule.state(), .best_test = progress_.best_test};
   for (const auto& each : training_.job().runners()) mark.cursors.push_back(each->cursor());
   if (with_forward_state) mark.forward_state = SavedState::of_forward_passes(training_.job());
   return mark;
@@ -50,7 +50,8 @@ void Stepper::cancel_iteration() { go_back_to(*std::exchange(mark_, nullptr)); }
 
 Stepper::Shown Stepper::run_iteration(bool displays) {
   const caffe::SolverParameter& solver = training_.solver();
-  StepNumbers numbers{.stamp = stamp_of(progress_.iteration)};
+  StepNumbers numbers{.stamp = stamp_of(progress_.iteration),
+                      .average_share = average_share_at(solver, progress_.iteration)};
   for (int pass = 1; pass <= solver.iter_size(); ++pass) {
     const Clock::time_point began = Clock::now();
     Feed feed = read_feed(displays);
@@ -208,6 +209,7 @@ void Stepper::go_back_to(const Mark& mark) {
   mark.forward_state.restore(job);
   for (size_t i = 0; i < mark.cursors.size(); ++i) job.runners()[i]->seek(mark.cursors[i]);
   progress_.schedule.take_back(mark.schedule);
+  progress_.best_test = mark.best_test;
   progress_.iteration = mark.iteration;
   iteration_loss_ = 0;
 }

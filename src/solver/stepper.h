@@ -39,6 +39,7 @@ class Stepper {
     int iteration = 0;
     std::vector<NetRunner::Cursor> cursors;  // of each net
     RateSchedule::State schedule;
+    std::optional<caffe::TestResult> best_test;
     SavedState forward_state;  // empty unless tests are about to change it
   };
   struct Finished {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "job/recipes.h"
+#include "job/weights.h"
 #include "solver/ranks/distributed_scores.h"
 #include "solver/test_summary.h"
 
@@ -70,7 +71,8 @@ bool Tester::changes_state(int iteration) const {
 
 std::optional<Scores> Tester::run(size_t test_net, int iteration, const std::function<bool()>& interrupted) {
   const TrainingJob::TestNet& test = training_.tests()[test_net];
-  const ScoringOptions options{.passes = test.passes, .inspect = test.inspect, .interrupted = interrupted};
+  const ScoringOptions options{
+      .passes = test.passes, .epoch = test.whole_set, .inspect = test.inspect, .interrupted = interrupted};
   Job& job = training_.job();
   NetRunner& train = *training_.train().runner;
   std::optional<Scores> scores;
@@ -88,14 +90,17 @@ std::optional<Scores> Tester::run(size_t test_net, int iteration, const std::fun
       if (forward_kind_ < 0) forward_kind_ = train.add_pass("score", scoring_pass());
       measure_statistics(training_, forward_kind_, fresh, SavedState::of_forward_passes(job));
     }
+    if (iteration == 0) start_averages(train.net(), job.engine());  // a script may have written weights since set-up
+    if (test.whole_set) rewind_sources(*test.runner);
     if (job.ranks() == nullptr) {
       scores = score(*test.runner, test.score, pools ? pooling : options);
     } else {
       own_part = score_own_part(*job.ranks(), *test.runner, test.score, options, changes_state_[test_net]);
     }
     for (const auto& [key, values] : filled) job.engine().write_state(key, values);
+    if (!filled.empty()) start_averages(train.net(), job.engine());
   });
-  if (job.ranks() != nullptr) scores = mean_of_parts(*job.ranks(), own_part, test.passes);
+  if (job.ranks() != nullptr) scores = mean_of_parts(*job.ranks(), own_part, options);
   if (job.ranks() != nullptr && pools) passes = gather_scores(*job.ranks(), own_part);
   if (scores) put_mean_precisions(training_.solver(), test.runner->net(), passes, *scores);
   return scores;

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/byte_size.h"
@@ -11,6 +12,9 @@
 #include "job/inspection.h"
 #include "job/recipes.h"
 #include "proto/caffe.pb.h"
+#include "solver/best_test.h"
+#include "solver/epochs.h"
+#include "solver/layer_rates.h"
 #include "solver/loss_scale.h"
 #include "solver/solver_settings.h"
 #include "solver/test_summary.h"
@@ -41,6 +45,18 @@ caffe::NetParameter read_train_net(const caffe::SolverParameter& solver) {
   return solver.has_net_param() ? solver.net_param() : solver.train_net_param();
 }
 
+// Gives each test net a test_iter, which is known only once the net is made.
+void make_room_for_whole_sets(caffe::SolverParameter& solver) {
+  const int named = solver.test_net_param_size() + solver.test_net_size();
+  const bool has_general_net = solver.has_net() || solver.has_net_param();
+  if (named == 0 && !has_general_net) {
+    throw UserError(where(solver, solver.test_whole_set() ? "test_whole_set" : "test_interval_epochs"),
+                    "the solver has no net to test")
+        .hint("add a test_net, or give both phases in one file as `net`");
+  }
+  solver.mutable_test_iter()->Resize(has_general_net ? std::max({named, solver.test_state_size(), 1}) : named, 1);
+}
+
 void check_test_nets(const caffe::SolverParameter& solver) {
   const int named = solver.test_net_param_size() + solver.test_net_size(), counts = solver.test_iter_size();
   if (counts < named || (counts > named && !solver.has_net() && !solver.has_net_param())) {
@@ -53,10 +69,25 @@ void check_test_nets(const caffe::SolverParameter& solver) {
                     solver.test_state_size())
         .hint("give none, or one for each test net");
   }
-  if (counts > 0 && solver.test_interval() <= 0) {
+  if (counts > 0 && solver.test_interval() <= 0 && solver.test_interval_epochs() <= 0) {
     throw UserError(where(solver, "test_iter"), "a solver with a test net needs a test_interval of at least 1");
   }
+  if (seeks_best_test(solver) && (counts == 0 || solver.test_iter(0) == 0)) {
+    const char* field = solver.has_best_model() ? "best_model" : "early_stop_patience";
+    throw UserError(where(solver, field), "{} needs a test to go by", field)
+        .hint("add test_interval_epochs, or test_interval and test_iter");
+  }
 }
+
+// The solver's state for a net goes over the net's own, and under the flags.
+void apply_state(const caffe::NetState& state, const caffe::NetParameter& definition, NetOptions& options) {
+  if (definition.state().has_phase()) options.training = definition.state().phase() == caffe::TRAIN;
+  if (state.has_phase()) options.training = state.phase() == caffe::TRAIN;
+  if (state.has_level() && !options.level) options.level = state.level();
+  options.stages.insert(options.stages.begin(), state.stage().begin(), state.stage().end());
+}
+
+}  // namespace
 
 JobOptions with_solver_fields(JobOptions options, const caffe::SolverParameter& solver) {
   const char* field = "precision";
@@ -73,21 +104,21 @@ JobOptions with_solver_fields(JobOptions options, const caffe::SolverParameter& 
   return options;
 }
 
-// The solver's state for a net goes over the net's own, and under the flags.
-void apply_state(const caffe::NetState& state, const caffe::NetParameter& definition, NetOptions& options) {
-  if (definition.state().has_phase()) options.training = definition.state().phase() == caffe::TRAIN;
-  if (state.has_phase()) options.training = state.phase() == caffe::TRAIN;
-  if (state.has_level() && !options.level) options.level = state.level();
-  options.stages.insert(options.stages.begin(), state.stage().begin(), state.stage().end());
+caffe::NetParameter read_first_test_net(const caffe::SolverParameter& solver) {
+  caffe::NetParameter net = solver.test_net_param_size() > 0 ? solver.test_net_param(0)
+                            : solver.test_net_size() > 0 ? read_named_net(solver.test_net(0), where(solver, "test_net"))
+                                                         : read_train_net(solver);
+  if (solver.test_state_size() > 0) net.mutable_state()->MergeFrom(solver.test_state(0));
+  return net;
 }
-
-}  // namespace
 
 TrainingJob::TrainingJob(const caffe::SolverParameter& solver, JobOptions options)
     : solver_(std::make_shared<caffe::SolverParameter>(solver)) {
   const caffe::NetParameter definition = read_train_net(solver);
   check_solver_settings(solver);
-  check_test_nets(solver);
+  whole_sets_ = tests_whole_set(solver);
+  if (whole_sets_) make_room_for_whole_sets(*solver_);
+  check_test_nets(*solver_);
   options = with_solver_fields(std::move(options), solver);
   job_ = std::make_unique<Job>(options, choose_target(options, definition));
   if (definition.global_grad_scale() > 1) first_loss_scale_ = definition.global_grad_scale();
@@ -97,7 +128,7 @@ TrainingJob::TrainingJob(const caffe::SolverParameter& solver, JobOptions option
 
 void TrainingJob::set_base_lr(float base_lr) { solver_->set_base_lr(base_lr); }
 
-void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
+void TrainingJob::add_train_net(caffe::NetParameter definition) {
   const caffe::SolverParameter& solver = *solver_;
   if (job_->options().log) {
     LOG(INFO) << "Creating training net "
@@ -108,7 +139,13 @@ void TrainingJob::add_train_net(const caffe::NetParameter& definition) {
   NetOptions options = job_->net_options(/*training=*/true);
   options.pad_graphs = !solver.debug_info() && !definition.debug_info();
   apply_state(solver.train_state(), definition, options);
+  freeze_statistics(solver, definition);
+  options.adjust_params = [&](const auto& layers, auto& params) { adjust_params(solver, layers, params); };
+  options.mix = {solver.mixup_alpha(), solver.cutmix_alpha(), solver.mix_prob(),
+                 where(solver, solver.mixup_alpha() > 0 ? "mixup_alpha" : "cutmix_alpha")};
   NetRunner& runner = job_->add_net(definition, options);
+  // Shapes that stand in for data serve only a plan, which no length changes.
+  if (options.shapes.empty()) iterations_per_epoch_ = count_epochs_as_iterations(*solver_, runner.net());
   train_ = {.runner = &runner, .update = runner.add_pass("update", updating_pass(solver, job_->ranks()))};
   if (solver.iter_size() > 1)
     train_.accumulate = runner.add_pass("accumulate", accumulating_pass(solver, job_->ranks()));
@@ -129,7 +166,7 @@ void TrainingJob::add_test_nets(const caffe::NetParameter& train_definition) {
   }
 }
 
-void TrainingJob::add_test_net(const caffe::NetParameter& definition, const std::string& origin) {
+void TrainingJob::add_test_net(caffe::NetParameter definition, const std::string& origin) {
   const int number = static_cast<int>(tests_.size());
   if (job_->options().log) LOG(INFO) << "Creating test net (#" << number << ") specified by " << origin;
   NetOptions options = job_->net_options(/*training=*/false);
@@ -139,11 +176,18 @@ void TrainingJob::add_test_net(const caffe::NetParameter& definition, const std:
   options.stages.clear();
   options.batch_size = 0;
   options.weights_from = &train_.runner->net();
+  options.borrows_averages = true;
+  if (whole_sets_) start_at_first_record(definition);
   apply_state(solver_->test_state().empty() ? caffe::NetState() : solver_->test_state(number), definition, options);
   NetRunner& runner = job_->add_net(definition, options);
   check_eval_type(*solver_, runner.net());
   TestNet test{
       .runner = &runner, .score = runner.add_pass("score", scoring_pass()), .passes = solver_->test_iter(number)};
+  if (whole_sets_ && options.shapes.empty()) {
+    test.whole_set = find_whole_set(*solver_, runner.net(), job_->target());
+    test.passes = static_cast<int>(test.whole_set->batches());
+    solver_->set_test_iter(number, test.passes);
+  }
   if (solver_->debug_info()) test.inspect = runner.add_pass("inspect", inspecting_pass(/*backward=*/false));
   tests_.push_back(test);
 }

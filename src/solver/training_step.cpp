@@ -1,5 +1,6 @@
 #include "solver/training_step.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -81,7 +82,10 @@ class StepTracer {
 
     const Value factor = clipping_factor(norm);
     const Value rates = numbers();
-    for (size_t i = net_.params().size(); i-- > 0;) update_parameter(i, factor, rates, applies, counts);
+    for (size_t i = net_.params().size(); i-- > 0;) {
+      update_parameter(i, factor, rates, applies, counts);
+      update_average(net_.params()[i], rates, applies);
+    }
     return std::move(trace_);
   }
 
@@ -100,6 +104,7 @@ class StepTracer {
     const Value factor = clipping_factor(norm), rates = numbers();
     for (int i = static_cast<int>(net_.params().size()); i-- > 0;) {
       const Value change = update_parameter(i, factor, rates, applies, applies);
+      update_average(net_.params()[i], rates, applies);
       builder_.store(
           param_diff_key(net_, i),
           where(applies, change ? change : builder_.constant(0, net_.params()[i].shape), trace_.param_gradients[i]),
@@ -115,7 +120,7 @@ class StepTracer {
     return limit >= 0 ? where(greater(norm, limit), limit / norm, 1) : Value();
   }
 
-  Value numbers() { return builder_.input(kNumbersInput, {.shape = {3}}); }
+  Value numbers() { return builder_.input(kNumbersInput, {.shape = {4}}); }
 
   // Leaves in trace_ the true gradients, summed over the passes so far.
   void forward_and_backward() {
@@ -197,6 +202,15 @@ class StepTracer {
     return change;
   }
 
+  void update_average(const Parameter& param, Value numbers, Value applies) {
+    if (param.average_key.empty()) return;
+    builder_.set_origin(param.layer, Stage::kUpdate);
+    const Value present = builder_.state(param.key, param.shape, StateRole::kWeights);
+    const Value average = builder_.state(param.average_key, param.shape, StateRole::kAverages);
+    builder_.store(param.average_key, where(applies, average + (present - average) * element(numbers, 3), average),
+                   StateRole::kAverages);
+  }
+
   const caffe::SolverParameter& solver_;
   const UpdateRule rule_;
   const Ranks* ranks_;
@@ -230,11 +244,16 @@ PassRecipe diffs_updating_pass(const caffe::SolverParameter& solver) {
 }
 
 Inputs StepNumbers::as_inputs() const {
-  static_assert(sizeof(StepNumbers) == 3 * sizeof(float));
+  static_assert(sizeof(StepNumbers) == 4 * sizeof(float));
   return {{kNumbersInput, std::as_bytes(std::span(this, 1))}};
 }
 
 float stamp_of(int iteration) { return static_cast<float>(iteration % (1 << 24) + 1); }
+
+float average_share_at(const caffe::SolverParameter& solver, int iteration) {
+  constexpr double kLag = 9;  // as in TensorFlow: the average then reaches back about a tenth of the run
+  return static_cast<float>(1 - std::min<double>(solver.ema_decay(), iteration / (iteration + kLag)));
+}
 
 StepStatus read_status(PendingPass& pass) {
   return {.held = pass.output(kAliveOutput)[0] == 0,

@@ -28,12 +28,17 @@ struct StepNumbers {
   float rate = 0;
   float corrected_rate = 0;  // see UpdateRule
   float stamp = 0;           // see stamp_of
+  float average_share = 0;   // see average_share_at
 
   Inputs as_inputs() const;  // they point into this
 };
 
 // Tells an iteration from its neighbours. It is exact as a float, and never 0.
 float stamp_of(int iteration);
+
+// The part of the averaged weights that an iteration's new weights take. It starts at 1 and falls to 1 - ema_decay, so
+// that the first weights do not linger in a short run.
+float average_share_at(const caffe::SolverParameter& solver, int iteration);
 
 // What both kinds of pass say of themselves.
 struct StepStatus {

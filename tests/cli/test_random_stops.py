@@ -41,6 +41,23 @@ RECORDS = {
 }
 
 
+def pick_recipe(pick, kind, body):
+    choices = [
+        {"ema_decay": 0.3},
+        {"best_model": '"best.caffemodel"', "early_stop_patience": 10**6},
+        {"warmup_epochs": 0.1},
+        {"first_layer_lr_mult": 0.2, "weight_decay": 0.01, "decay_biases_and_norms": "false"},
+    ]
+    if body != LSTM:
+        choices.append({"freeze": ["conv"]})
+    # Mixing would defuse the images that are traps.
+    if body != LSTM and kind not in ("bad-loss", "bad-gradient"):
+        choices.append({"mixup_alpha": 0.5, "cutmix_alpha": 1})
+    if body != LSTM and "test" not in kind:
+        choices.append({"test_iter": None, "test_whole_set": "true"})
+    return {name: value for fields in choices if pick.random() < 0.5 for name, value in fields.items()}
+
+
 class Job:
     def __init__(self, cortado, kind, ranks, seed):
         self.alone = cortado
@@ -80,6 +97,7 @@ class Job:
             for name in ("train", "test")
         )
         body = pick.choice([BODY, BATCH_STATISTICS, LSTM])
+        self.settings.update(pick_recipe(random.Random(f"recipe {kind} {ranks} {seed}"), kind, body))
         cortado.write("net.prototxt", feeds + TRAPS + body + HEAD + (SINK if kind == "failed-sink" else ""))
         for i in range(7):
             cortado.write(f"{i}.ppm", HEADER + bytes(pick.randrange(1, 250) for _ in range(192)))
@@ -87,7 +105,7 @@ class Job:
 
     def write_lists(self, odd_list=None, place=None, label=0):
         for name in ("train", "test"):
-            lines = [f"{i % 7}.ppm {i % 3}\n" for i in range(300)]
+            lines = [f"{i % 7}.ppm {i % 3}\n" for i in range(300 if name == "train" else 27)]
             if name == odd_list:
                 lines[place] = f"odd.ppm {label}\n"
             self.cortado.write(f"{name}.txt", "".join(lines))
@@ -107,6 +125,12 @@ class Job:
     def files(self, iteration, folder="snaps"):
         stem = self.folder / folder / f"tiny_iter_{iteration}"
         return [stem.with_suffix(ending).read_bytes() for ending in (".caffemodel", ".solverstate")]
+
+    def take_best_model(self):
+        path = self.folder / "best.caffemodel"
+        content = path.read_bytes() if "best_model" in self.settings and path.exists() else None
+        path.unlink(missing_ok=True)
+        return content
 
     def saved(self):
         return sorted(int(path.stem.rpartition("_")[2]) for path in self.folder.glob("snaps/*.solverstate"))
@@ -131,12 +155,12 @@ class Job:
         at_stop = self.files(stopped)
         self.write_solver(max_iter=last)
         self.cortado.ok(*self.train, "--resume")
-        at_end = self.files(last)
+        at_end = self.files(last), self.take_best_model()
         shutil.rmtree(self.folder / "snaps")
         self.write_solver(max_iter=last, snapshot=stopped)
         self.cortado.ok(*self.train)
         assert at_stop == self.files(stopped)
-        assert at_end == self.files(last)
+        assert at_end == (self.files(last), self.take_best_model())
 
 
 def stop_at_a_record(job, kind):

@@ -37,7 +37,7 @@ def charted(cortado, *logs):
     """For each run, its series by name and net."""
     cortado.ok("report", *logs, "--output=run.html")
     page = (cortado.folder / "run.html").read_text()
-    runs = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+    runs = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])["runs"]
     return [{(series["name"], series["test"]): series for series in run["series"]} for run in runs]
 
 
@@ -97,6 +97,23 @@ def test_only_a_terminal_gets_the_progress_line(cortado):
     assert re.search(r"\d+/10  [\d.]+ it/s  loss [\d.]+  \d+:\d\d left  [\d.]+ [KM]iB  lr 0.01", shown)
     left_on_screen = [line.rpartition("\r\x1b[K")[2] for line in shown.split("\r\n")]
     assert all(re.match(r"[IW]\d{4} |$", line) for line in left_on_screen)
+
+
+@pytest.mark.parametrize("has_file", [True, False])
+def test_a_terminal_gets_a_summary_and_warnings_in_place_of_the_set_up(cortado, has_file):
+    write_project(cortado, max_iter=None, epochs=2, test_interval_epochs=1, freeze='"conv"')
+    words = (*TRAIN, "--stage=absent", *(["--nologtostderr", "--log_dir=."] if has_file else []))
+    piped = cortado.ok(*words).stderr
+    assert "Creating Layer conv" in piped
+    assert "Batch  " not in piped
+    shown = on_terminal(cortado, *words)
+    assert "Creating" not in shown
+    assert shown.partition("Iteration 0")[0].count("\n") < 20
+    assert re.search(r"(?m)^W.*absent", shown)
+    for row in ["tiny, 7 layers, 307 weights, of which 195 learn", "8 iterations (2 epochs of 4)", "all 13 records"]:
+        assert row in shown
+    named = re.findall(r"\] Full log +(\S+)", shown)
+    assert ["Creating Layer conv" in (cortado.folder / name).read_text() for name in named] == [True] * has_file
 
 
 @pytest.mark.parametrize(

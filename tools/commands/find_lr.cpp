@@ -38,7 +38,7 @@ void print_curve(const Sweep& sweep) {
 
 void run(const Arguments& arguments) {
   const SweepOptions range = sweep_options(arguments);
-  const caffe::SolverParameter solver = load_solver(arguments.required("solver"));
+  const caffe::SolverParameter solver = load_solver(arguments.required("solver"), arguments.all("set"));
   JobOptions options = job_options(arguments, &solver);
   options.log = false;
 

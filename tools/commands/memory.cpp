@@ -19,7 +19,7 @@ JobDescription describe_job(const Arguments& arguments) {
     return {read_net(arguments.text("model")), training, job_options(arguments)};
   }
   if (arguments.has("phase")) throw UserError("--phase goes with --model; a solver's plan has the nets of both phases");
-  const caffe::SolverParameter solver = load_solver(arguments.text("solver"));
+  const caffe::SolverParameter solver = load_solver(arguments.text("solver"), arguments.all("set"));
   return {solver, job_options(arguments, &solver)};
 }
 

@@ -111,14 +111,6 @@ bool goes_once_through(const Arguments& arguments) {
   return arguments.has("iterations") ? arguments.text("iterations") == "all" : counts_classes(arguments);
 }
 
-// With `shuffle`, a run that starts in mid-epoch would end in another order, and repeat some records.
-void start_at_first_record(caffe::NetParameter& net) {
-  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
-    if (layer.has_image_data_param()) layer.mutable_image_data_param()->clear_rand_skip();
-    if (layer.has_dense_image_data_param()) layer.mutable_dense_image_data_param()->clear_rand_skip();
-  }
-}
-
 ScoringOptions choose_passes(const Arguments& arguments, const Net& net, const Target& target) {
   if (!goes_once_through(arguments)) {
     return {.passes = arguments.has("iterations") ? static_cast<int>(arguments.integer("iterations", 1))

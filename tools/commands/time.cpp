@@ -39,11 +39,8 @@ void time_solver(const Arguments& arguments, int iterations) {
   if (arguments.one_of("phase", {"TRAIN", "TEST"}) == "TEST") {
     throw UserError("--solver times a training step, so the phase cannot be TEST").hint("use --model");
   }
-  caffe::SolverParameter solver = load_solver(arguments.text("solver"));
-  solver.clear_test_iter();
-  solver.clear_test_net();
-  solver.clear_test_net_param();
-  solver.clear_test_state();
+  caffe::SolverParameter solver = load_solver(arguments.text("solver"), arguments.all("set"));
+  keep_only_the_step(solver);
   const JobOptions options = job_options(arguments, &solver);
   log_devices(options);
   TrainingJob training(solver, options);

@@ -1,5 +1,6 @@
 #include <glog/logging.h>
 
+#include "base/terminal.h"
 #include "command.h"
 #include "job_flags.h"
 #include "proto/caffe.pb.h"
@@ -19,7 +20,7 @@ Request signal_effect(const Arguments& arguments, const std::string& flag) {
 
 SolverStart solver_start(const Arguments& arguments) {
   SolverStart start{arguments.list("weights"), arguments.text("snapshot"), arguments.is_on("resume"),
-                    /*will_solve=*/true};
+                    /*will_solve=*/true, /*hides_set_up=*/log_goes_to_terminal()};
   if (!start.snapshot.empty() && !start.weights.empty()) {
     throw UserError("--snapshot and --weights cannot be used together")
         .hint("--snapshot goes on with a run; --weights starts a new one from a model");
@@ -41,7 +42,7 @@ void train(const Arguments& arguments, Launch& launch, std::optional<Solver>& so
   const Request on_interrupt = signal_effect(arguments, "sigint_effect");
   const Request on_hangup = signal_effect(arguments, "sighup_effect");
   const SolverStart start = solver_start(arguments);
-  const caffe::SolverParameter settings = load_solver(arguments.required("solver"));
+  const caffe::SolverParameter settings = load_solver(arguments.required("solver"), arguments.all("set"));
   JobOptions options = job_options(arguments, &settings);
   if (launch.needs_own_ranks(options.gpus)) return Launch::run_own_ranks(options.gpus);
   log_devices(options);

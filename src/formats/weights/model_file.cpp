@@ -47,6 +47,14 @@ void decode_layer(std::string_view message, Age age, StoredLayer& layer) {
   }
 }
 
+std::string best_test_in(std::string_view header) {
+  while (!header.empty()) {
+    const wire::Field field = wire::take_field(header);
+    if (field.is_bytes(caffe::ModelHeader::kBestTestFieldNumber)) return std::string(field.bytes);
+  }
+  return {};
+}
+
 Weights decode_model(std::string_view message) {
   if (message.starts_with(wire::integer_field(Net::kNameFieldNumber, 0)[0]))
     throw UserError("it does not start like one");
@@ -55,6 +63,7 @@ Weights decode_model(std::string_view message) {
   while (!message.empty()) {
     const wire::Field field = wire::take_field(message);
     if (field.is_bytes(Net::kNameFieldNumber)) weights.net_name = field.bytes;
+    if (field.is_bytes(Net::kModelHeaderFieldNumber)) weights.best_test = best_test_in(field.bytes);
     if (!field.is_bytes(Net::kLayerFieldNumber) && !field.is_bytes(Net::kLayersFieldNumber)) continue;
     if (weights.layers.size() == kMaxStoredLayers) throw UserError("it has more than {} layers", kMaxStoredLayers);
     StoredLayer& layer = weights.layers.emplace_back();
@@ -119,7 +128,7 @@ void write_weights(const std::string& path, const Weights& weights) {
     file.write(bytes);
   };
   sink(wire::bytes_field(Net::kNameFieldNumber, weights.net_name));
-  sink(ModelSeal::header(weights.layers.size()));
+  sink(ModelSeal::header(weights.layers.size(), weights.best_test));
   for (const StoredLayer& layer : weights.layers) write_layer(layer, sink);
   file.write(seal.trailer());
   file.commit();

@@ -34,11 +34,12 @@ UserError damaged(const char* sign) {
 
 }  // namespace
 
-std::string ModelSeal::header(uint64_t layer_count) {
+std::string ModelSeal::header(uint64_t layer_count, std::string_view best_test) {
   return wire::bytes_field(Net::kModelHeaderFieldNumber,
                            wire::integer_field(Header::kFormatVersionFieldNumber, kStoredFormatVersion) +
                                wire::integer_field(Header::kLayerCountFieldNumber, layer_count) +
-                               wire::integer_field(kHasTrailer, 1));
+                               wire::integer_field(kHasTrailer, 1) +
+                               (best_test.empty() ? "" : wire::bytes_field(Header::kBestTestFieldNumber, best_test)));
 }
 
 void ModelSeal::add(std::string_view bytes) {

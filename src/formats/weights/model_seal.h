@@ -15,7 +15,7 @@ namespace cortado {
 // the check.
 class ModelSeal {
  public:
-  static std::string header(uint64_t layer_count);
+  static std::string header(uint64_t layer_count, std::string_view best_test = {});
   // Takes all the bytes before the trailer, in order.
   void add(std::string_view bytes);
   uint32_t checksum() const { return checksum_; }

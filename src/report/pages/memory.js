@@ -237,7 +237,7 @@ main.append(
   note(`${data.title}: ${data.total.toLocaleString("en")} bytes. ${data.budget} ${data.host_layers}`),
   element("div", { className: "bar" }, data.parts.map(({ key, name, bytes }) =>
     element("div", { title: `${name}: ${formatBytes(bytes)}`, style: `flex: ${bytes} 0 0; background: ${partColors[key]}` }))),
-  element("div", { className: "columns" }, partsSection(), caffeSection()));
+  element("div", { className: "beside" }, partsSection(), caffeSection()));
 if (data.nets.length > 1) {
   const choice = element("select", { onchange: () => showNet(choice.selectedIndex) },
     data.nets.map((net) => element("option", {}, net.name)));

@@ -125,7 +125,7 @@ class Chart {
     }
 
     context.beginPath();
-    context.rect(left - 4, 0, width + 8, top + height);
+    context.rect(left - 9, 0, width + 18, top + height);
     context.clip();
     this.paint(context, at);
     if (!this.drag) return;

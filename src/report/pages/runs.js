@@ -3,11 +3,12 @@
 const runColors = ["#3572b0", "#e8710a", "#2e9e5b", "#d43d51", "#8e5fc4", "#12a5b8", "#c9a400", "#d863a9", "#8c6248"];
 const view = { axis: "iterations", smoothing: 0, logarithmic: false, range: null };
 
-data.forEach((run, i) => {
+const { runs, review } = data;
+runs.forEach((run, i) => {
   Object.assign(run, { color: runColors[i % runColors.length], shown: true });
   for (const series of run.series) series.run = run;
 });
-const allSeries = data.flatMap((run) => run.series);
+const allSeries = runs.flatMap((run) => run.series);
 
 const formatNumber = (value) => (value === null ? "not finite" : String(Number(value.toPrecision(4))));
 const formatTick = (value) => (value && Math.abs(value) < 1e-4 ? value.toExponential(1).replace(".0", "") : formatNumber(value));
@@ -106,6 +107,11 @@ class Quantity {
       series.values.forEach((value, i) => {
         const x = at.x(series[view.axis][i]), height = this.height(value);
         if (value === null) context.fillText("\u00d7", x, Chart.margin.top);
+        if (height !== null && series.test === "test" && series.iterations[i] === series.run.best?.iteration) {
+          context.beginPath();
+          context.arc(x, at.y(height), 7, 0, 2 * Math.PI);
+          context.stroke();
+        }
         if (height === null || series.values.length > (series.test ? 100 : 1)) return;
         context.beginPath();
         context.arc(x, at.y(height), 3, 0, 2 * Math.PI);
@@ -118,7 +124,7 @@ class Quantity {
     const lines = this.shown.map((series) => {
       const places = series[view.axis];
       const i = places.reduce((best, place, k) => (Math.abs(place - x) < Math.abs(places[best] - x) ? k : best), 0);
-      const name = data.length > 1 ? `${series.run.name}, ${netName(series)}` : netName(series);
+      const name = runs.length > 1 ? `${series.run.name}, ${netName(series)}` : netName(series);
       return [swatch(series.run.color), `${name}: ${formatNumber(series.values[i])} at ${series.iterations[i].toLocaleString("en")}`];
     });
     return lines.length ? [this.name, ...lines] : null;
@@ -152,7 +158,11 @@ function summary(quantities) {
   const figures = quantities.flatMap((quantity) => [...new Set(quantity.members.map(netName))]
     .filter((net) => net !== "train" || quantity.kind === "loss").map((net) => ({ quantity, net })));
   const names = figures.map(({ quantity, net }) => `${net} ${quantity.kind === "loss" ? "loss" : quantity.name}`);
-  const rows = data.map((run) => {
+  const hasBest = runs.some((run) => run.best);
+  if (hasBest) names.push("Best test");
+  const describeBest = (best) =>
+    (best ? `${best.name} ${formatNumber(best.value)} at ${formatCount(best.iteration)}` : "\u2013");
+  const rows = runs.map((run) => {
     const toggle = element("input", { type: "checkbox", checked: true });
     toggle.onchange = () => {
       run.shown = toggle.checked;
@@ -164,7 +174,7 @@ function summary(quantities) {
       ...figures.map(({ quantity, net }) => {
         const series = quantity.members.find((member) => member.run === run && netName(member) === net);
         return series ? formatNumber(series.values.at(-1)) : "\u2013";
-      })];
+      }), ...(hasBest ? [describeBest(run.best)] : [])];
   });
   const columns = [{ name: "Run" }, ...["Iterations", "Time", ...names].map((name) => ({ name, number: true }))];
   return element("div", { className: "scrolls" }, table(columns, rows));
@@ -180,11 +190,15 @@ function controls() {
     element("label", {}, "Smoothing ", smoothing), element("label", {}, logarithmic, " Logarithmic loss and rate"));
 }
 
-const quantities = findQuantities();
-main.append(
-  element("h1", {}, data.length > 1 ? "Training runs" : "Training run"), note("The last figures of each log."),
-  summary(quantities), controls(),
-  note("Thin lines are training, and bold lines with dots are tests; \u00d7 marks a value that is not finite. " +
-    "Drag to zoom, and double-click to see all."),
-  element("div", { className: "columns" }, quantities.map((quantity) => quantity.section())));
+function runSections() {
+  const quantities = findQuantities();
+  return [element("h1", {}, runs.length > 1 ? "Training runs" : "Training run"),
+    note("The last figures of each log, and its best test."), summary(quantities), controls(),
+    note("Thin lines are training, and bold lines with dots are tests. A ring marks the best test, and \u00d7 a value " +
+      "that is not finite. Drag to zoom, and double-click to see all."),
+    element("div", { className: "columns" }, quantities.map((quantity) => quantity.section()))];
+}
+
+if (runs.length) main.append(...runSections());
+if (review) main.append(...reviewSections(review, runs.length ? "h2" : "h1"));
 Chart.drawAll();

@@ -5,7 +5,6 @@
 
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/byte_size.h"
 #include "job/job.h"
@@ -30,11 +29,6 @@ std::string format_duration(double seconds) {
 }
 
 }  // namespace
-
-bool ProgressLine::can_be_shown() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
 
 ProgressLine::ProgressLine(Job& job, int first_iteration, int max_iteration)
     : job_(job), max_iteration_(max_iteration), start_{Clock::now(), first_iteration}, recent_{start_} {

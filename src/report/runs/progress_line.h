@@ -12,8 +12,6 @@ class Job;
 // A line under the log that shows how a run is doing. Make one only if stderr is a terminal.
 class ProgressLine final : public SolverObserver {
  public:
-  static bool can_be_shown();
-
   ProgressLine(Job& job, int first_iteration, int max_iteration);
   ~ProgressLine() override;
   ProgressLine(const ProgressLine&) = delete;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <optional>
 #include <string_view>
 
 #include "base/input_file.h"
+#include "base/lower_case.h"
 #include "cortado/error.h"
 #include "formats/text_file.h"
 
@@ -50,6 +52,20 @@ std::optional<double> time_of_day(std::string_view prefix) {
   return seconds;
 }
 
+// A log does not say which outputs are scores, so this goes by the name.
+std::optional<LoggedBest> guess_best(const LoggedNet& test) {
+  const auto is_accuracy = [](const auto& named) { return lower_case(named.first).find("acc") != std::string::npos; };
+  const auto accuracy = std::ranges::find_if(test.outputs, is_accuracy);
+  const bool has_accuracy = accuracy != test.outputs.end();
+  std::optional<LoggedBest> best;
+  for (const LogPoint& point : has_accuracy ? accuracy->second : test.loss) {
+    if (!std::isfinite(point.value)) continue;
+    if (best && (has_accuracy ? point.value <= best->value : point.value >= best->value)) continue;
+    best = LoggedBest{point.iteration, has_accuracy ? accuracy->first : "loss", point.value};
+  }
+  return best;
+}
+
 class LogReader {
  public:
   void read_line(std::string_view line) {
@@ -59,6 +75,7 @@ class LogReader {
     const std::string_view message = trim(end == std::string_view::npos ? line : line.substr(end + kPrefixEnd.size()));
     const bool is_output =
         message.find(" net output #") != std::string_view::npos || message.starts_with("Test score #");
+    if (message.starts_with("Best test")) return read_best(message);
     if (!is_output && !message.starts_with("Iteration ") && !message.starts_with("Solving") &&
         !message.starts_with("Resuming from ") && !message.starts_with("Test loss: ")) {
       return;
@@ -101,6 +118,7 @@ class LogReader {
 
   void close_run() {
     const bool has_figures = !run_.train.loss.empty() || !run_.tests.empty() || !run_.rate.empty();
+    if (!run_.best && run_.tests.contains(0)) run_.best = guess_best(run_.tests[0]);
     if (has_figures) runs_.push_back(std::move(run_));
     run_ = {};
     seconds_ = 0;
@@ -121,6 +139,15 @@ class LogReader {
     }
     if (const auto loss = number_after(message, ", loss = ")) add(run_.train.loss, *loss);
     if (const auto rate = number_after(message, ", lr = ")) add(run_.rate, *rate);
+  }
+
+  // "Best test so far: iteration 20, accuracy = 0.9".
+  void read_best(std::string_view message) {
+    const auto iteration = number_after<int64_t>(message, ": iteration ");
+    if (!iteration || !skip_past(message, ", ")) return;
+    const size_t equals = message.rfind(" = ");
+    const auto value = number_after(message.substr(std::min(equals, message.size())), " = ");
+    if (value) run_.best = LoggedBest{*iteration, std::string(message.substr(0, equals)), *value};
   }
 
   // "Test net output #1: loss = 2.1 (* 1 = 2.1 loss)", or from before 2014 "Test score #1: 2.1".

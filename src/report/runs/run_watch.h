@@ -10,8 +10,8 @@ namespace cortado {
 
 class Solver;
 
-// Shows a run for as long as it lives: by a progress line if stderr is a terminal, and to TensorBoard if a folder is
-// named.
+// Shows a run for as long as it lives: by a summary and a progress line if stderr is a terminal, and to TensorBoard if
+// a folder is named.
 class RunWatch {
  public:
   RunWatch(Solver& solver, const std::string& metrics_folder);

@@ -68,6 +68,8 @@ void warn_of_doubtful_settings(const caffe::SolverParameter& solver, const Net& 
        "plateau_winsize acts only with the lr_policy \"plateau\"."},
       {solver.warmup_start_lr() != 0 && solver.warmup_iter() == 0, "warmup_start_lr",
        "The solver has a warmup_start_lr and no warmup_iter, so that rate is never used."},
+      {solver.warmup_epochs() > 0 && solver.warmup_iter() >= solver.max_iter(), "warmup_epochs",
+       "The warm-up lasts the whole run, so the rate never reaches base_lr."},
       {solver.rampup_lr() != 0 && solver.rampup_interval() == 0, "rampup_lr",
        "The solver has a rampup_lr and no rampup_interval, so that rate is never used."},
       {solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",

@@ -86,15 +86,17 @@ std::string score_own_part(const Ranks& ranks, NetRunner& runner, int kind, Scor
     const Route route(runner);
     runner.seek(route.after(begin));
     options.passes = static_cast<int>(end - begin);
+    if (end < passes) options.epoch.reset();  // the short batch is the last rank's
     score(runner, kind, options);
     runner.seek(route.after(passes));
   }
   return encoded;
 }
 
-std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, int passes) {
+std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, const ScoringOptions& options) {
   const std::vector<Scores> all = gather_scores(ranks, own_part);
-  return std::ssize(all) == passes ? std::optional(mean_of(all)) : std::nullopt;
+  if (std::ssize(all) != options.passes) return std::nullopt;
+  return mean_of(all, options.epoch ? options.epoch->last_share() : 1);
 }
 
 const NetLayer* find_sink(const Net& net) {

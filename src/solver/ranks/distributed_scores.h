@@ -17,7 +17,7 @@ std::string score_own_part(const Ranks& ranks, NetRunner& runner, int kind, Scor
 // The scores that those bytes hold on all ranks, in the order of the ranks.
 std::vector<Scores> gather_scores(const Ranks& ranks, const std::string& encoded);
 // The very figures that score() gives on one rank. Nothing if any rank was interrupted.
-std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, int passes);
+std::optional<Scores> mean_of_parts(const Ranks& ranks, const std::string& own_part, const ScoringOptions& options);
 
 // The layer of the net that writes a file, or null.
 const NetLayer* find_sink(const Net& net);

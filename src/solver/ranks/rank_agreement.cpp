@@ -52,6 +52,7 @@ caffe::SolverParameter common_settings(caffe::SolverParameter solver) {
   solver.clear_test_net();
   solver.clear_weights();
   solver.clear_snapshot_prefix();
+  if (solver.has_best_model()) solver.set_best_model("");
   solver.clear_device_id();
   return solver;
 }

@@ -1,5 +1,7 @@
 """Layers that are written in Python, and the adapter through which the engine calls them."""
 
+import enum
+import functools
 import importlib
 import threading
 from collections.abc import Sequence
@@ -14,6 +16,16 @@ from caffe._mirrors import WeightBlob
 from caffe._native import Role
 
 
+class _NamedPhase(enum.IntEnum):
+    """A phase that prints as its name."""
+
+    TRAIN = caffe_pb2.TRAIN
+    TEST = caffe_pb2.TEST
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Layer:
     """A layer of a net. Derive from it to write one, and name the class in a `python_param`."""
 
@@ -24,6 +36,12 @@ class Layer:
 
     def __init__(self, definition: Any = None) -> None:
         self.blobs = BlobVec()
+
+    @functools.cached_property
+    def param_str_(self) -> str:
+        """The Faster R-CNN fork's name for `param_str`. Its layers also expect `str(self.phase)` to be a name."""
+        self.phase = _NamedPhase(self.phase)
+        return self.param_str
 
     def setup(self, bottom: RawBlobVec, top: RawBlobVec) -> None:
         """Run once, as the net is built. It may call `self.blobs.add_blob`."""

@@ -66,6 +66,13 @@ class Pruner {
   // The traits of a layer without bottoms are ignored: it cannot be a loss, a score or a sink of anything.
   void wire(LayerParameter& layer) {
     Step step{&layer, layer.bottom_size() > 0 ? traits_of(layer) : LayerTraits{}};
+    // A layer that is no loss, and yet takes labels, uses them only to train. Its further tops are about that too.
+    if (step.traits.role == Role::kCompute && step.traits.labels && layer.top_size() > 0) {
+      layer.mutable_bottom()->DeleteSubrange(1, layer.bottom_size() - 1);
+      layer.mutable_top()->DeleteSubrange(1, layer.top_size() - 1);
+      layer.clear_propagate_down();
+      layer.clear_loss_weight();
+    }
     Wire top{.producer = static_cast<int>(steps_.size()), .from_data = layer.bottom_size() == 0};
     for (int i = 0; i < layer.bottom_size(); ++i) {
       const auto found = by_name_.find(layer.bottom(i));

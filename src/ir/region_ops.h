@@ -3,8 +3,8 @@
 #include "cortado/ops.h"
 #include "ir/op.h"
 
-// Pooling over R regions of x [N, C, H, W], each with h x w bins. These calls are not taped, so a layer that makes them
-// has a backward pass and an exporter of its own.
+// Pooling over R regions of x [N, C, H, W], each with h x w bins. A layer that makes these calls has a backward pass
+// of its own. On a tape, pool_regions becomes calls of cortado/ops.h, but for kMax, which needs an exporter too.
 //
 //   kMax                    [R, C, h, w]: the largest element of each bin, the first in row order among equals
 //   kPositionSensitiveMean  [R, C / (h w), h, w]: output (c, i, j) is the mean of channel (c h + i) w + j in bin (i, j)

@@ -5,11 +5,13 @@
 namespace cortado {
 
 void BlobStore::download(const std::string& key, std::span<float> values) {
+  if (values.empty()) return;
   Engine& engine = runner_.engine();
   engine.backend().download(engine.reserve_state(key, std::ssize(values)), std::as_writable_bytes(values));
 }
 
 void BlobStore::upload(const std::string& key, std::span<const float> values) {
+  if (values.empty()) return;
   Engine& engine = runner_.engine();
   engine.backend().upload(engine.reserve_state(key, std::ssize(values)), std::as_bytes(values));
 }
@@ -36,7 +38,8 @@ std::vector<float> BlobStore::read_param_diff(int param) {
 
 void BlobStore::write_data(int blob, const Shape& shape, std::span<const float> values) {
   CORTADO_ASSERT(shape.count() == std::ssize(values));
-  if (values.empty()) {
+  const NetLayer& producer = net().layers()[net().blobs()[blob].producer];
+  if (values.empty() && producer.bottoms.empty() && !producer.hosted) {
     throw UserError("'{}' is {}, but every axis needs a size of at least 1", net().blobs()[blob].name,
                     shape.to_string());
   }
@@ -46,7 +49,7 @@ void BlobStore::write_data(int blob, const Shape& shape, std::span<const float> 
 }
 
 void BlobStore::write_diff(int blob, const Shape& shape, std::span<const float> values) {
-  CORTADO_ASSERT(shape.count() == std::ssize(values) && !values.empty());
+  CORTADO_ASSERT(shape.count() == std::ssize(values));
   upload(diff_key(net(), blob), values);
   diffs_[blob] = shape;
   name_of(blob).diff = blob;
@@ -64,7 +67,7 @@ std::optional<Shape> BlobStore::reader_diff_shape(const BlobReader& reader) cons
 }
 
 void BlobStore::write_reader_diff(const BlobReader& reader, const Shape& shape, std::span<const float> values) {
-  CORTADO_ASSERT(shape.count() == std::ssize(values) && !values.empty());
+  CORTADO_ASSERT(shape.count() == std::ssize(values));
   upload(reader_diff_key(net(), reader), values);
   reader_diffs_[reader] = shape;
 }

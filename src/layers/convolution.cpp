@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "layers/builtin.h"
 #include "layers/helpers.h"
@@ -121,7 +122,8 @@ class Sliding {
 class Convolving : public Layer {
  public:
   enum class Form { kPlain, kTransposed, kDepthwise };
-  Convolving(const LayerParameter& layer, Form form) : p_(layer.convolution_param()), form_(form) {
+  Convolving(const LayerParameter& layer, Form form) : Convolving(layer.convolution_param(), form) {}
+  Convolving(caffe::ConvolutionParameter options, Form form) : p_(std::move(options)), form_(form) {
     if (form_ != Form::kDepthwise) expect_positive("num_output", p_.num_output());
     expect_positive("group", p_.group());
   }
@@ -137,7 +139,7 @@ class Convolving : public Layer {
     }
     const Shape channels = transposed() ? Shape{in, out / parts} : Shape{out, in / parts};
     s.add_param(channels.append(sliding.kernel()), to_filler(p_.weight_filler()));
-    if (p_.bias_term()) s.add_param(Shape{out}, to_filler(p_.bias_filler()));
+    if (p_.bias_term()) s.add_param(bias_shape(out), to_filler(p_.bias_filler()));
     for (int i = 0; i < s.num_bottoms(); ++i) {
       if (s.bottom(i) != bottom) {
         throw UserError("bottom {} is {}, but bottom 0 is {}", i, s.bottom(i).to_string(), bottom.to_string());
@@ -154,7 +156,7 @@ class Convolving : public Layer {
       const ConvolutionGeometry geometry = sliding.geometry(groups(x.shape()[1]));
       const Value y = transposed() ? convolution_data_gradient(x, w, sliding.batched(f.top_shape(i)), geometry)
                                    : convolution(x, w, geometry);
-      f.set_top(i, p_.bias_term() ? y + along(f.param(1), 1, y.shape().rank()) : y);
+      f.set_top(i, p_.bias_term() ? y + bias(f, y.shape().rank()) : y);
     }
   }
 
@@ -166,7 +168,7 @@ class Convolving : public Layer {
       const Value x = sliding.batched(b.bottom(i)), dy = sliding.batched(b.top_grad(i));
       const Shape &x_shape = x.shape(), &w_shape = w.shape();
       const ConvolutionGeometry geometry = sliding.geometry(groups(x_shape[1]));
-      if (p_.bias_term()) b.add_param_grad(1, sum_to(dy, along(b.param(1), 1, x_shape.rank()).shape()));
+      if (p_.bias_term()) b.add_param_grad(1, sum_to(dy, bias(b, x_shape.rank()).shape()));
       if (transposed()) {
         b.add_param_grad(0, convolution_weight_gradient(dy, x, w_shape, geometry));
         b.add_bottom_grad(i, convolution(dy, w, geometry));
@@ -181,6 +183,10 @@ class Convolving : public Layer {
   }
 
  private:
+  virtual Shape bias_shape(int64_t outputs) const { return {outputs}; }
+  static Value bias(const Pass& pass, int rank) {
+    return along(reshape(pass.param(1), {pass.param(1).shape().count()}), 1, rank);
+  }
   bool transposed() const { return form_ == Form::kTransposed; }
   int64_t groups(int64_t channels) const {
     return form_ == Form::kDepthwise && p_.group() == 1 ? channels : p_.group();
@@ -206,6 +212,41 @@ struct ConvolutionDepthwise final : Convolving {
 };
 CORTADO_REGISTER_LAYER(ConvolutionDepthwise);
 CORTADO_REGISTER_LAYER_AS(DepthwiseConvolution, ConvolutionDepthwise);
+
+// C3D's name and fields for a convolution of clips.
+class Convolution3D final : public Convolving {
+ public:
+  explicit Convolution3D(const LayerParameter& layer)
+      : Convolving(translated(layer.convolution3d_param()), Form::kPlain) {}
+
+  void infer(Shapes& s) const override {
+    expect_clips(s, 0);
+    Convolving::infer(s);
+  }
+
+ private:
+  static caffe::ConvolutionParameter translated(const caffe::Convolution3DParameter& given) {
+    expect_positive("kernel_depth", given.kernel_depth());
+    expect_positive("temporal_stride", given.temporal_stride());
+    if (given.group() != 1) {
+      throw UserError("group is {}, but C3D's convolution has no groups", given.group())
+          .hint("leave the field out, or use a Convolution, which takes clips too");
+    }
+    caffe::ConvolutionParameter p;
+    p.set_num_output(given.num_output());
+    p.set_bias_term(given.bias_term());
+    *p.mutable_weight_filler() = given.weight_filler();
+    *p.mutable_bias_filler() = given.bias_filler();
+    for (const bool is_time : {true, false, false}) {
+      p.add_kernel_size(is_time ? given.kernel_depth() : given.kernel_size());
+      p.add_stride(is_time ? given.temporal_stride() : given.stride());
+      p.add_pad(is_time ? given.temporal_pad() : given.pad());
+    }
+    return p;
+  }
+  Shape bias_shape(int64_t outputs) const override { return {1, 1, 1, 1, outputs}; }
+};
+CORTADO_REGISTER_LAYER(Convolution3D);
 
 // Each window's elements become channels. That is a depthwise convolution with a one-hot filter for each place.
 class Im2col final : public Layer {

@@ -66,6 +66,14 @@ const Shape& expect_axes(const Shapes& s, int bottom, int least) {
   return shape;
 }
 
+const Shape& expect_clips(const Shapes& s, int bottom) {
+  const Shape& shape = s.bottom(bottom);
+  if (shape.rank() != 5) {
+    throw UserError("bottom {} is {}, and must have the five axes N x C x length x H x W", bottom, shape.to_string());
+  }
+  return shape;
+}
+
 const Shape& expect_image(const Shapes& s, int bottom) {
   const Shape& shape = s.bottom(bottom);
   if (shape.rank() != 4) {

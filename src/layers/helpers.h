@@ -41,8 +41,9 @@ void infer_same_shape(Shapes& s);
 // With 1s after it up to four axes: the top of a Caffe layer that asks its bottom for num, channels, height and width.
 Shape with_four_axes(Shape shape);
 void expect_positive(std::string_view field, int64_t value);
-// Both return the bottom's shape.
+// These return the bottom's shape.
 const Shape& expect_axes(const Shapes& s, int bottom, int least);
 const Shape& expect_image(const Shapes& s, int bottom);
+const Shape& expect_clips(const Shapes& s, int bottom);
 
 }  // namespace cortado

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 
@@ -12,6 +15,7 @@ class LossLayer : public Layer {
     if (loss_.label_smoothing() != 0 && layer.type() != "SoftmaxWithLoss") {
       throw UserError("label_smoothing is for SoftmaxWithLoss only");
     }
+    if (!std::isfinite(loss_.pre_fixed_normalizer())) throw UserError("pre_fixed_normalizer must be finite");
   }
   bool is_loss() const override { return true; }
 
@@ -37,11 +41,12 @@ class LossLayer : public Layer {
     return fallback;
   }
   // What a sum over `all` labels is divided by, if none is ignored.
-  static double divisor(Options::NormalizationMode mode, int64_t all, int64_t batch) {
+  double divisor(Options::NormalizationMode mode, int64_t all, int64_t batch) const {
+    if (mode == Options::PRE_FIXED) return std::max(loss_.pre_fixed_normalizer(), 1.F);
     return static_cast<double>(mode == Options::NONE ? 1 : mode == Options::BATCH_SIZE ? batch : all);
   }
   // x over that divisor. `counted` is null or marks the labels that are not ignored.
-  static Value normalized(Value x, Options::NormalizationMode mode, Value counted, int64_t all, int64_t batch) {
+  Value normalized(Value x, Options::NormalizationMode mode, Value counted, int64_t all, int64_t batch) const {
     if (mode == Options::VALID && counted) return x / maximum(sum(counted), 1);
     return scaled(x, 1 / divisor(mode, all, batch));
   }

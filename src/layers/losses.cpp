@@ -129,7 +129,7 @@ class SigmoidCrossEntropyLoss final : public PairLoss {
     b.add_bottom_grad(0, zero_ignored(b, (sigmoid(exact(b.bottom(0))) - second(b)) * averaged(b, b.top_grad(0))));
   }
   LayerTraits traits() const override {
-    const auto loss_at_chance = [mode = normalization(Options::BATCH_SIZE)](const Shape& scores) {
+    const auto loss_at_chance = [*this, mode = normalization(Options::BATCH_SIZE)](const Shape& scores) {
       return std::log(2) * static_cast<double>(scores.count()) / divisor(mode, scores.count(), scores[0]);
     };
     return {.role = LayerTraits::Role::kLoss,

@@ -252,14 +252,9 @@ class SPP final : public Layer {
 CORTADO_REGISTER_LAYER(SPP);
 
 // SegNet's unpooling: each value goes back to where a Pooling layer's mask says that it came from.
-class Upsample final : public Layer {
+class Unpooling final : public Layer {
  public:
-  explicit Upsample(const LayerParameter& layer) : p_(layer.upsample_param()) {
-    if (layer.bottom_size() == 1) {
-      throw UserError(
-          "Upsample with one bottom is the nearest-neighbour resize of Caffe's YOLO forks, which Cortado lacks")
-          .hint("SegNet's Upsample takes a Pooling mask as its second bottom; to resize, use Interp or Deconvolution");
-    }
+  explicit Unpooling(const LayerParameter& layer) : p_(layer.upsample_param()) {
     if (p_.has_upsample_h() != p_.has_upsample_w()) throw UserError("upsample_h and upsample_w must be given together");
     if (p_.has_scale_h() != p_.has_scale_w()) throw UserError("scale_h and scale_w must be given together");
   }
@@ -297,7 +292,48 @@ class Upsample final : public Layer {
  private:
   caffe::UpsampleParameter p_;
 };
-CORTADO_REGISTER_LAYER(Upsample);
+
+// The YOLO forks' resizing, which repeats each value down and across.
+class NearestUpsampling final : public Layer {
+ public:
+  explicit NearestUpsampling(const LayerParameter& layer) {
+    const caffe::UpsampleParameter& p = layer.upsample_param();
+    if (p.has_upsample_h() || p.has_upsample_w() || p.pad_out_h() || p.pad_out_w()) {
+      throw UserError("upsample_h, upsample_w and pad_out are for SegNet's unpooling")
+          .hint("that takes a Pooling mask as its second bottom");
+    }
+    if (p.has_scale_h() != p.has_scale_w()) throw UserError("scale_h and scale_w must be given together");
+    const int64_t scale = p.has_scale() ? p.scale() : 1;  // the schema's default is SegNet's
+    down_ = p.has_scale_h() ? p.scale_h() : scale;
+    across_ = p.has_scale_w() ? p.scale_w() : scale;
+    expect_positive("scale", std::min(down_, across_));
+  }
+
+  void infer(Shapes& s) const override {
+    s.expect_tops(1, 1);
+    const Shape& x = expect_image(s, 0);
+    s.set_top(0, Shape{x[0], x[1], x[2] * down_, x[3] * across_});
+  }
+  void forward(Forward& f) const override {
+    const auto repeated = [&](Value x, int axis, int64_t times) {
+      return gather(x, axis, floor(iota(x, f.top_shape(0), axis) / static_cast<double>(times)));
+    };
+    f.set_top(0, repeated(repeated(f.bottom(0), 2, down_), 3, across_));
+  }
+  void backward(Backward& b) const override {
+    const Shape& x = b.bottom(0).shape();
+    b.add_bottom_grad(0, sum(reshape(b.top_grad(0), {x[0], x[1], x[2], down_, x[3], across_}), {3, 5}));
+  }
+  LayerTraits traits() const override { return {.keeps_channels_apart = true}; }
+
+ private:
+  int64_t down_ = 1, across_ = 1;
+};
+
+// Two forks gave the name to different layers.
+[[maybe_unused]] const bool kRegisteredUpsample = register_layer("Upsample", [](const LayerParameter& layer) {
+  return layer.bottom_size() == 1 ? construct_layer<NearestUpsampling>(layer) : construct_layer<Unpooling>(layer);
+});
 
 }  // namespace
 }  // namespace cortado

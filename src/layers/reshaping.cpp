@@ -4,6 +4,7 @@
 
 #include "layers/builtin.h"
 #include "layers/helpers.h"
+#include "layers/joining_layer.h"
 
 namespace cortado {
 namespace {
@@ -105,7 +106,7 @@ int axis_or_old_name(bool has_axis, int axis, const char* old_name, bool has_old
   return has_old ? static_cast<int>(std::min<uint32_t>(old_axis, INT32_MAX)) : axis;
 }
 
-class Concat final : public Layer {
+class Concat final : public JoiningLayer {
  public:
   explicit Concat(const LayerParameter& layer) {
     const caffe::ConcatParameter& p = layer.concat_param();
@@ -287,6 +288,41 @@ class Permute final : public Layer {
   caffe::PermuteParameter p_;
 };
 CORTADO_REGISTER_LAYER(Permute);
+
+// YOLOv2's trade of height and width for channels. As in Darknet, it is a true depth-to-space only with `reverse`.
+// Without, it undoes that on the bottom's memory, read as if it had the channels and the size of such a result.
+class Reorg final : public Layer {
+ public:
+  explicit Reorg(const LayerParameter& layer)
+      : stride_(layer.reorg_param().stride()), reverse_(layer.reorg_param().reverse()) {
+    expect_positive("stride", stride_);
+  }
+
+  void infer(Shapes& s) const override {
+    s.expect_bottoms(1, 1);
+    s.expect_tops(1, 1);
+    const Shape& x = expect_image(s, 0);
+    if (x[1] % stride_ != 0 || x[1] / stride_ % stride_ != 0) {
+      throw UserError("the square of the stride of {} must divide the bottom's {} channels", stride_, x[1]);
+    }
+    if (reverse_) return s.set_top(0, {x[0], x[1] / stride_ / stride_, x[2] * stride_, x[3] * stride_});
+    if (x[2] % stride_ != 0 || x[3] % stride_ != 0) {
+      throw UserError("the stride of {} must divide the bottom's height and width of {}x{}", stride_, x[2], x[3]);
+    }
+    s.set_top(0, {x[0], x[1] * stride_ * stride_, x[2] / stride_, x[3] / stride_});
+  }
+  void forward(Forward& f) const override {
+    const Value x = f.bottom(0);
+    const int64_t n = x.shape()[0], c = x.shape()[1] / stride_ / stride_, h = x.shape()[2], w = x.shape()[3];
+    f.set_top(0, reverse_ ? permute(reshape(x, {n, stride_, stride_, c, h, w}), {0, 3, 4, 1, 5, 2})
+                          : permute(reshape(x, {n, c, h, stride_, w, stride_}), {0, 3, 5, 1, 2, 4}));
+  }
+
+ private:
+  int64_t stride_;
+  bool reverse_;
+};
+CORTADO_REGISTER_LAYER(Reorg);
 
 // ShuffleNet's: takes one channel from each group in turn.
 class ShuffleChannel final : public Layer {

@@ -76,8 +76,10 @@ class SoftmaxLoss : public LossLayer {
     const Exponentials softmax(f.bottom(0), axis_);
     const Labels labels = labels_of(f);
     labels.require_in_range(f);
-    f.set_top(0, averaged(f, labels, sum(labels.zero_ignored(losses(f, softmax, labels)))));
+    const Value each = labels.zero_ignored(losses(f, softmax, labels));
+    f.set_top(0, averaged(f, labels, sum(each)));
     if (f.num_tops() > 1) f.set_top(1, softmax.probabilities());
+    if (f.num_tops() > 2) f.set_top(2, each);
   }
   void backward(Backward& b) const final {
     const Labels labels = labels_of(b);
@@ -86,6 +88,10 @@ class SoftmaxLoss : public LossLayer {
       b.add_bottom_grad(0, labels.zero_ignored(gradient(b, p, labels, averaged(b, labels, b.top_grad(0)))));
     }
     if (b.num_tops() > 1 && b.has_top_grad(1)) b.add_bottom_grad(0, softmax_gradient(p, b.top_grad(1), axis_));
+    if (b.num_tops() > 2 && b.has_top_grad(2)) {
+      b.add_bottom_grad(0,
+                        labels.zero_ignored(gradient(b, p, labels, reshape(b.top_grad(2), labels.values().shape()))));
+    }
   }
   LayerTraits traits() const override {
     return {.role = LayerTraits::Role::kLoss,
@@ -97,13 +103,14 @@ class SoftmaxLoss : public LossLayer {
  protected:
   // The loss of each label.
   virtual Value losses(const Pass& pass, const Exponentials& softmax, const Labels& labels) const = 0;
-  // The gradient of those losses with respect to the scores, times the scalar `factor`.
+  // The gradient of those losses with respect to the scores, times `factor`: a scalar, or one for each label.
   virtual Value gradient(const Pass& pass, Value probabilities, const Labels& labels, Value factor) const = 0;
 
   int class_axis(const Shape& scores) const { return scores.canonical_axis(axis_); }
   // Returns the number of classes.
-  int64_t infer_classes(Shapes& s) const {
-    infer_tops(s, 2);
+  int64_t infer_classes(Shapes& s, int most_tops = 2) const {
+    infer_tops(s, most_tops);
+    if (s.num_tops() > 2) s.set_top(2, s.bottom(1));
     Labels::check_count(s, s.bottom(0), axis_);
     return s.bottom(0)[axis_];
   }
@@ -118,10 +125,11 @@ class SoftmaxLoss : public LossLayer {
   int axis_;
 };
 
-class SoftmaxWithLoss final : public SoftmaxLoss {
+class SoftmaxWithLoss : public SoftmaxLoss {
  public:
-  explicit SoftmaxWithLoss(const LayerParameter& layer)
+  explicit SoftmaxWithLoss(const LayerParameter& layer, int most_tops = 2)
       : SoftmaxLoss(layer, layer.softmax_param().axis()),
+        most_tops_(most_tops),
         smoothing_(options().label_smoothing()),
         gives_probabilities_(layer.top_size() > 1) {
     if (!(smoothing_ >= 0 && smoothing_ <= 1)) {
@@ -131,7 +139,7 @@ class SoftmaxWithLoss final : public SoftmaxLoss {
 
   void infer(Shapes& s) const override {
     s.expect_bottoms(2, 2);
-    const int64_t classes = infer_classes(s);
+    const int64_t classes = infer_classes(s, most_tops_);
     if (options().weight_by_label_freqs() && options().class_weighting_size() != classes) {
       throw UserError("class_weighting has {} values, but there are {} classes", options().class_weighting_size(),
                       classes);
@@ -143,7 +151,7 @@ class SoftmaxWithLoss final : public SoftmaxLoss {
     traits.labels->ignored_rows_change_nothing =
         (mode == Options::VALID || mode == Options::NONE) && !gives_probabilities_ && traits.class_axis > 0;
     if (options().class_weighting_size() > 0) return traits;
-    traits.loss_at_chance = [mode, axis = traits.class_axis](const Shape& scores) {
+    traits.loss_at_chance = [*this, mode, axis = traits.class_axis](const Shape& scores) {
       const int64_t labels = scores.count() / scores[axis], batch = scores.count(0, scores.canonical_axis(axis));
       return std::log(scores[axis]) * static_cast<double>(labels) / divisor(mode, labels, batch);
     };
@@ -166,10 +174,17 @@ class SoftmaxWithLoss final : public SoftmaxLoss {
     const std::vector<float> weights(options().class_weighting().begin(), options().class_weighting().end());
     return x * labels.pick(table(x, weights, labels.classes().shape()));
   }
+  int most_tops_;
   double smoothing_;
   bool gives_probabilities_;
 };
 CORTADO_REGISTER_LAYER(SoftmaxWithLoss);
+
+// R-FCN's form, whose third top has the loss of each label.
+struct SoftmaxWithLossOHEM final : SoftmaxWithLoss {
+  explicit SoftmaxWithLossOHEM(const LayerParameter& layer) : SoftmaxWithLoss(layer, 3) {}
+};
+CORTADO_REGISTER_LAYER(SoftmaxWithLossOHEM);
 
 // Row `label` of a matrix H weighs the log-probabilities of all classes.
 class InfogainLoss final : public SoftmaxLoss {

@@ -3,6 +3,8 @@
 #include "layers/builtin.h"
 #include "layers/idle_rows.h"
 #include "layers/row_lists.h"
+#include "layers/scaled_pass.h"
+#include "net/empty_blobs.h"
 #include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
 #include "net/walk.h"
@@ -90,10 +92,11 @@ class ForwardPass final : public LayerPass<Forward> {
   }
 };
 
-class BackwardPass final : public LayerPass<Backward> {
+class BackwardPass final : public LayerPass<Backward>, public ScaledPass {
  public:
   using LayerPass::LayerPass;
 
+  Value loss_scale() const override { return walk_.options.loss_scale; }
   Value top(int i) const override { return walk_.trace.blobs[layer_.tops.at(i)]; }
   Value saved(const std::string& name) const override {
     const auto found = frame_.saved.find(name);
@@ -132,9 +135,18 @@ void forward_with_carry(Walk& walk, const CarryingLayer& layer, Forward& pass, F
   }
 }
 
+bool is_left_out(const Walk& walk, const Frame& frame) {
+  std::vector<Shape> bottoms;
+  bottoms.reserve(frame.layer->bottoms.size());
+  for (const int blob : frame.layer->bottoms) bottoms.push_back(walk.trace.blobs[blob].shape());
+  return has_nothing_to_do(*frame.layer, bottoms, frame.top_shapes);
+}
+
 void forward_on_device(Walk& walk, Forward& pass, Frame& frame, const std::vector<Shape>& carry_shapes) {
   const NetLayer& layer = *frame.layer;
-  if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
+  if (is_left_out(walk, frame)) {
+    for (int i = 0; i < pass.num_tops(); ++i) pass.set_top(i, pass.constant(0, pass.top_shape(i)));
+  } else if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
     fed->forward_from_feeds(pass, walk.read_feeds(layer));
   } else if (const auto* carrying = dynamic_cast<const CarryingLayer*>(layer.layer.get())) {
     forward_with_carry(walk, *carrying, pass, frame, carry_shapes);
@@ -181,6 +193,7 @@ std::vector<Value> trace_untrimmed(Walk& walk, int index) {
 
 void trace_backward(Walk& walk, Frame& frame) {
   const NetLayer& layer = *frame.layer;
+  if (is_left_out(walk, frame)) return;
   BackwardPass pass(walk, frame);
   if (runs_on_host(layer)) {
     const HostCall* call = walk.specs.tail_of.get();

@@ -4,6 +4,7 @@
 
 #include "layers/builtin.h"
 #include "layers/filler.h"
+#include "net/empty_blobs.h"
 #include "net/hosted_layer.h"
 
 namespace cortado {
@@ -17,11 +18,11 @@ void expect_count(const char* what, int count, int least, int most) {
   throw UserError("it needs {} {}{}, but has {}", wanted, what, std::max(least, most) == 1 ? "" : "s", count);
 }
 
-void check_limits(const std::string& blob, const Shape& shape) {
+void check_limits(const std::string& blob, const Shape& shape, bool may_be_empty = false) {
   if (shape.rank() > Shape::kMaxAxes) {
     throw UserError("{} would have {} axes, and may have at most {}", blob, shape.rank(), Shape::kMaxAxes);
   }
-  if (std::any_of(shape.dims().begin(), shape.dims().end(), [](int64_t size) { return size < 1; })) {
+  if (!may_be_empty && std::any_of(shape.dims().begin(), shape.dims().end(), [](int64_t size) { return size < 1; })) {
     throw UserError("{} would be {}, but every axis needs a size of at least 1", blob, shape.to_string());
   }
   if (shape.count() > Shape::kMaxCount) {
@@ -46,6 +47,9 @@ LayerShapes::LayerShapes(const NetLayer& layer, std::vector<Shape> bottoms, cons
   if (runs_on_host(layer) && !(layer.trims_lists && feeds.empty())) {
     for (int i = 0; i < std::ssize(feeds); ++i) set_top(i, feeds[i].shape);
     for (const HostTensor& param : layer.hosted->first_params()) add_param(param.spec.shape, {});
+  } else if (has_empty(bottoms_)) {
+    infer_without_elements(feeds);
+    return;
   } else if (const auto* fed = dynamic_cast<const FedLayer*>(layer.layer.get())) {
     fed->infer_from_feeds(*this, feeds);
   } else {
@@ -53,6 +57,18 @@ LayerShapes::LayerShapes(const NetLayer& layer, std::vector<Shape> bottoms, cons
   }
   if (const auto* carrying = dynamic_cast<const CarryingLayer*>(layer.layer.get())) {
     carries_ = carrying->carry_shapes(*this);
+  }
+}
+
+void LayerShapes::infer_without_elements(const std::vector<TensorSpec>& feeds) {
+  try {
+    const LayerShapes one(layer_, with_size_for_none(bottoms_, 1), feeds);
+    const LayerShapes two(layer_, with_size_for_none(bottoms_, 2), feeds);
+    for (int i = 0; i < num_tops(); ++i) tops_[i] = shape_for_none(one.top(i), two.top(i));
+    params_ = one.params_;
+    carries_ = one.carries_;
+  } catch (const UserError& error) {
+    throw error.within("a bottom has an axis of size 0, and with 1 or 2 in its place");
   }
 }
 
@@ -74,7 +90,7 @@ void LayerShapes::expect_tops(int least, int most) const { expect_count("top", n
 void LayerShapes::set_top(int i, Shape shape) {
   expect_tops(i + 1, -1);
   check_limits(i < layer_.definition->top_size() ? fmt::format("blob '{}'", layer_.definition->top(i)) : "its top",
-               shape);
+               shape, runs_on_host(layer_));
   tops_.at(i) = std::move(shape);
 }
 

@@ -36,6 +36,8 @@ class LayerShapes final : public Shapes {
   void add_statistic(Shape shape, const Filler& filler) override;
 
  private:
+  void infer_without_elements(const std::vector<TensorSpec>& feeds);
+
   const NetLayer& layer_;
   std::vector<Shape> bottoms_, carries_;
   std::vector<std::optional<Shape>> tops_;

@@ -80,7 +80,7 @@ class Tracer {
       if (!top) throw UserError("its forward pass gives no value for top {}", i);
       if (const Value given = given_for(layer.tops[i], options_.blobs, "")) top = given;
       const float weight = net_.blobs()[layer.tops[i]].loss_weight;
-      if (weight == 0) continue;
+      if (weight == 0 || top.shape().count() == 0) continue;
       trace().loss = accumulate(trace().loss, scaled(top.shape().rank() == 0 ? exact(top) : sum(top), weight));
     }
   }

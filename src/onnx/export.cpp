@@ -23,7 +23,7 @@ const Exporters& exporters() {
     Exporters all;
     for (const auto family :
          {pointwise_exporters, normalization_exporters, product_exporters, pooling_exporters, reshaping_exporters,
-          operator_exporters, recurrent_exporters, graph_exporters, detection_exporters}) {
+          operator_exporters, recurrent_exporters, graph_exporters, detection_exporters, region_exporters}) {
       all.merge(family());
     }
     return all;

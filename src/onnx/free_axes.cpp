@@ -7,12 +7,15 @@
 #include "data/graph_batch.h"
 #include "ir/builder.h"
 #include "layers/builtin.h"
+#include "layers/region_layer.h"
 #include "layers/sources.h"
 
 namespace cortado::onnx {
 namespace {
 
-bool is_recurrent(const NetLayer& layer) { return dynamic_cast<const CarryingLayer*>(layer.layer.get()) != nullptr; }
+bool is_recurrent(const NetLayer& layer) {
+  return layer.bottoms.size() > 1 && dynamic_cast<const CarryingLayer*>(layer.layer.get()) != nullptr;
+}
 
 }  // namespace
 
@@ -68,6 +71,14 @@ FreeAxes::FreeAxes(const DeployNet& deploy, const Net& net) : deploy_(deploy), n
     try_to_free("batch", batch);
     if (!empty()) return;
   }
+
+  // There may be any number of regions, whatever the number of images.
+  std::vector<Axis> regions;
+  for (const NetLayer& layer : net.layers()) {
+    if (dynamic_cast<const RegionLayer*>(layer.layer.get()) == nullptr) continue;
+    if (inputs.size() > 1 && std::erase(inputs, layer.bottoms[1]) > 0) regions.push_back({layer.bottoms[1], 0});
+  }
+  try_to_free("regions", regions);
 
   std::vector<Axis> alike, all;
   for (const int blob : inputs) {

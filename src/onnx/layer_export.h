@@ -95,6 +95,7 @@ Exporters pointwise_exporters();
 Exporters normalization_exporters();
 Exporters product_exporters();
 Exporters pooling_exporters();
+Exporters region_exporters();
 Exporters reshaping_exporters();
 Exporters operator_exporters();
 Exporters recurrent_exporters();

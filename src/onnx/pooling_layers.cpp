@@ -141,6 +141,14 @@ void spp(const LayerExport& e) {
 }
 
 void upsample(const LayerExport& e) {
+  if (e.num_bottoms() == 1) {
+    const auto scale = [&](int axis) {
+      return static_cast<float>(e.top_shape()[axis]) / static_cast<float>(e.bottom_shape()[axis]);
+    };
+    return e.set_top(
+        op("Resize", {e.bottom(), {}, e.graph().floats({1, 1, scale(2), scale(3)}, {4})},
+           {{"mode", "nearest"}, {"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}));
+  }
   const auto planes = [](const Dims& dims) { return Dims{dims[0], dims[1], dims[2] * dims[3]}; };
   const Dims &x = e.bottom_dims(), &y = e.top_dims();
   const Tensor spread = op("ScatterElements",

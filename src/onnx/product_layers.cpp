@@ -1,5 +1,9 @@
 // Convolutions, and products with a matrix of weights.
 
+#include <cmath>
+#include <numeric>
+#include <span>
+
 #include "onnx/layer_export.h"
 #include "proto/caffe.pb.h"
 
@@ -84,6 +88,18 @@ void inner_product(const LayerExport& e) {
   e.set_top(e.reshape(result, {rows, y.back()}, y));
 }
 
+// At inference it has no labels, and so no margin.
+void margin_inner_product(const LayerExport& e) {
+  StoredBlob& weights = e.blobs()[0];
+  const int64_t width = weights.shape[1];
+  for (int64_t i = 0; i < weights.shape[0]; ++i) {
+    const std::span<float> row = std::span(weights.data).subspan(i * width, width);
+    const double length = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+    for (float& weight : row) weight = static_cast<float>(length > 0 ? weight / length : weight);
+  }
+  inner_product(e);
+}
+
 void embed(const LayerExport& e) {
   const Tensor table = e.param(0), y = gather(table, 0, cast(e.bottom(), Type::kInt64));
   e.set_top(e.blobs().size() > 1 ? y + e.param(1) : y);
@@ -98,7 +114,8 @@ Exporters product_exporters() {
           {"DepthwiseConvolution", convolution},
           {"Embed", embed},
           {"Im2col", im2col},
-          {"InnerProduct", inner_product}};
+          {"InnerProduct", inner_product},
+          {"MarginInnerProduct", margin_inner_product}};
 }
 
 }  // namespace cortado::onnx

@@ -166,6 +166,13 @@ class StepTracer {
     builder_.output(kAliveOutput, alive);
   }
 
+  // A layer may put weights that it learns into a form of its own, such as rows of length 1.
+  Value weights_after_forward(size_t index) {
+    const int i = static_cast<int>(index);
+    if (!trace_.changed_params.contains(i) && !(trace_.call && net_.changes_param(i))) return trace_.params[index];
+    return builder_.state(net_.params()[index].key, net_.params()[index].shape, StateRole::kWeights);
+  }
+
   // Returns what it subtracts; null for a parameter that stays.
   Value update_parameter(size_t index, Value factor, Value rates, Value applies, Value counts) {
     const Parameter& param = net_.params()[index];
@@ -183,7 +190,7 @@ class StepTracer {
       history.push_back(builder_.state(history_key(param, slot), param.shape, StateRole::kHistory));
     }
     const std::vector<Value> old_history = history;
-    const Value weights = trace_.params[index];
+    const Value weights = weights_after_forward(index);
     const Value change = rule_.change({.weights = weights,
                                        .gradient = times(gradient, 1 / static_cast<float>(solver_.iter_size())),
                                        .rate = times(element(rates, 0), param.lr_mult),
@@ -194,7 +201,7 @@ class StepTracer {
       builder_.store(history_key(param, slot), where(applies, history[slot], old_history[slot]), StateRole::kHistory);
     }
     if (frozen) return {};
-    builder_.store(param.key, where(applies, weights - change, weights), StateRole::kWeights);
+    builder_.store(param.key, where(applies, weights - change, trace_.params[index]), StateRole::kWeights);
     if (!solver_.snapshot_diff()) return change;
     const Value last_change = builder_.state(last_change_key(param), param.shape, StateRole::kGradients);
     builder_.store(last_change_key(param), where(counts, where(applies, change, 0), last_change),

@@ -6,6 +6,7 @@
 #include "backends/forwarding_backend.h"
 #include "backends/imitated_warps.h"
 #include "backends/kernel_operands.h"
+#include "backends/region_operands.h"
 #include "backends/segment_operands.h"
 #include "backends/selection_operands.h"
 #include "kernels/depthwise_launch.h"
@@ -68,6 +69,11 @@ cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
   if (const auto* lrn = op.as<LrnOp>()) {
     return kernels::with_float_type(type, [&](auto element) {
       return kernels::launch_lrn<decltype(element)>(kernel_operands(*lrn, op, bound), gpu);
+    });
+  }
+  if (op.as<RegionPoolOp>() != nullptr) {
+    return kernels::with_float_type(type, [&](auto element) {
+      return kernels::launch_region_pooling<decltype(element)>(region_operands(op, bound), gpu);
     });
   }
   if (const auto* scatter = op.as<ScatterAddRowsOp>()) {

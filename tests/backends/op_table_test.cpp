@@ -130,6 +130,7 @@ TEST_P(KernelTable, Selections) { check<selection_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
 TEST_P(KernelTable, Attention) { check<attention_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
+TEST_P(KernelTable, Regions) { check<region_cases>(); }
 TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }
 TEST_P(KernelTable, Depthwise) { check<depthwise_cases>(); }
 

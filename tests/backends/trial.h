@@ -100,6 +100,7 @@ std::vector<Case> segment_cases();
 std::vector<Case> selection_cases();
 std::vector<Case> pooling_cases();
 std::vector<Case> lrn_cases();
+std::vector<Case> region_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
 std::vector<Case> nan_cases();

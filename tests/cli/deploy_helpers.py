@@ -81,7 +81,7 @@ def predict_blobs(cortado, flags, arrays, blobs):
 class Exported:
     """A model that has passed ONNX's checker, shape inference included."""
 
-    def __init__(self, cortado, *flags):
+    def __init__(self, cortado, *flags, also_using=()):
         onnx = pytest.importorskip("onnx")
         self.result = cortado.ok("export", *flags, "--output=model.onnx")
         self.path = cortado.folder / "model.onnx"
@@ -89,7 +89,7 @@ class Exported:
         onnx.checker.check_model(self.model, full_check=True)
         graph = self.model.graph
         self.operators = [node.op_type for node in graph.node]
-        assert set(self.operators) <= set(PORTABLE_OPERATORS.split())
+        assert set(self.operators) <= {*PORTABLE_OPERATORS.split(), *also_using}
         self.inputs, self.outputs = (
             {port.name: [d.dim_param or d.dim_value for d in port.type.tensor_type.shape.dim] for port in ports}
             for ports in (graph.input, graph.output)

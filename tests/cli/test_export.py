@@ -173,7 +173,7 @@ def head(name):
         (head("a") + layer("EuclideanLoss", "label a", "l2", "loss_weight: 0.3") + CLASSIFIER, ["a", "prob"]),
         (CLASSIFIER + layer("Softmax", "scores", "own"), ["own"]),
         (head("a") + layer("SigmoidCrossEntropyLoss", "a label", "loss"), ["prob"]),
-        (head("a") + layer("SmoothL1Loss", "a label", "loss"), ["a"]),
+        (head("a") + layer("RegionLoss", "a label", "loss"), ["a"]),
         (
             head("a")
             + layer("Bias", "a label", "gap", "bias_param { axis: 0 }")

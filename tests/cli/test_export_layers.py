@@ -161,6 +161,19 @@ CASES = {
     "a mask with ties and padding": (pooling("kernel_size: 3 stride: 2 pad: 1", "tied", "y mask"), {"tied": IMAGE}),
     "unpooling": pooling("kernel_size: 2 stride: 2", tops="p mask")
     + simple("Upsample", "upsample", "scale: 2 pad_out_h: true", "p mask"),
+    "nearest upsampling": simple("Upsample", "upsample", "scale_h: 3 scale_w: 2"),
+    "c3d": (
+        simple("Convolution3D", "convolution3d", f"num_output: 4 kernel_size: 3 kernel_depth: 2 pad: 1 {FILLED}")
+        + BATCH_NORM
+        + simple("Pooling3D", "pooling3d", "kernel_size: 2 stride: 2 kernel_depth: 2 temporal_stride: 2", "y", "z")
+        + simple("Pooling3D", "pooling3d", "pool: AVE kernel_size: 3 stride: 2 pad: 1 kernel_depth: 3", "y", "w"),
+        {"x": (N, 2, 4, 5, 6)},
+    ),
+    "reorg": (
+        simple("Reorg", "reorg", "stride: 2") + simple("Reorg", "reorg", "stride: 2 reverse: true", tops="z"),
+        {"x": (N, 8, 4, 6)},
+    ),
+    "margin": simple("MarginInnerProduct", "margin_inner_product", f"num_output: 3 weight_filler {RANDOM}"),
     "spp": simple("SPP", "spp", "pyramid_height: 3") + simple("SPP", "spp", "pyramid_height: 2 pool: AVE", tops="z"),
     "interp": simple("Interp", "interp", "zoom_factor: 3 pad_end: -1")
     + simple("Interp", "interp", "height: 1 width: 4", tops="z"),
@@ -316,8 +329,10 @@ def test_every_layer_of_inference_has_a_case():
     sources = "".join(path.read_text() for path in (Path(__file__).resolve().parents[2] / "src/layers").glob("*.cpp"))
     types = set(re.findall(r"^CORTADO_REGISTER_LAYER(?:_AS)?\((\w+)", sources, re.MULTILINE))
     covered = set(re.findall(r'type: "(\w+)"', "".join(case(name)[0] for name in CASES)))
-    data = {"Data", "DenseImageData", "GraphData", "HDF5Data", "HDF5Output", "ImageData", "Input"}
+    data = {"Data", "DenseImageData", "GraphData", "HDF5Data", "HDF5Output", "ImageData", "Input", "Python"}
     in_test_export_graphs = {"GraphPooling", "RelGraphConv"}
+    in_test_rcnn = {"Proposal", "PSROIPooling", "ROIAlign", "ROIPooling"}
+    covered |= in_test_rcnn | {"BoxAnnotatorOHEM", "SmoothL1LossOHEM", "SoftmaxWithLossOHEM"}  # these only train
     assert {kind for kind in types - covered - data - in_test_export_graphs if not kind.endswith("Loss")} == {
         "Accuracy"
     }

@@ -63,6 +63,7 @@ const Case kCases[] = {
     {"Deconvolution", "convolution_param { num_output: 4 kernel_size: 3 stride: 2 pad: 1 group: 2 }", "2x2x3x2", "2x4x5x3", "+++"},
     {"ConvolutionDepthwise", "convolution_param { num_output: 3 kernel_size: 3 pad: 1 }", "2x3x4x4", "2x3x4x4", "+++"},
     {"DepthwiseConvolution", "convolution_param { num_output: 6 group: 3 kernel_size: 2 }", "2x3x4x4", "2x6x3x3", "+++"},
+    {"Convolution3D", "convolution3d_param { num_output: 2 kernel_size: 3 kernel_depth: 2 pad: 1 temporal_stride: 2 }", "1x2x4x3x2", "1x2x2x3x2", "+++"},
     {"Im2col", "convolution_param { kernel_size: 2 stride: 2 pad: 1 }", "2x2x4x3", "2x8x3x2", "+"},
     {"InnerProduct", "inner_product_param { num_output: 3 }", "2x2x3x2", "2x3", "+++"},
     {"InnerProduct", "inner_product_param { num_output: 3 axis: -1 transpose: true bias_term: false }", "2x2x4", "2x2x3", "++"},
@@ -83,6 +84,12 @@ const Case kCases[] = {
     {"SPP", "spp_param { pyramid_height: 2 }", "2x2x5x4", "2x10", "+"},
     {"SPP", "spp_param { pyramid_height: 1 pool: AVE }", "2x2x5x4", "2x2x1x1", "+"},
     {"Upsample", "upsample_param { upsample_h: 9 upsample_w: 11 }", "2x2x1x2 2x2x1x2:0..99", "2x2x9x11", "+-"},
+    {"Upsample", "upsample_param { scale: 3 }", "2x2x2x3", "2x2x6x9", "+"},
+    {"Upsample", "", "1x2x2x3", "1x2x2x3", "+"},
+    {"Pooling3D", "pooling3d_param { kernel_size: 2 stride: 2 kernel_depth: 2 temporal_stride: 2 }", "2x2x3x4x3", "2x2x2x2x2", "+"},
+    {"Pooling3D", "pooling3d_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 kernel_depth: 1 }", "1x2x2x4x5", "1x2x2x3x3", "+"},
+    {"PSROIPooling", "psroi_pooling_param { spatial_scale: 2 output_dim: 2 group_size: 2 }", "1x8x4x4 6x5:0..1", "6x2x2x2", "+-"},
+    {"ROIAlign", "roi_pooling_param { pooled_h: 2 pooled_w: 1 spatial_scale: 3 pad_ratio: 0.4 }", "1x2x4x4 6x5x1x1:0..1", "6x2x3x2", "+-"},
     {"Interp", "interp_param { zoom_factor: 3 }", "2x2x3x2", "2x2x7x4", "+"},
     {"Interp", "interp_param { shrink_factor: 2 pad_beg: -1 }", "1x2x6x7", "1x2x3x3", "+"},
     {"Interp", "interp_param { height: 3 width: 4 }", "2x3x1x1", "2x3x3x4", "+"},
@@ -189,6 +196,8 @@ const Case kCases[] = {
     {"Permute", "permute_param { order: [0, 2, 3] }", "2x3x4x2", "2x4x2x3", "+"},
     {"ShuffleChannel", "shuffle_channel_param { group: 2 }", "2x6x2x1", "2x6x2x1", "+"},
     {"ShuffleChannel", "shuffle_channel_param { group: 2 }", "2x6", "2x6x1x1", "+"},
+    {"Reorg", "reorg_param { stride: 2 }", "2x4x2x4", "2x16x1x2", "+"},
+    {"Reorg", "reorg_param { stride: 3 reverse: true }", "1x18x1x2", "1x2x3x6", "+"},
     {"BatchReindex", "", "3x2x2 5:0..3", "5x2x2", "+-"},
     {"Filter", "", "3x2 3x2x2 3x1", "3x2 3x2x2", "++-"},
 
@@ -216,6 +225,11 @@ const Case kCases[] = {
     {"SigmoidCrossEntropyLoss", "loss_param { ignore_label: 1 normalization: VALID }", "3x4 3x4:0..1.5", "scalar", "+-"},
     {"ContrastiveLoss", "contrastive_loss_param { margin: 3 }", "6x2 6x2 6:0..2", "scalar", "++-"},
     {"ContrastiveLoss", "contrastive_loss_param { margin: 5 legacy_version: true }", "6x2 6x2 6:0..2", "scalar", "++-"},
+    {"SoftmaxWithLossOHEM", "loss_param { ignore_label: 2 normalization: PRE_FIXED pre_fixed_normalizer: 7 }", "4x3 4x1x1x1:0..3", "scalar 4x3 4x1x1x1", "+-"},
+    {"SmoothL1Loss", "", "3x4 3x4x1x1", "scalar", "++"},
+    {"SmoothL1Loss", "smooth_l1_loss_param { sigma: 1.5 }", "2x4x2 2x4x2 2x4x2:0..2 2x4x2:0..2", "scalar 2x1x2x1", "++--"},
+    {"SmoothL1LossOHEM", "", "2x4x2x1 2x4x2x1", "scalar 2x1x2x1", "++"},
+    {"BoxAnnotatorOHEM", "box_annotator_ohem_param { roi_per_img: 2 }", "6x5:0..2 6 6 6x4", "6x1x1x1 6x4x1x1", "----"},
     {"Accuracy", "accuracy_param { top_k: 2 }", "4x3 4:0..3", "scalar 3", "--"},
     {"ArgMax", "argmax_param { top_k: 2 out_max_val: true }", "2x3x2x2", "2x2x2x1", "-"},
     {"ArgMax", "argmax_param { axis: 1 }", "2x3x2x2", "2x1x2x2", "-"},
@@ -340,6 +354,9 @@ TEST(Layers, AllHaveACase) {
       "Data",  "DenseImageData", "DummyData", "GraphData", "GraphPooling", "HDF5Data", "HDF5Output", "ImageData",
       "Input", "MemoryData",     "Parameter", "Python",    "RelGraphConv", "Silence",  "WindowData", "WrongSquare"};
   covered.insert({"DetectionEvaluate", "DetectionOutput", "MultiBoxLoss"});
+  // These gradients are not derivatives, and have the forks' answers in tests/conformance.
+  covered.insert({"CenterLoss", "MarginInnerProduct", "ROIPooling"});
+  covered.insert("Proposal");  // in tests/cli/test_rcnn.py
   for (const Case& c : kCases) covered.insert(c.type);
   for (const std::string& type : layer_types()) EXPECT_TRUE(covered.contains(type)) << type;
 }

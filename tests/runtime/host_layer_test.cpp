@@ -177,7 +177,7 @@ TEST(HostLayer, AnExceptionChangesNoWeightAndTheRunGoesOn) {
     log.after_forward = [](HostPass& pass) { pass.tops[0].reshape({8, 5}); };
     EXPECT_TRUE(is_refused([&] { solver->step(1); }, {"layer 'b'", "needs weights of 4x5"}));
     log.after_forward = [](HostPass& pass) { pass.tops[0].reshape({0, 4}); };
-    EXPECT_TRUE(is_refused([&] { solver->step(1); }, {"layer 'host'", "at least 1"}));
+    EXPECT_TRUE(is_refused([&] { solver->step(1); }, {"layer 'loss'", "an axis of size 0"}));
     log.after_forward = [](HostPass& pass) { pass.tops.clear(); };
     EXPECT_TRUE(is_refused([&] { solver->step(1); }, {"layer 'host'", "removed a bottom or a top"}));
     log.after_forward = [&](HostPass&) { solver->step(1); };

@@ -14,18 +14,15 @@ constexpr Fork kForks[] = {
     {"the SSD fork of Caffe", "AnnotatedData",
      "annotated_data_param distort_param emit_constraint "
      "expand_param noise_param resize_param"},
-    {"the Fast and Faster R-CNN fork of Caffe", "ROIPooling SmoothL1Loss", "roi_pooling_param smooth_l1_loss_param"},
-    {"the R-FCN fork of Caffe", "BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM SoftmaxWithLossOHEM",
-     "PRE_FIXED box_annotator_ohem_param pre_fixed_normalizer psroi_pooling_param"},
     {"the Cascade R-CNN fork of Caffe",
      "BboxAccuracy BoxGroupOutput DecodeBBox DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData "
-     "FrcnnOutput HardMining ProposalTarget ROIAlign ScaleRoute",
+     "FrcnnOutput HardMining ProposalTarget ScaleRoute",
      "bbox_reg_param box_group_output_param detection_data_param detection_group_accuracy_param "
      "detection_group_loss_param eval_data_param frcnn_output_param hard_mining_param proposal_target_param "
      "scale_route_param"},
     {"the YOLO forks of Caffe",
-     "AssistedExcitation EvalDetection RegionLoss Reorg YoloDetectionOutput YoloSeg Yolov3 Yolov3DetectionOutput",
-     "region_loss_param reorg_param stageiter stagelr yolo_detection_output_param yolo_seg_param "
+     "AssistedExcitation EvalDetection RegionLoss YoloDetectionOutput YoloSeg Yolov3 Yolov3DetectionOutput",
+     "region_loss_param stageiter stagelr yolo_detection_output_param yolo_seg_param "
      "yolov3_detection_output_param yolov3_param"},
     {"NVCaffe", "DetectNetTransformation TRT",
      "allow_upscale backward_math backward_type cache detectnet_augmentation_param detectnet_groundtruth_param "
@@ -35,9 +32,9 @@ constexpr Fork kForks[] = {
     {"Intel Caffe", "",
      "MKL2017 MKLDNN bn_stats_batch_size multinode quantization_param random_aspect_ratio_param random_resize_param"},
     {"the C3D fork of Caffe",
-     "CONVOLUTION3D Convolution3D DECONVOLUTION3D POOLING3D Pooling3D VIDEO_DATA VIDEO_SEGMENTATION_DATA "
+     "CONVOLUTION3D DECONVOLUTION3D POOLING3D VIDEO_DATA VIDEO_SEGMENTATION_DATA "
      "VIDEO_WITH_VOXEL_TRUTH_DATA VOXEL_SOFTMAX VOXEL_SOFTMAX_LOSS",
-     "convolution3d_param kernel_depth new_length pooling3d_param temporal_pad temporal_stride use_temporal_jitter"},
+     "kernel_depth new_length temporal_pad temporal_stride use_temporal_jitter"},
     {"the video forks of Caffe", "VideoData", "flow video_data_param"},
     {"the DeepLab fork of Caffe", "IMAGE_SEG_DATA ImageSegData SegAccuracy",
      "label_type scale_factors seg_accuracy_param"},
@@ -47,9 +44,9 @@ constexpr Fork kForks[] = {
     {"the HED fork of Caffe", "ImageLabelmapData", ""},
     {"the CTPN fork of Caffe", "Lstm Reverse Transpose", "lstm_param reverse_param transpose_param"},
     {"the face recognition forks of Caffe",
-     "CenterLoss Flip GeneralContrastiveLoss GeneralTripletLoss InnerDistance LabelSpecificRescale MarginInnerProduct",
-     "blob_filler center_loss_param general_contrastive_loss_param general_triplet_loss_param inner_distance_param "
-     "label_specific_rescale_param margin_inner_product_param min_is_better normalize_param normalize_type"},
+     "Flip GeneralContrastiveLoss GeneralTripletLoss InnerDistance LabelSpecificRescale",
+     "blob_filler general_contrastive_loss_param general_triplet_loss_param inner_distance_param "
+     "label_specific_rescale_param min_is_better normalize_param normalize_type"},
     {"the channel-pruning fork of Caffe", "", "bicubic filter_param new_dim"},
 };
 

@@ -71,11 +71,17 @@ StoredBlob decode_blob(std::string_view message) {
   std::vector<float> double_data;
   std::string_view raw_data;
   uint64_t raw_type = kDouble;
+  std::optional<int64_t> fifth_axis;  // C3D 1.0 has one under the number of the data, and moves the later fields up
   while (!message.empty()) {
     const wire::Field field = wire::take_field(message);
     if (field.type == wire::Type::kVarint && field.number <= 4) {
       blob.legacy_shape = true;
       legacy_dims[field.number - 1] = static_cast<int64_t>(field.integer);
+    }
+    if (field.is_integer(kData)) fifth_axis = static_cast<int64_t>(field.integer);
+    if (fifth_axis) {
+      if (field.number == kData + 1) append_values(blob.data, field.bytes, kFloat);
+      continue;
     }
     // Packed or not, a field's bytes are its values.
     if (field.number == kData) append_values(blob.data, field.bytes, kFloat);
@@ -89,6 +95,12 @@ StoredBlob decode_blob(std::string_view message) {
   if (!double_data.empty()) blob.data = std::move(double_data);
   if (blob.data.empty() && !raw_data.empty()) append_values(blob.data, raw_data, raw_type);
 
+  if (fifth_axis) {
+    dims = legacy_dims;
+    dims.push_back(*fifth_axis);
+    legacy_dims.assign(dims.begin() + 1, dims.end());
+    blob.legacy_shape = dims[0] == 1;
+  }
   blob.shape = Shape(blob.legacy_shape ? legacy_dims : dims);
   for (const int64_t dim : blob.shape.dims()) {
     if (dim < 0 || dim > Shape::kMaxCount)

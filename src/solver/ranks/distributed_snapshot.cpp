@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "proto/caffe.pb.h"
@@ -69,7 +70,10 @@ void keep_own_rank_state(const Ranks* ranks, Snapshot& snapshot) {
 
   if (is_same_size && rank == 0) return;
   caffe::RunState::Net& train = *run.mutable_net(0);
-  train.clear_state();
+  // A carry without axes, such as a count of passes, belongs to no stream of data, and is the same on all ranks.
+  auto& state = *train.mutable_state();
+  const auto is_of_streams = [](const auto& named) { return named.blob().shape().dim_size() > 0; };
+  state.erase(std::remove_if(state.begin(), state.end(), is_of_streams), state.end());
   for (const caffe::RunState::Net& net : run.net()) {
     if (is_same_size && net.name() == net_name_of(rank)) *train.mutable_state() = net.state();
   }

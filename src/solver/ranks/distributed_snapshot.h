@@ -15,7 +15,7 @@ namespace cortado {
 std::vector<std::string> gather_rank_states(TrainingJob& training);
 // Completes the snapshot that rank 0 captured.
 void add_rank_states(const std::vector<std::string>& states, Snapshot& snapshot);
-// Leaves what this rank resumes from. On another number of ranks, carries start afresh.
+// Leaves what this rank resumes from. On another number of ranks, recurrent carries start afresh.
 void keep_own_rank_state(const Ranks* ranks, Snapshot& snapshot);
 
 }  // namespace cortado

@@ -57,11 +57,11 @@ AttentionHeads::Gradients AttentionHeads::gradients(Value dy) const {
     all.bias =
         sum_to(transpose(reshape(d_scores, {samples, dy.shape()[2], p.shape()[1], p.shape()[2]})), bias_.shape());
   if (!op_.packed) return all;
-  const Shape third = operands_[0].shape().with(2, 1);
-  for (Value& each : all.operands) each = reshape(each, third);
-  // The first piece decides the layout.
-  all.operands[0] = builder.dense(all.operands[0], row_major(5), builder.target().activation_type());
-  all.operands = {concat(all.operands, 2)};
+  for (Value& each : all.operands) {
+    each = reshape(builder.dense(each, row_major(4), builder.target().activation_type()),
+                   dy.shape().sub(0, 2).append(dy.shape().count(2, 4)));
+  }
+  all.operands = {reshape(concat(all.operands, 2), operands_[0].shape())};
   return all;
 }
 

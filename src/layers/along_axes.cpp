@@ -116,6 +116,7 @@ class StridedSlice final : public Layer {
     std::vector<Run> all;
     for (const int axis : distinct_axes(p_.axis(), shape)) {
       const int i = static_cast<int>(all.size());
+      expect_positive(fmt::format("the size of axis {}", axis), shape[axis]);
       const int64_t size = shape[axis], step = p_.step().empty() ? 1 : std::clamp<int64_t>(p_.step(i), -size, size);
       const int64_t first = step > 0 ? 0 : -1, last = size + first;
       const auto place = [&](int64_t given, int64_t least) {

@@ -50,6 +50,7 @@ class Resize final : public Layer {
                       top.to_string());
     }
     for (int axis = first; axis < top.rank(); ++axis) {
+      expect_positive(fmt::format("the size of axis {}", axis), top[axis]);
       const float by_scale = std::min(static_cast<float>(top[axis]) * entry(p_.scale(), axis - first), 0x1p40F);
       const int64_t size = s.num_bottoms() == 2 ? s.bottom(1)[axis]
                            : p_.size().empty()  ? static_cast<int64_t>(by_scale)

@@ -50,6 +50,27 @@ def test_a_plan_is_no_larger_than_documented_and_its_arena_is_tight(ledger, net)
     assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= TOTALS[net][1]
 
 
+@pytest.mark.parametrize(("net", "mib"), [("convnext_t", 1809), ("vit_b16", 3184)])
+def test_a_later_architecture_is_no_larger_than_documented(ledger, net, mib):
+    assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= mib
+
+
+def test_attention_keeps_no_scores_in_any_precision(cortado):
+    layers = "".join(
+        f'layer {{ name: "qkv{i}" type: "InnerProduct" bottom: "x" top: "qkv{i}" '
+        f"inner_product_param {{ num_output: 24 axis: 2 }} }}"
+        f'layer {{ type: "Attention" bottom: "qkv{i}" top: "y{i}" attention_param {{ heads: 1 }} loss_weight: 1 }}'
+        for i in range(8)
+    )
+    cortado.write(
+        "net.prototxt", 'layer { type: "Input" top: "x" input_param { shape { dim: [1, 4096, 8] } } }' + layers
+    )
+    scores = 4096 * 4096 * 4
+    for precision, most in [("bf16", scores / 4), ("tf32", 3.3 * scores)]:
+        flags = ["--model=net.prototxt", "--gpu=0", f"--precision={precision}", "--json"]
+        assert json.loads(cortado.ok("memory", *flags).stdout)["total_bytes"] < most
+
+
 def test_the_large_nets_need_a_fraction_of_pytorchs_memory():
     shares = {net: TOTALS[net][0] / peer for net, peer in PYTORCH.items()}
     assert statistics.geometric_mean(shares.values()) < 0.571

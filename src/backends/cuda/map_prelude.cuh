@@ -144,7 +144,7 @@ struct Sum {
   __device__ static Partial merge(Partial a, Partial b) { return a + b; }
 };
 
-struct Max {
+struct Maximum {
   typedef float Partial;
   float best = none();
   __device__ void add(float x, bool is_real, bool) { best = is_real ? fn_maximum(best, x) : best; }

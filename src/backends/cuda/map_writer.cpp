@@ -25,7 +25,7 @@ MapWriter::MapWriter(const BoundPlan& bound, const Op& op, const MapSchedule& sc
   for (size_t i = 0; i < map_.results.size(); ++i) {
     const auto [node, reduction] = map_.results[i];
     if (reduction == Reduction::kNone) continue;
-    const char* kind = reduction == Reduction::kSum ? "Sum" : reduction == Reduction::kMax ? "Max" : "Moments";
+    const char* kind = reduction == Reduction::kSum ? "Sum" : reduction == Reduction::kMax ? "Maximum" : "Moments";
     accumulators_[{kind, node}].push_back(i);
   }
 }

@@ -29,12 +29,13 @@ float parse_float(const std::string& text, const char* flag) {
 }  // namespace
 
 std::vector<Flag> with_deploy_flags(std::vector<Flag> own) {
-  own.insert(own.end(), {shape_flag(),
-                         {"preprocess", "", "--preprocess=false leaves out the crop, the mean and the scale", "true"},
-                         {"resize", "HxW", "The size of the images before the centre is cropped"},
-                         {"mean_file", "FILE", "A mean image to subtract, in place of the net's own mean"},
-                         {"mean_value", "B,G,R", "Mean values to subtract, in place of the net's own mean"},
-                         {"scale", "X", "What to multiply by after that, in place of the net's own scale"}});
+  own.insert(own.end(),
+             {shape_flag(),
+              {"preprocess", "", "--preprocess=false leaves out the crop, the mean and the scale", "true"},
+              {"resize", "HxW", "The size of the images before the centre is cropped"},
+              {"mean_file", "FILE", "A mean image to subtract, in place of the net's own mean"},
+              {"mean_value", "B,G,R", "Mean values in the net's order of channels, in place of the net's own mean"},
+              {"scale", "X", "What to multiply by after that, in place of the net's own scale"}});
   return own;
 }
 
@@ -43,18 +44,22 @@ DeployOptions deploy_options(const Arguments& arguments, const JobOptions& job) 
                         .stages = job.stages,
                         .shapes = job.shapes,
                         .batch_size = job.batch_size,
-                        .preprocess = arguments.is_on("preprocess"),
-                        .mean_file = arguments.text("mean_file")};
+                        .preprocess = arguments.is_on("preprocess")};
   for (const char* flag : {"resize", "mean_file", "mean_value", "scale"}) {
     if (!options.preprocess && arguments.has(flag)) throw UserError("--{} cannot go with --preprocess=false", flag);
   }
+  read_preprocessing_flags(arguments, options);
+  return options;
+}
+
+void read_preprocessing_flags(const Arguments& arguments, DeployOptions& options) {
+  options.mean_file = arguments.text("mean_file");
   if (arguments.has("mean_file") && arguments.has("mean_value"))
     throw UserError("--mean_value cannot go with --mean_file");
   if (arguments.has("resize")) options.resize = parse_extent(arguments.text("resize"));
   for (const std::string& value : arguments.list("mean_value"))
     options.mean_values.push_back(parse_float(value, "mean_value"));
   if (arguments.has("scale")) options.scale = parse_float(arguments.text("scale"), "scale");
-  return options;
 }
 
 }  // namespace cortado

@@ -1,11 +1,10 @@
 #include "data/image_records.h"
 
 #include <utility>
-#include <vector>
 
 #include "formats/databases/database.h"
+#include "formats/image_sets/image_set.h"
 #include "formats/images/image.h"
-#include "formats/lists.h"
 
 namespace cortado {
 namespace {
@@ -34,32 +33,35 @@ class DatabaseRecords final : public ImageRecords {
   std::unique_ptr<Database> database_;
 };
 
-class ListRecords final : public ImageRecords {
+class SetRecords final : public ImageRecords {
  public:
-  ListRecords(const std::string& list, std::string root)
-      : list_(list), root_(std::move(root)), images_(read_image_list(list)) {}
+  explicit SetRecords(std::shared_ptr<const ImageSet> set) : set_(std::move(set)) {}
 
-  bool has(int64_t index) const override { return index < size(); }
-  int64_t size() const override { return std::ssize(images_); }
+  bool has(int64_t index) const override { return set_->has(index); }
+  int64_t size() const override { return set_->size(); }
   DatumView read(int64_t index, std::string& buffer) const override {
     try {
-      buffer = read_image_file(path_of(index));
+      buffer = read_image_file(set_->path_of(index));
     } catch (const UserError& error) {
       throw blame(error, index);
     }
-    return {.label = images_[index].label, .encoded = true, .data = buffer};
+    return {.encoded = true, .data = buffer};
   }
-  std::string describe(int64_t index) const override { return fmt::format("image '{}'", path_of(index)); }
-  Location place_of(int64_t index) const override { return {list_, images_[index].line}; }
+  Shape label_shape(int64_t batch_size) const override {
+    return set_->kind == ImageSet::Kind::kClassSets || set_->width > 1 ? Shape{batch_size, set_->width}
+                                                                       : Shape{batch_size};
+  }
+  void write_labels(int64_t index, const DatumView& /*record*/, std::span<float> labels) const override {
+    set_->write_labels(index, labels);
+  }
+  std::string describe(int64_t index) const override { return fmt::format("image '{}'", set_->path_of(index)); }
+  Location place_of(int64_t index) const override { return {set_->source, set_->files[index].line}; }
   const char* how_to_match_sizes() const override {
-    return "set new_height and new_width, set crop_size, or use a batch_size of 1";
+    return "set new_height and new_width, set shorter_side and crop_size, or use a batch_size of 1";
   }
 
  private:
-  std::string path_of(int64_t index) const { return locate_listed_file(root_, images_[index].name); }
-
-  std::string list_, root_;
-  std::vector<LabelledImage> images_;
+  std::shared_ptr<const ImageSet> set_;
 };
 
 }  // namespace
@@ -68,8 +70,8 @@ std::unique_ptr<ImageRecords> open_database_records(const std::string& path) {
   return std::make_unique<DatabaseRecords>(path);
 }
 
-std::unique_ptr<ImageRecords> open_list_records(const std::string& list, const std::string& root) {
-  return std::make_unique<ListRecords>(list, root);
+std::unique_ptr<ImageRecords> open_set_records(std::shared_ptr<const ImageSet> set) {
+  return std::make_unique<SetRecords>(std::move(set));
 }
 
 }  // namespace cortado

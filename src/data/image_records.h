@@ -2,12 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "cortado/error.h"
+#include "cortado/shape.h"
 #include "formats/databases/datum.h"
 
 namespace cortado {
+
+struct ImageSet;
 
 // Labelled images by number, for any thread.
 class ImageRecords {
@@ -17,6 +21,10 @@ class ImageRecords {
   virtual int64_t size() const = 0;
   // The result may point into `buffer`. Errors name the record.
   virtual DatumView read(int64_t index, std::string& buffer) const = 0;
+  virtual Shape label_shape(int64_t batch_size) const { return {batch_size}; }
+  virtual void write_labels(int64_t /*index*/, const DatumView& record, std::span<float> labels) const {
+    labels[0] = static_cast<float>(record.label);
+  }
 
   virtual std::string describe(int64_t index) const = 0;
   virtual Location place_of(int64_t /*index*/) const { return {}; }
@@ -29,6 +37,6 @@ class ImageRecords {
 };
 
 std::unique_ptr<ImageRecords> open_database_records(const std::string& path);
-std::unique_ptr<ImageRecords> open_list_records(const std::string& list, const std::string& root);
+std::unique_ptr<ImageRecords> open_set_records(std::shared_ptr<const ImageSet> set);
 
 }  // namespace cortado

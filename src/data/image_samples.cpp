@@ -5,7 +5,7 @@
 namespace cortado {
 
 Extent extent_after_resize(const ImageDecoder& decoder, const ImageSourceOptions& images) {
-  return images.resize.height > 0 ? images.resize : decoder.info().extent;
+  return images.resize.height > 0 ? images.resize : images.transform.scaled(decoder.info().extent);
 }
 
 Pixels<const uint8_t> decode_window(ImageDecoder& decoder, const ImageSourceOptions& images, const Window& window,
@@ -19,8 +19,19 @@ Pixels<const uint8_t> decode_window(ImageDecoder& decoder, const ImageSourceOpti
   }
   const Window found = decoder.decode_part(buffers.decoded, {0, 0, stored.height, stored.width},
                                            images.scaled_jpeg_decode ? resized : Extent{});
-  resize_bilinear(pixels_of(buffers.decoded).part(found), canvas(buffers.resized, decoder.info().channels, resized));
-  return pixels_of(buffers.resized).part(window);
+  return resize_window(pixels_of(buffers.decoded).part(found), resized, window, images.transform.interpolation,
+                       buffers.resized);
+}
+
+Pixels<const uint8_t> resize_window(const Pixels<const uint8_t>& image, Extent resized, const Window& window,
+                                    Interpolation interpolation, Image& buffer) {
+  if (image.extent() == resized || window.height == 0) return image.part(window);
+  if (interpolation == Interpolation::kOpenCv) {
+    resize_bilinear(image, canvas(buffer, image.channels, resized));
+    return pixels_of(buffer).part(window);
+  }
+  resize_antialiased(image, resized, window, interpolation, canvas(buffer, image.channels, window.extent()));
+  return pixels_of(buffer);
 }
 
 TensorSpec pixels_spec(int batch_size, int channels, Extent extent, DType dtype, bool channels_last) {

@@ -19,6 +19,10 @@ Extent extent_after_resize(const ImageDecoder& decoder, const ImageSourceOptions
 Pixels<const uint8_t> decode_window(ImageDecoder& decoder, const ImageSourceOptions& images, const Window& window,
                                     DecodeBuffers& buffers);
 
+// The same for pixels that are at hand. The result may lie in `buffer`.
+Pixels<const uint8_t> resize_window(const Pixels<const uint8_t>& image, Extent resized, const Window& window,
+                                    Interpolation interpolation, Image& buffer);
+
 // Refuses a batch that no blob could hold.
 TensorSpec pixels_spec(int batch_size, int channels, Extent extent, DType dtype, bool channels_last);
 

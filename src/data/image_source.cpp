@@ -17,9 +17,12 @@ struct Sample {
   DatumView datum;
   std::unique_ptr<ImageDecoder> decoder;
   int channels = 0;
-  Extent extent;
+  Extent extent;             // once it is resized
   DType dtype = DType::kU8;  // in a batch
 };
+
+// Of a record that is not an image file.
+Extent stored_extent(const Sample& sample) { return {sample.datum.height, sample.datum.width}; }
 
 // The nearest pixel of the image stands for the padding, and for one between pixels.
 float source_of(int i, int count, int window_start, int window_size, int image_size) {
@@ -39,8 +42,9 @@ class ImageBatches final : public BatchMaker {
       decoded_channels_ = first.decoder && !holds_classes_ ? first.channels : 0;
       first_extent_ = first.extent;
     });
-    if (holds_classes_ && (images_.transform.jitter || images_.transform.erasing)) {
-      throw UserError("its images are class labels, which color_jitter and random_erasing would change")
+    const Transform& transform = images_.transform;
+    if (holds_classes_ && (transform.jitter || transform.erasing || transform.rand_augment)) {
+      throw UserError("its images are class labels, which color_jitter, random_erasing and rand_augment would change")
           .hint("leave those fields to the layer that reads the pictures");
     }
   }
@@ -54,7 +58,7 @@ class ImageBatches final : public BatchMaker {
       choose_placement(images_.transform, first.extent, samples_);  // a crop that cannot fit is refused at set-up
       const int n = images_.batch_size;
       const Extent extent = images_.transform.result(first.extent);
-      specs = {pixels_spec(n, first.channels, extent, first.dtype, first.datum.encoded), {Shape{n}}};
+      specs = {pixels_spec(n, first.channels, extent, first.dtype, first.datum.encoded), {records_->label_shape(n)}};
       if (images_.mean && images_.transform.moves_pixels()) {
         specs.push_back({Shape{n, 1, extent.height, 1}});
         specs.push_back({Shape{n, 1, 1, extent.width}});
@@ -77,7 +81,9 @@ class ImageBatches final : public BatchMaker {
         } else {
           write_pixels(sample, placement, random, batch[kPixelsFeed], i);
         }
-        batch[kLabelsFeed].as<float>()[i] = static_cast<float>(sample.datum.label);
+        const std::span<float> labels = batch[kLabelsFeed].as<float>();
+        const size_t width = labels.size() / images_.batch_size;
+        records_->write_labels(index, sample.datum, labels.subspan(i * width, width));
         if (batch.size() > kMeanRowsFeed) write_mean_positions(sample.extent, placement, batch, i);
       });
     }
@@ -94,13 +100,16 @@ class ImageBatches final : public BatchMaker {
       if (sample.datum.encoded) sample.decoder = open_image(sample.datum.data, images_.colors);
       sample.channels = sample.decoder ? sample.decoder->info().channels : sample.datum.channels;
       sample.extent = sample.decoder ? extent_after_resize(*sample.decoder, images_)
-                                     : Extent{sample.datum.height, sample.datum.width};
+                                     : images_.transform.scaled(stored_extent(sample));
       if (holds_classes_ && !sample.datum.label_file.empty()) {
         sample.decoder = open_image(sample.datum.label_file, Colors::kGray);
       }
       if (holds_classes_ && sample.decoder) sample.channels = 1;
       if (holds_classes_ && sample.channels != 1) {
         throw UserError("it has {} channels, like an image in colour, but class labels have one", sample.channels);
+      }
+      if (sample.datum.data.empty() && sample.extent != stored_extent(sample)) {
+        throw UserError("it holds floats, and shorter_side needs bytes");
       }
       if (holds_classes_ || sample.datum.data.empty()) sample.dtype = DType::kF32;
       if (sample.decoder && decoded_channels_ != 0 && sample.channels != decoded_channels_) {
@@ -144,7 +153,7 @@ class ImageBatches final : public BatchMaker {
       classes = decode_classes(*sample.decoder, sample.extent, buffers);
     } else if (!sample.datum.data.empty()) {
       const auto* bytes = reinterpret_cast<const uint8_t*>(sample.datum.data.data());
-      classes = widen_classes(Pixels<const uint8_t>::planar(bytes, 1, sample.extent), sample.extent, buffers);
+      classes = widen_classes(Pixels<const uint8_t>::planar(bytes, 1, stored_extent(sample)), sample.extent, buffers);
     }
     place_classes(images_.transform, placement, classes, to);
   }
@@ -157,24 +166,23 @@ class ImageBatches final : public BatchMaker {
       disturb(images_.transform, to, random);
       if (images_.content == ImageContent::kScaledClasses) check_scaled_classes(to, images_.scaling);
     };
-    const auto write_planes = [&]<typename T>(const T* values) {
-      write(Pixels<const T>::planar(values, sample.channels, sample.extent).part(placement.visible));
-    };
+    thread_local DecodeBuffers buffers;
     if (sample.decoder) {
-      thread_local DecodeBuffers buffers;
       write(decode_window(*sample.decoder, images_, placement.visible, buffers));
     } else if (sample.dtype == DType::kU8) {
-      write_planes(reinterpret_cast<const uint8_t*>(sample.datum.data.data()));
+      const auto* bytes = reinterpret_cast<const uint8_t*>(sample.datum.data.data());
+      write(resize_window(Pixels<const uint8_t>::planar(bytes, sample.channels, stored_extent(sample)), sample.extent,
+                          placement.visible, images_.transform.interpolation, buffers.resized));
     } else {
-      write_planes(sample.datum.floats.data());
+      const float* floats = sample.datum.floats.data();
+      write(Pixels<const float>::planar(floats, sample.channels, sample.extent).part(placement.visible));
     }
   }
 
   static void write_mean_positions(Extent image, const SamplePlacement& placement, Batch& batch, int i) {
     const Window& window = placement.window;
-    const Pixels<float> rows = sample_of<float>(batch[kMeanRowsFeed], i);
-    Pixels<float> columns = sample_of<float>(batch[kMeanColumnsFeed], i);
-    if (placement.mirrored) columns = columns.mirrored();
+    const Pixels<float> rows = placement.flipped(sample_of<float>(batch[kMeanRowsFeed], i));
+    const Pixels<float> columns = placement.flipped(sample_of<float>(batch[kMeanColumnsFeed], i));
     for (int y = 0; y < rows.height; ++y) {
       rows.at(0, y, 0) =
           source_of(y, rows.height, window.top, window.height, image.height) * static_cast<float>(image.width);
@@ -207,17 +215,17 @@ std::unique_ptr<Source> open_database_source(const std::string& path, const Imag
   return open_source(open_database_records(path), images, options);
 }
 
-std::unique_ptr<Source> open_image_list_source(const std::string& list, const std::string& root,
-                                               const ImageSourceOptions& images, const SourceOptions& options) {
-  return open_source(open_list_records(list, root), images, options);
+std::unique_ptr<Source> open_image_set_source(std::shared_ptr<const ImageSet> set, const ImageSourceOptions& images,
+                                              const SourceOptions& options) {
+  return open_source(open_set_records(std::move(set)), images, options);
 }
 
 RecordSurvey survey_database(const std::string& path, const ImageSourceOptions& images) {
   return ImageBatches(open_database_records(path), images, Random(0)).survey();
 }
 
-RecordSurvey survey_image_list(const std::string& list, const std::string& root, const ImageSourceOptions& images) {
-  return ImageBatches(open_list_records(list, root), images, Random(0)).survey();
+RecordSurvey survey_image_set(std::shared_ptr<const ImageSet> set, const ImageSourceOptions& images) {
+  return ImageBatches(open_set_records(std::move(set)), images, Random(0)).survey();
 }
 
 }  // namespace cortado

@@ -13,6 +13,8 @@
 // The sources of the Data, ImageData and DenseImageData layers. A batch has the size of its first sample.
 namespace cortado {
 
+struct ImageSet;
+
 // A mean image, whose sizes every image must have.
 struct MeanFile {
   std::string path;
@@ -43,7 +45,7 @@ struct ImageSourceOptions {
 // The feeds of these sources.
 enum ImageFeed : uint8_t {
   kPixelsFeed,  // N x C x H x W bytes, or floats if the records hold floats or classes
-  kLabelsFeed,  // N floats; for pairs, N x 1 x H x W floats
+  kLabelsFeed,  // N floats, or N x K if records have several labels; for pairs, N x 1 x H x W floats
   // With a mean file and a transform that moves pixels, where in the mean's plane each value comes from: the sum of
   kMeanRowsFeed,     // N x 1 x H x 1 floats, and
   kMeanColumnsFeed,  // N x 1 x 1 x W floats
@@ -51,8 +53,8 @@ enum ImageFeed : uint8_t {
 
 std::unique_ptr<Source> open_database_source(const std::string& path, const ImageSourceOptions& images,
                                              const SourceOptions& options);
-std::unique_ptr<Source> open_image_list_source(const std::string& list, const std::string& root,
-                                               const ImageSourceOptions& images, const SourceOptions& options);
+std::unique_ptr<Source> open_image_set_source(std::shared_ptr<const ImageSet> set, const ImageSourceOptions& images,
+                                              const SourceOptions& options);
 // Images and their label images, which are cropped and mirrored together. A mean file has the size of the crop, and
 // does not move with it.
 std::unique_ptr<Source> open_image_pair_source(const std::string& list, const std::string& root,
@@ -60,7 +62,7 @@ std::unique_ptr<Source> open_image_pair_source(const std::string& list, const st
 
 // These use only the options' colours and resizing.
 RecordSurvey survey_database(const std::string& path, const ImageSourceOptions& images);
-RecordSurvey survey_image_list(const std::string& list, const std::string& root, const ImageSourceOptions& images);
+RecordSurvey survey_image_set(std::shared_ptr<const ImageSet> set, const ImageSourceOptions& images);
 RecordSurvey survey_image_pairs(const std::string& list, const std::string& root, const ImageSourceOptions& images);
 
 }  // namespace cortado

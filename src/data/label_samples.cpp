@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cortado/error.h"
+#include "data/warp.h"
 
 namespace cortado {
 namespace {
@@ -35,8 +36,14 @@ Pixels<const float> widen_classes(const Pixels<const uint8_t>& bytes, Extent ext
 void place_classes(const Transform& transform, const SamplePlacement& placement, const Pixels<const float>& classes,
                    const Pixels<float>& to) {
   const Pixels<const float> visible = classes.part(placement.visible);
-  if (!transform.resized_crop) return place(transform, placement, visible, to);
-  resize_nearest(visible, placement.mirrored ? to.mirrored() : to);
+  if (transform.resized_crop) {
+    resize_nearest(visible, placement.flipped(to));
+  } else {
+    SamplePlacement unturned = placement;
+    unturned.rotation = 0;
+    place(transform, unturned, visible, to);
+  }
+  if (placement.rotation != 0) warp_nearest(to, AffineMap::rotation(placement.rotation));
 }
 
 template <typename T>

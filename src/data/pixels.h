@@ -30,6 +30,14 @@ struct Pixels {
   Pixels mirrored() const {
     return {&at(0, 0, width - 1), channels, height, width, channel_step, row_step, -column_step};
   }
+  Pixels upside_down() const {
+    return {&at(0, height - 1, 0), channels, height, width, channel_step, -row_step, column_step};
+  }
+  // RGB for BGR.
+  Pixels with_channels_reversed() const {
+    return {&at(channels - 1, 0, 0), channels, height, width, -channel_step, row_step, column_step};
+  }
+  Pixels<const T> read_only() const { return {origin, channels, height, width, channel_step, row_step, column_step}; }
 };
 
 inline Pixels<const uint8_t> pixels_of(const Image& image) {

@@ -4,8 +4,12 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
+#include "base/limits.h"
 #include "cortado/error.h"
+#include "data/colors.h"
+#include "data/warp.h"
 
 namespace cortado {
 namespace {
@@ -23,6 +27,9 @@ enum Draw : uint8_t {
   kErases,
   kErasedRectangle,
   kErasedNoise,
+  kVerticalFlip,
+  kRotation,
+  kRandAugment,
 };
 
 Window random_window(Extent window, Extent image, const Random& random) {
@@ -32,6 +39,12 @@ Window random_window(Extent window, Extent image, const Random& random) {
 
 Window central_window(Extent window, Extent image) {
   return {(image.height - window.height) / 2, (image.width - window.width) / 2, window.height, window.width};
+}
+
+// torchvision rounds half a pixel to the even number, and the models that scale the shorter side were measured with it.
+Window rounded_central_window(Extent window, Extent image) {
+  const auto half = [](int room) { return static_cast<int>(std::lrint(room / 2.0)); };
+  return {half(image.height - window.height), half(image.width - window.width), window.height, window.width};
 }
 
 int round_to_int(double number) { return static_cast<int>(std::lround(std::min(number, 1e9))); }
@@ -69,7 +82,9 @@ Window choose_window(const Transform& transform, Extent image, const Random& ran
                     size.height, size.width)
         .hint("resize the images, or make the crop smaller");
   }
-  Window window = transform.random_crop ? random_window(size, padded, random) : central_window(size, padded);
+  Window window = transform.random_crop        ? random_window(size, padded, random)
+                  : transform.shorter_side > 0 ? rounded_central_window(size, padded)
+                                               : central_window(size, padded);
   window.top -= transform.padding;
   window.left -= transform.padding;
   return window;
@@ -91,24 +106,8 @@ void place_unscaled(const SamplePlacement& placement, const Pixels<const T>& fro
   if (visible.extent() != window.extent()) fill(to, [](uint64_t /*i*/) { return T{0}; });
   if (visible.height == 0) return;
   const Window inside{visible.top - window.top, visible.left - window.left, visible.height, visible.width};
-  copy_pixels(from, (placement.mirrored ? to.mirrored() : to).part(inside));
+  copy_pixels(from, placement.flipped(to).part(inside));
 }
-
-constexpr std::array<float, 3> kLuma = {0.114F, 0.587F, 0.299F};  // of blue, green and red
-
-float mean_luma(const Pixels<uint8_t>& image) {
-  double total = 0;
-  for (int c = 0; c < image.channels; ++c) {
-    int64_t sum = 0;
-    for (int y = 0; y < image.height; ++y) {
-      for (int x = 0; x < image.width; ++x) sum += image.at(c, y, x);
-    }
-    total += static_cast<double>(sum) * (image.channels == 3 ? kLuma[c] : 1.0 / image.channels);
-  }
-  return static_cast<float>(total / image.height / image.width);
-}
-
-uint8_t to_byte(float value) { return static_cast<uint8_t>(std::clamp(value + 0.5F, 0.F, 255.F)); }
 
 // Turns colours about the gray axis, then scales their distance from the gray of their own luma.
 std::array<std::array<float, 3>, 3> color_mixing(float saturation, float turn) {
@@ -158,9 +157,29 @@ std::optional<Window> choose_erased(const Transform& transform, Extent sample, c
   return random_rectangle(transform.erasing->rectangles, sample, random.fork(kErasedRectangle));
 }
 
+template <typename T>
+void order_channels(const Transform& transform, const Pixels<T> sample) {
+  if (!transform.rgb || sample.channels != 3) return;
+  for (int y = 0; y < sample.height; ++y) {
+    for (int x = 0; x < sample.width; ++x) std::swap(sample.at(0, y, x), sample.at(2, y, x));
+  }
+}
+
 [[noreturn]] void refuse_floats(const char* field) { throw UserError("it holds floats, and {} needs bytes", field); }
 
 }  // namespace
+
+Extent Transform::scaled(Extent image) const {
+  if (shorter_side == 0) return image;
+  const int64_t shorter = std::min(image.height, image.width);
+  const int64_t height = int64_t{shorter_side} * image.height / shorter;
+  const int64_t width = int64_t{shorter_side} * image.width / shorter;
+  if (height * width > limits::kMaxImagePixels) {
+    throw UserError("it is {}x{}, so a shorter_side of {} would give it more than {} pixels", image.height, image.width,
+                    shorter_side, limits::kMaxImagePixels);
+  }
+  return {static_cast<int>(height), static_cast<int>(width)};
+}
 
 SamplePlacement choose_placement(const Transform& transform, Extent image, const Random& random) {
   const Window window = choose_window(transform, image, random);
@@ -168,34 +187,45 @@ SamplePlacement choose_placement(const Transform& transform, Extent image, const
   const Window visible{top, left, std::min(window.top + window.height, image.height) - top,
                        std::min(window.left + window.width, image.width) - left};
   return {window, visible.height > 0 && visible.width > 0 ? visible : Window{},
-          transform.mirror && random.below(kMirror, 2) == 1};
+          transform.mirror && random.below(kMirror, 2) == 1,
+          transform.vertical_flip && random.below(kVerticalFlip, 2) == 1,
+          transform.max_rotation * (2 * random.uniform(kRotation) - 1)};
 }
 
 void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const uint8_t>& visible,
            const Pixels<uint8_t>& to) {
-  if (!transform.resized_crop) return place_unscaled(placement, visible, to);
-  resize_bilinear(visible, placement.mirrored ? to.mirrored() : to);
+  if (transform.resized_crop) {
+    resize(visible, transform.interpolation, placement.flipped(to));
+  } else {
+    place_unscaled(placement, visible, to);
+  }
+  if (placement.rotation != 0) warp_bilinear(to, AffineMap::rotation(placement.rotation));
 }
 
 void place(const Transform& transform, const SamplePlacement& placement, const Pixels<const float>& visible,
            const Pixels<float>& to) {
   if (transform.resized_crop) refuse_floats("random_resized_crop");
   place_unscaled(placement, visible, to);
+  if (placement.rotation != 0) warp_bilinear(to, AffineMap::rotation(placement.rotation));
 }
 
 void disturb(const Transform& transform, const Pixels<uint8_t>& sample, const Random& random) {
+  if (transform.rand_augment) rand_augment(*transform.rand_augment, sample, random.fork(kRandAugment));
   if (transform.jitter) jitter_colors(*transform.jitter, sample, random);
   if (const std::optional<Window> erased = choose_erased(transform, sample.extent(), random)) {
     const Random noise = random.fork(kErasedNoise);
     fill(sample.part(*erased), [&noise](uint64_t i) { return static_cast<uint8_t>(noise.bits(i)); });
   }
+  order_channels(transform, sample);
 }
 
 void disturb(const Transform& transform, const Pixels<float>& sample, const Random& random) {
+  if (transform.rand_augment) refuse_floats("rand_augment");
   if (transform.jitter) refuse_floats("color_jitter");
   if (const std::optional<Window> erased = choose_erased(transform, sample.extent(), random)) {
     fill(sample.part(*erased), [](uint64_t /*i*/) { return 0.F; });
   }
+  order_channels(transform, sample);
 }
 
 }  // namespace cortado

@@ -178,9 +178,17 @@ void note_preprocessing(const NetInput& input, const Preprocessing& steps, Layer
   } else {
     transform.set_mean_file(steps.mean_file);
   }
+  transform.mutable_std_value()->Add(steps.std_values.begin(), steps.std_values.end());
+  using Fields = caffe::TransformationParameter;
+  if (steps.decoding.rgb) transform.set_channel_order(Fields::RGB);
+  if (steps.decoding.shorter_side > 0) transform.set_shorter_side(steps.decoding.shorter_side);
+  if (steps.decoding.interpolation != Interpolation::kOpenCv) {
+    transform.set_interpolation(steps.decoding.interpolation == Interpolation::kBicubic ? Fields::BICUBIC
+                                                                                        : Fields::BILINEAR);
+  }
   if (steps.scaled_jpeg_decode) transform.set_scaled_jpeg_decode(true);
   if (!steps.turns_upright) layer.mutable_data_param()->set_force_encoded_color(false);
-  if (steps.crops || !steps.resizes) {
+  if (steps.decoding.shorter_side == 0 && (steps.crops || !steps.resizes)) {
     layer.mutable_image_data_param()->set_new_height(steps.resizes ? steps.full.height : 0);
     layer.mutable_image_data_param()->set_new_width(steps.resizes ? steps.full.width : 0);
   }

@@ -1,29 +1,11 @@
 #include "deploy/image_batches.h"
 
 #include <algorithm>
-#include <exception>
-#include <functional>
 
-#include "base/threads.h"
+#include "base/parallel_for.h"
 
 namespace cortado {
 namespace {
-
-// Throws what the first call to fail threw.
-void for_each_in_parallel(size_t count, const std::function<void(size_t)>& work) {
-  std::vector<std::exception_ptr> failures(count);
-#pragma omp parallel for schedule(dynamic) num_threads(compute_threads())
-  for (size_t i = 0; i < count; ++i) {
-    try {
-      work(i);
-    } catch (...) {
-      failures[i] = std::current_exception();
-    }
-  }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
-}
 
 // Whatever goes wrong in `use` is reported with the file's name.
 template <typename Use>
@@ -55,18 +37,22 @@ ImageBatcher::ImageBatcher(Predictor& predictor, std::vector<std::string> paths)
 Extent ImageBatcher::input_extent(const std::string& path) {
   if (steps_.resizes || steps_.crops || !steps_.mean_file.empty()) return extent_of(shape_);
   Extent own;
-  with_decoder(path, shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) { own = decoder.info().extent; });
+  with_decoder(path, shape_[1], steps_.turns_upright,
+               [&](ImageDecoder& decoder) { own = steps_.decoding.scaled(decoder.info().extent); });
   return predictor_.accepts({1, shape_[1], own.height, own.width}) ? own : extent_of(shape_);
 }
 
 // These are the calls that the data layers make, so the bytes are theirs.
 Pixels<const uint8_t> ImageBatcher::decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers) const {
-  const Extent own = decoder.info().extent;
+  const Extent own = steps_.decoding.scaled(decoder.info().extent);
   const bool holds_crop = steps_.crops && own.height >= input.height && own.width >= input.width;
-  ImageSourceOptions images;
-  images.resize = steps_.resizes ? steps_.full : holds_crop ? own : input;
-  images.scaled_jpeg_decode = steps_.scaled_jpeg_decode;
-  return decode_window(decoder, images, centre_window(input, images.resize), buffers);
+  ImageSourceOptions images{.resize = steps_.resizes ? steps_.full
+                                      : holds_crop   ? own
+                                                     : input,
+                            .scaled_jpeg_decode = steps_.scaled_jpeg_decode,
+                            .transform = steps_.decoding};
+  images.transform.crop = input;
+  return decode_window(decoder, images, choose_placement(images.transform, images.resize, Random(0)).window, buffers);
 }
 
 ImageBatch ImageBatcher::next() {
@@ -84,7 +70,9 @@ ImageBatch ImageBatcher::next() {
   for_each_in_parallel(batch.paths.size(), [&](size_t i) {
     with_decoder(batch.paths[i], shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) {
       DecodeBuffers buffers;
-      preprocess(steps_, decode(decoder, extent, buffers), sample_of<float>(batch.tensor, static_cast<int>(i)));
+      const Pixels<const uint8_t> image = decode(decoder, extent, buffers);
+      preprocess(steps_, steps_.decoding.rgb ? image.with_channels_reversed() : image,
+                 sample_of<float>(batch.tensor, static_cast<int>(i)));
     });
   });
   return batch;

@@ -7,8 +7,8 @@
 #include "base/limits.h"
 #include "deploy/stored_images.h"
 #include "formats/prototxt/source_map.h"
+#include "layers/image_layer.h"
 #include "layers/inputs.h"
-#include "layers/record_layer.h"
 #include "layers/sources.h"
 #include "proto/caffe.pb.h"
 
@@ -43,16 +43,17 @@ std::optional<ImageFields> fields_of_data_layer(const LayerParameter& layer) {
   const auto& records = dynamic_cast<const RecordLayer&>(*made);
   const ImageSourceOptions images = records.image_options(/*training=*/false).value();
   const int means = layer.transform_param().mean_value_size();
-  return ImageFields{.batch_size = records.settings(/*training=*/false).batch_size,
-                     .channels = images.colors == Colors::kGray  ? 1
-                                 : images.colors == Colors::kBgr ? 3
-                                 : means > 1                     ? means
-                                                                 : 0,
-                     .resize = images.resize,
-                     .crop = images.transform.crop,
-                     .forces_colors = images.colors != Colors::kAsStored,
-                     // The images of a database were resized by a converter, which decodes them whole.
-                     .scaled_jpeg_decode = images.scaled_jpeg_decode && is_set(images.resize)};
+  return ImageFields{
+      .batch_size = records.settings(/*training=*/false).batch_size,
+      .channels = images.colors == Colors::kGray  ? 1
+                  : images.colors == Colors::kBgr ? 3
+                  : means > 1                     ? means
+                                                  : 0,
+      .resize = images.resize,
+      .crop = images.transform.crop,
+      .forces_colors = images.colors != Colors::kAsStored,
+      // The images of a database were resized by a converter, which decodes them whole.
+      .scaled_jpeg_decode = images.scaled_jpeg_decode && (is_set(images.resize) || images.transform.shorter_side > 0)};
 }
 
 // The notes that `export` leaves in an Input layer.
@@ -76,7 +77,10 @@ class ImageSurvey {
   ImageSurvey(const LayerParameter& layer, const ImageFields& fields, const DeployOptions& options, bool is_first)
       : layer_(layer), options_(options), is_first_(is_first), fields_(fields) {
     const caffe::TransformationParameter& transform = layer.transform_param();
+    steps_.decoding = read_decoding_transform(layer);
+    if (is_first && is_set(options.resize)) steps_.decoding.shorter_side = 0;
     if (!options.preprocess) return;
+    steps_.std_values = read_std_values(layer);
     steps_.scaled_jpeg_decode = fields_.scaled_jpeg_decode;
     steps_.turns_upright = fields_.turns_upright;
     steps_.scale = is_first && options.scale ? *options.scale : transform.scale();
@@ -99,6 +103,7 @@ class ImageSurvey {
     }
     choose_full_size(extent_of(input.shape), stated.has_value());
     fit_mean(input.shape);
+    check_channels(input.shape[1]);
     input.preprocessing = std::move(steps_);
     return input;
   }
@@ -158,6 +163,7 @@ class ImageSurvey {
     has_one_size_ = true;
     if (has_mean_image()) return mean_image_.shape.split_at(-3).second;
     Extent extent = is_set(fields_.resize) ? fields_.resize : is_first_ ? options_.resize : Extent{};
+    if (steps_.decoding.shorter_side > 0) extent = fields_.crop;
     if (is_set(extent) && fields_.channels > 0) return {fields_.channels, extent.height, extent.width};
     if (!is_first_ || !options_.sample_image) {
       throw cause.hint(
@@ -165,7 +171,7 @@ class ImageSurvey {
     }
     const Shape image = options_.sample_image();
     if (!is_set(extent)) {
-      extent = extent_of(image);
+      extent = steps_.decoding.scaled(extent_of(image));
       has_one_size_ = false;
       LOG(WARNING) << "The data of layer '" << layer_.name() << "' cannot be read, so the images are taken to have "
                    << "the size of its records. If they do not, give that with --resize.";
@@ -179,6 +185,12 @@ class ImageSurvey {
     const bool keeps_resize = is_set(fields_.crop) || !shape_was_stated || source_kind(layer_) == SourceKind::kInput;
     if (is_first_ && is_set(options_.resize)) {
       steps_.full = options_.resize;
+    } else if (const int side = steps_.decoding.shorter_side; side > 0) {
+      // The size after the resize differs from image to image, so whoever decodes them also crops them.
+      steps_.resizes = false;
+      if (is_set(fields_.crop) && side < std::min(top.height, top.width)) {
+        throw UserError("a shorter_side of {} is too small for an input of {}x{}", side, top.height, top.width);
+      }
     } else if (is_set(fields_.resize) && keeps_resize) {
       steps_.full = fields_.resize;
     } else if (source_kind(layer_) == SourceKind::kInput && layer_.image_data_param().has_new_height()) {
@@ -196,6 +208,15 @@ class ImageSurvey {
                       top.height, top.width);
     }
     steps_.crops = is_set(fields_.crop) || steps_.full != top;
+  }
+
+  void check_channels(int64_t channels) const {
+    const int64_t count = std::ssize(steps_.std_values);
+    if (count > 1 && count != channels) {
+      throw UserError("there are {} values of std_value, but the input has {} channels", count, channels);
+    }
+    if (steps_.decoding.rgb && channels != 3) throw UserError("an input of {} channels cannot be RGB", channels);
+    if (steps_.decoding.rgb && has_mean_image()) throw UserError("a mean file cannot go with RGB");
   }
 
   void fit_mean(const Shape& top) {

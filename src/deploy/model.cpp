@@ -26,19 +26,20 @@ void refuse_nan(const StoredLayer& layer) {
   }
 }
 
-}  // namespace
-
-Model load_model(DeployNet net, const std::vector<std::string>& weight_files) {
+// `initialize` gives the job its weights, and returns their class names.
+template <typename Initialize>
+Model load_with(DeployNet net, const Initialize& initialize) {
   Job job({.seed = 0, .log = false}, Target{});
   caffe::NetParameter with_ties = *net.definition;
   if (net.ties) with_ties.MergeFrom(*net.ties);
   NetRunner& runner = job.add_net(with_ties, job.net_options(/*training=*/false));
   runner.add_pass("weights", declare_parameters);
   job.start();
-  initialize_weights(job, weight_files);
+  std::vector<std::string> class_names = initialize(job);
   warn_of_batch_statistics(runner.net());
 
   Weights weights = collect_weights(runner.net(), job.engine());
+  weights.class_names = std::move(class_names);
   for (StoredLayer& layer : weights.layers) {
     refuse_nan(layer);
     layer.definition = nullptr;
@@ -51,6 +52,19 @@ Model load_model(DeployNet net, const std::vector<std::string>& weight_files) {
   }
   net.definition = definition;
   return {std::move(net), std::move(weights)};
+}
+
+}  // namespace
+
+Model load_model(DeployNet net, const std::vector<std::string>& weight_files) {
+  return load_with(std::move(net), [&](Job& job) { return initialize_weights(job, weight_files); });
+}
+
+Model load_model(DeployNet net, const Weights& weights, const std::string& file) {
+  return load_with(std::move(net), [&](Job& job) {
+    initialize_weights(job, weights, file);
+    return weights.class_names;
+  });
 }
 
 }  // namespace cortado

@@ -16,5 +16,7 @@ struct Model {
 
 // Layers that the files lack get their fillers' values, always the same ones. Refuses weights that hold NaN.
 Model load_model(DeployNet net, const std::vector<std::string>& weight_files);
+// The same from one file that is already read.
+Model load_model(DeployNet net, const Weights& weights, const std::string& file);
 
 }  // namespace cortado

@@ -1,6 +1,9 @@
 #include "deploy/net_input.h"
 
+#include <fmt/ranges.h>
+
 #include "cortado/error.h"
+#include "layers/image_layer.h"
 
 namespace cortado {
 
@@ -10,21 +13,31 @@ Window centre_window(Extent window, Extent image) {
   return {(image.height - window.height) / 2, (image.width - window.width) / 2, window.height, window.width};
 }
 
+std::vector<float> Preprocessing::factors() const { return channel_factors(scale, std_values); }
+
 Shape NetInput::raw_shape() const {
   return preprocessing ? shape.with(2, preprocessing->full.height).with(3, preprocessing->full.width) : shape;
 }
 
 std::string NetInput::channel_order() const {
   if (!preprocessing) return "";
-  return shape[1] == 3 ? "BGR" : shape[1] == 1 ? "gray" : "";
+  return shape[1] == 3 ? (preprocessing->decoding.rgb ? "RGB" : "BGR") : shape[1] == 1 ? "gray" : "";
 }
 
 std::string NetInput::describe_decoding() const {
   if (channel_order().empty()) return "";
   const Extent full = preprocessing->full;
-  return fmt::format("{}{} {}x{}", preprocessing->turns_upright ? "" : "ignore its EXIF orientation and ",
-                     preprocessing->crops && !preprocessing->resizes ? "crop its centre to" : "resize it to",
-                     full.height, full.width);
+  const Transform& decoding = preprocessing->decoding;
+  const char* filter = decoding.interpolation == Interpolation::kOpenCv    ? ""
+                       : decoding.interpolation == Interpolation::kBicubic ? " (bicubic, antialiased)"
+                                                                           : " (bilinear, antialiased)";
+  std::string text = preprocessing->turns_upright ? "" : "ignore its EXIF orientation and ";
+  if (decoding.shorter_side > 0) {
+    text += fmt::format("resize its shorter side to {}{} and ", decoding.shorter_side, filter);
+  }
+  const bool only_crops = decoding.shorter_side > 0 || (preprocessing->crops && !preprocessing->resizes);
+  return text + fmt::format("{} {}x{}{}", only_crops ? "crop its centre to" : "resize it to", full.height, full.width,
+                            only_crops ? "" : filter);
 }
 
 std::string NetInput::describe_steps() const {
@@ -35,10 +48,9 @@ std::string NetInput::describe_steps() const {
   if (!preprocessing->mean_file.empty()) {
     add("subtract the mean image");
   } else if (!preprocessing->mean.data.empty()) {
-    std::string values;
-    for (const float value : preprocessing->mean.data) values += fmt::format("{}{}", values.empty() ? "" : ", ", value);
-    add("subtract " + values);
+    add(fmt::format("subtract {}", fmt::join(preprocessing->mean.data, ", ")));
   }
+  if (!preprocessing->std_values.empty()) add(fmt::format("divide by {}", fmt::join(preprocessing->std_values, ", ")));
   if (preprocessing->scale != 1) add(fmt::format("multiply by {}", preprocessing->scale));
   return text;
 }
@@ -52,10 +64,12 @@ void preprocess(const Preprocessing& steps, const Pixels<const T>& image, const 
     if (mean.extent() != to.extent()) mean.row_step = mean.column_step = 0;
   }
   const Pixels<const T> from = image.part(centre_window(to.extent(), image.extent()));
+  const std::vector<float> factors = steps.factors();
   for (int c = 0; c < to.channels; ++c) {
+    const float factor = factors[factors.size() == 1 ? 0 : c];
     for (int y = 0; y < to.height; ++y) {
       for (int x = 0; x < to.width; ++x) {
-        to.at(c, y, x) = (static_cast<float>(from.at(c, y, x)) - mean.at(c, y, x)) * steps.scale;
+        to.at(c, y, x) = (static_cast<float>(from.at(c, y, x)) - mean.at(c, y, x)) * factor;
       }
     }
   }

@@ -7,6 +7,7 @@
 
 #include "base/input_file.h"
 #include "cortado/error.h"
+#include "formats/images/image.h"
 #include "formats/text_file.h"
 
 namespace cortado {
@@ -35,12 +36,6 @@ std::optional<Quotation> leading_quotation(std::string_view text) {
     if (close != kNone) return Quotation{text.substr(opening.size(), close - opening.size()), close + closing.size()};
   }
   return std::nullopt;
-}
-
-std::string_view unquote(std::string_view text) {
-  text = trim(text);
-  const std::optional<Quotation> quoted = leading_quotation(text);
-  return quoted && quoted->end == text.size() && !quoted->inside.empty() ? quoted->inside : text;
 }
 
 struct Words {
@@ -97,6 +92,37 @@ size_t end_of_first_name(std::string_view line) {
 
 }  // namespace
 
+std::string_view unquote(std::string_view text) {
+  text = trim(text);
+  const std::optional<Quotation> quoted = leading_quotation(text);
+  return quoted && quoted->end == text.size() && !quoted->inside.empty() ? quoted->inside : text;
+}
+
+std::vector<std::string_view> split_off_numbers(std::string_view line) {
+  Words words = split_off_last_word(line);
+  const int count = unquote(words.before) != words.before ? 1 : std::max(count_labels(line), 1);
+  std::vector<std::string_view> parts(count + 1);
+  for (int i = count; i > 0; --i) {
+    words = split_off_last_word(line);
+    if (words.before.empty() || !parse_number(unquote(words.last))) return {};
+    parts[i] = unquote(words.last);
+    line = words.before;
+  }
+  parts[0] = unquote(line);
+  return parts;
+}
+
+std::vector<std::string_view> split_off_text(std::string_view line) {
+  const std::optional<Quotation> quoted = leading_quotation(line);
+  size_t end = quoted ? quoted->end : line.find('\t');
+  for (Words words{line, {}}; end == kNone && !words.before.empty(); words = split_off_last_word(words.before)) {
+    if (has_image_ending(words.before)) end = words.before.size();
+  }
+  if (end == kNone) end = split_off_last_word(line).before.size();
+  if (end == 0) return {line, {}};
+  return {unquote(line.substr(0, end)), unquote(line.substr(end))};
+}
+
 std::vector<LabelledImage> parse_image_list(std::string_view text, const std::string& file) {
   std::vector<LabelledImage> images;
   for (const TextLine& line : lines_of_list(text, file)) {
@@ -104,9 +130,9 @@ std::vector<LabelledImage> parse_image_list(std::string_view text, const std::st
     const Words words = split_off_last_word(line.text);
     const bool is_quoted = unquote(words.before) != words.before;
     if (const int labels = is_quoted ? 1 : count_labels(line.text); labels > 1) {
-      throw UserError(place, "{} has {} labels, but a list gives one label for each image", quoted_excerpt(line.text),
-                      labels)
-          .hint("feed several targets from an HDF5Data layer; if the numbers belong to the name, put it in quotes");
+      throw UserError(place, "{} has {} labels, but a database holds one label for each image",
+                      quoted_excerpt(line.text), labels)
+          .hint("ImageData reads such a list; if the numbers belong to the name, put it in quotes");
     }
     const std::optional<int> label = parse_label(words.last);
     if (words.before.empty() || !label) refuse_label(place, line.text, words, images.empty());

@@ -9,6 +9,15 @@
 // text, and the file's name for messages.
 namespace cortado {
 
+// Trimmed, and without the straight or curly quotes around it.
+std::string_view unquote(std::string_view text);
+// A line as a name and the numbers after it; empty if it ends in none. Only after what is plainly the name of a file
+// are several numbers split off.
+std::vector<std::string_view> split_off_numbers(std::string_view line);
+// A line as a name and one text, which may be empty. The name ends at its closing quote, at a tab, at the ending of an
+// image file, or else at the last white space.
+std::vector<std::string_view> split_off_text(std::string_view line);
+
 struct LabelledImage {
   std::string name;
   int label = 0;

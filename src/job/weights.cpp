@@ -7,6 +7,8 @@
 #include "base/input_file.h"
 #include "job/blob_matching.h"
 #include "job/weight_warnings.h"
+#include "net/class_numbers.h"
+#include "net/record_names.h"
 
 namespace cortado {
 namespace {
@@ -116,6 +118,9 @@ ParameterKeys copy_weights(const Weights& weights, const std::string& file, cons
     }
   }
   copy_from_absent_users(weights, file, net, engine, written);
+  if (const std::string shift = explain_shifted_classes(weights, net); !shift.empty()) {
+    LOG(WARNING) << "In '" << file << "', " << shift << ".";
+  }
   return written;
 }
 
@@ -137,10 +142,23 @@ void check_weight_files(const std::vector<std::string>& files) {
   for (const std::string& file : files) read_file_start(weights_file_at(file), 1);
 }
 
-void initialize_weights(Job& job, const std::vector<std::string>& files) {
+std::vector<std::string> read_class_names(const std::vector<std::string>& files) {
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    if (Weights weights = read_weights(*file); !weights.class_names.empty()) return std::move(weights.class_names);
+  }
+  return {};
+}
+
+std::vector<std::string> initialize_weights(Job& job, const std::vector<std::string>& files) {
   ParameterKeys loaded;
-  for (const std::string& file : files) loaded.merge(load(job, read_weights(file), file));
+  std::vector<std::string> class_names;
+  for (const std::string& file : files) {
+    const Weights weights = read_weights(file);
+    loaded.merge(load(job, weights, file));
+    if (!weights.class_names.empty()) class_names = weights.class_names;
+  }
   fill_the_rest(job, loaded);
+  return class_names;
 }
 
 void initialize_weights(Job& job, const Weights& weights, const std::string& file) {
@@ -177,7 +195,7 @@ void start_averages(const Net& net, Engine& engine) {
 }
 
 Weights collect_weights(const Net& net, Engine& engine) {
-  Weights weights{.net_name = net.name()};
+  Weights weights{.net_name = net.name(), .class_names = class_names_of(net)};
   for (int index = 0; index < static_cast<int>(net.layers().size()); ++index) {
     const NetLayer& layer = net.layers()[index];
     StoredLayer stored{.name = layer.name, .type = layer.type, .definition = layer.definition.get()};

@@ -14,9 +14,12 @@ using ParameterKeys = std::set<std::string>;
 // Refuses a file that cannot be read, so that this is known before a job takes its time to start.
 void check_weight_files(const std::vector<std::string>& files);
 
+// Those of the last file that has any.
+std::vector<std::string> read_class_names(const std::vector<std::string>& files);
+
 // Gives every parameter of a started job its first values: from the last of `files` that has its layer's name, or else
-// from its filler. Refuses a file that matches no layer, and warns of likely mistakes.
-void initialize_weights(Job& job, const std::vector<std::string>& files);
+// from its filler. Refuses a file that matches no layer, and warns of likely mistakes. Returns read_class_names().
+std::vector<std::string> initialize_weights(Job& job, const std::vector<std::string>& files);
 // The same from one file that is already read.
 void initialize_weights(Job& job, const Weights& weights, const std::string& file);
 

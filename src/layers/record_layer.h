@@ -36,7 +36,7 @@ class RecordLayer : public DataLayer {
   virtual std::optional<ImageSourceOptions> image_options(bool /*training*/) const { return std::nullopt; }
   virtual RecordSurvey survey() const = 0;
 
-  // Once it is open: the names of its classes in the order of their numbers, if its source names them.
+  // The names of its classes in the order of their numbers, if its source names them. It may read the source.
   virtual std::vector<std::string> class_names() const { return {}; }
   // Once it is open: the image file of the record at that position of its Source. Empty if records are not files.
   virtual std::string file_at(int64_t /*position*/) const { return {}; }
@@ -57,6 +57,16 @@ class RecordLayer : public DataLayer {
   LayerParameter layer_;
   OrderOptions order_;
   std::vector<TargetUse> uses_;
+};
+
+// A RecordLayer whose source gives names in place of the classes' numbers.
+class ClassNumbering {
+ public:
+  virtual ~ClassNumbering() = default;
+  // Before it is opened. `origin` is for messages: "the training data". A list in the layer's own fields goes first.
+  virtual void follow_numbering(std::vector<std::string> names, std::string origin) = 0;
+  // Whether its numbers depend on which classes its own source happens to have.
+  virtual bool numbers_classes_itself() const = 0;
 };
 
 }  // namespace cortado

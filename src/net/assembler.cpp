@@ -10,6 +10,7 @@
 #include "layers/builtin.h"
 #include "layers/labels.h"
 #include "layers/sources.h"
+#include "net/class_numbers.h"
 #include "net/graph_wiring.h"
 #include "net/hosted_layer.h"
 #include "net/layer_shapes.h"
@@ -50,6 +51,7 @@ class NetAssembler {
     // A layer type that Cortado lacks explains more than the wiring faults around it, so all are made first.
     make_layers();
     for (int layer = 0; layer < layer_count(); ++layer) wire(layer);
+    keep_class_numbers(net_.layers_, options_, definition_, state());
     pair_sources(net_.layers_, net_.blobs_.size(), options_);
     connect_graphs(net_.layers_, net_.blobs_, options_, definition_);
     connect_lists(net_.layers_, net_.blobs_);
@@ -62,6 +64,7 @@ class NetAssembler {
       log.end_layer(layer);
     }
     if (options_.log) warn_of_unknown_class_numbers(net_.layers_, net_.blobs_);
+    if (options_.log) warn_of_shifted_class_numbers(net_.layers_, net_.blobs_);
     parameters.note_absent_users(definition_);
     if (options_.adjust_params) options_.adjust_params(net_.layers_, net_.params_);
     if (Mixing::is_asked_for(options_.mix)) net_.mixing_ = std::make_shared<Mixing>(net_);

@@ -146,6 +146,12 @@ class SourcePairing {
       warn(fmt::format("{}, but only '{}' has mirror, so half of the targets do not fit. Set it in both or in neither.",
                        both, (one.mirror ? input : target).layer->name));
     }
+    const std::pair<const char*, bool> moves[] = {{"vertical_flip", one.vertical_flip != other.vertical_flip},
+                                                  {"max_rotation", one.max_rotation != other.max_rotation},
+                                                  {"rand_augment", one.rand_augment != other.rand_augment}};
+    for (const auto& [field, differs] : moves) {
+      if (differs) warn(fmt::format("{}, but they differ in {}, so the targets do not fit.", both, field));
+    }
     if (crop_choices(one, image) != crop_choices(other, map)) {
       warn(fmt::format(
           "{}, but their random crops fall in different places. They are {}x{} and {}x{}; give both the same size "

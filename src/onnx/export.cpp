@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "cortado/host_layer.h"
 #include "deploy/folding.h"
@@ -59,7 +60,8 @@ Tensor preprocess(Tensor x, const NetInput& input, const Preprocessing& steps) {
   if (crop.height != steps.full.height) x = slice(x, 2, crop.top, crop.top + crop.height);
   if (crop.width != steps.full.width) x = slice(x, 3, crop.left, crop.left + crop.width);
   if (!steps.mean.data.empty()) x = x - x.graph->floats(steps.mean.data, steps.mean.shape, "mean");
-  return x * steps.scale;
+  const std::vector<float> factors = steps.factors();
+  return factors.size() == 1 ? x * factors[0] : x * x.graph->floats(factors, {1, std::ssize(factors), 1, 1}, "scale");
 }
 
 class NetExport {
@@ -84,6 +86,10 @@ class NetExport {
     }
     for (const std::string& name : model_.net.outputs) add_output(name);
     for (const auto& [tensor, port] : state_.further_outputs) graph_.output(tensor, port);
+    if (!model_.weights.class_names.empty()) {
+      using Json = nlohmann::json;
+      metadata_["class_names"] = Json(model_.weights.class_names).dump(-1, ' ', false, Json::error_handler_t::replace);
+    }
     return {graph_.finish(), graph_.opset(), std::move(metadata_)};
   }
 
@@ -111,6 +117,7 @@ class NetExport {
       return value;
     };
     note("shape", to_string(port.axes));
+    note("decoding", input.describe_decoding());
     port.description = "as the net's first layer takes it; the graph does no preprocessing";
     if (const std::string order = note("channel_order", input.channel_order()); !order.empty()) {
       port.description = fmt::format("{} pixels, {}", order, note("range", "0 to 255"));

@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "job/weights.h"
+#include "net/class_numbers.h"
 #include "proto/caffe.pb.h"
 #include "solver/health/divergence.h"
 #include "solver/history.h"
@@ -237,6 +238,10 @@ void restore_snapshot(const Snapshot& snapshot, TrainingJob& training, Progress&
   const StoredSolverState& state = snapshot.state;
   if (state.iter < 0 || state.current_step < 0) {
     throw UserError(Location{snapshot.state_path}, "this state is damaged: its iteration or step is negative");
+  }
+  const Net& net = training.job().runners().front()->net();
+  if (const std::string shift = explain_shifted_classes(snapshot.weights, net); !shift.empty()) {
+    throw UserError(Location{snapshot.model_path}, "its {}", shift);
   }
   restore_history(snapshot, training);
   initialize_weights(training.job(), snapshot.weights, snapshot.model_path);

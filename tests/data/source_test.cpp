@@ -11,6 +11,7 @@
 #include "formats/databases/database.h"
 #include "formats/databases/datum.h"
 #include "formats/hdf5.h"
+#include "formats/image_sets/image_set.h"
 #include "support/error_text.h"
 #include "support/sample_images.h"
 #include "support/scratch_folder.h"
@@ -67,7 +68,9 @@ class Sources : public ::testing::Test {
   }
   void png(const std::string& name, const Image& image) const { folder_.write(name, encode_png(image)); }
   std::unique_ptr<Source> list(const std::string& text, const ImageSourceOptions& images) const {
-    return open_image_list_source(folder_.write("list.txt", text), folder_.path(), images, {});
+    return open_image_set_source(
+        std::make_shared<ImageSet>(read_image_set(folder_.write("list.txt", text), {.root = folder_.path()})), images,
+        {});
   }
   std::unique_ptr<Source> pairs(const std::string& text, const ImageSourceOptions& images) const {
     return open_image_pair_source(folder_.write("list.txt", text), folder_.path(), images, {});

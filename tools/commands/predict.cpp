@@ -167,7 +167,12 @@ void run(const Arguments& arguments) {
   reported.inputs = arrays;
   std::vector<std::string> wanted = reported.blobs;
   for (const Answer& answer : reported.answers) wanted.insert(wanted.end(), {answer.blob, answer.scores});
-  Predictor predictor(load_model(deploy, weights), wanted, job);
+  Model model = load_model(deploy, weights);
+  // The names are those of the training data's labels, which another number of outputs cannot stand for.
+  if (reported.labels.empty() && std::ssize(model.weights.class_names) == reported.answers[reported.main].classes) {
+    reported.labels = model.weights.class_names;
+  }
+  Predictor predictor(std::move(model), wanted, job);
   if (images.empty()) return predict_arrays(predictor, arrays, reported, arguments.has("blob"));
   PredictionReport report(reported);
   predict_images(predictor, std::move(images), report);
@@ -182,15 +187,15 @@ const RegisterCommand kPredict(
          "An INPUT is an image, a folder or a list of images; or give one .npy file for each input of the net.\n"
          "From a training file, the images get the preprocessing of its TEST net. A classifier's top classes and a\n"
          "regression's values are printed. For segmentation, label maps and overlays are written.",
-     .flags = with_job_flags(with_deploy_flags({{"model", "FILE", "A training file or a deploy file"},
-                                                {"weights", "A[,B]", "The trained weights"},
-                                                {"labels", "FILE", "The classes' names, one on each line"},
-                                                {"top_k", "N", "How many classes to show", "5"},
-                                                {"json", "", "Print a line of JSON for each image"},
-                                                {"blob", "A[,B]",
-                                                 "Blobs to save as NAME.npy, with a row for each image"},
-                                                {"output", "FOLDER", "Where files go", "predictions"},
-                                                {"root", "FOLDER", "Where the images of a list are"}})),
+     .flags = with_job_flags(
+         with_deploy_flags({{"model", "FILE", "A training file or a deploy file"},
+                            {"weights", "A[,B]", "The trained weights"},
+                            {"labels", "FILE", "The classes' names, one on each line, in place of the model's own"},
+                            {"top_k", "N", "How many classes to show", "5"},
+                            {"json", "", "Print a line of JSON for each image"},
+                            {"blob", "A[,B]", "Blobs to save as NAME.npy, with a row for each image"},
+                            {"output", "FOLDER", "Where files go", "predictions"},
+                            {"root", "FOLDER", "Where the images of a list are"}})),
      .most_positional = Command::kAnyNumber,
      .run = run});
 

@@ -14,8 +14,10 @@
 #include "job/scoring.h"
 #include "job/weights.h"
 #include "job_flags.h"
+#include "layers/sources.h"
 #include "measure/confusion.h"
 #include "measure/precision_table.h"
+#include "net/record_names.h"
 #include "proto/caffe.pb.h"
 #include "report/memory/memory_advice.h"
 #include "solver/health/divergence.h"
@@ -103,8 +105,11 @@ std::optional<Confusion> confusion_if_wanted(const Arguments& arguments, const N
     throw UserError("the TEST net has no class scores with a label for each")
         .hint("add an Accuracy layer, whose bottoms are the scores and the labels");
   }
-  return Confusion(net, *blobs,
-                   arguments.has("labels") ? read_label_names(arguments.text("labels")) : std::vector<std::string>());
+  if (arguments.has("labels")) return Confusion(net, *blobs, read_label_names(arguments.text("labels")));
+  std::vector<std::string> names = class_names_of(net);
+  if (names.empty()) names = net.options().class_names;
+  if (std::ssize(names) != net.blobs()[blobs->scores].shape[blobs->axis]) names.clear();
+  return Confusion(net, *blobs, std::move(names));
 }
 
 bool goes_once_through(const Arguments& arguments) {
@@ -145,6 +150,11 @@ void run(const Arguments& arguments) {
   Job job(options, choose_target(options, definition));
   NetOptions net_options = job.net_options(/*training=*/false);
   net_options.pad_graphs = true;
+  // The names number the classes of a folder or a list, and head the rows of a table of classes.
+  const auto lists_images = [](const auto& layer) { return source_kind(layer) == SourceKind::kImageList; };
+  if (counts_classes(arguments) || std::any_of(definition.layer().begin(), definition.layer().end(), lists_images)) {
+    net_options.class_names = read_class_names(weights);
+  }
   NetRunner& runner = job.add_net(definition, net_options);
   const Net& net = runner.net();
   std::map<size_t, DetectionTally> tallies = tallies_for(net);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <sstream>
 
 #include "cortado/error.h"
 #include "formats/hdf5.h"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr int kMaxGroupDepth = 16;
 constexpr size_t kMaxBlobsInLayer = 1024;
+// Bytes beside the group "data", which is all that Caffe reads. Each name ends in a zero.
+constexpr const char* kClassNames = "class_names";
 
 std::string replace_all(std::string text, std::string_view from, std::string_view to) {
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
@@ -75,6 +78,8 @@ Weights read_hdf5_model(const std::string& path) {
   }
   Weights weights{.format = FileFormat::kHdf5};
   for (const std::string& group : file.list("data")) read_layer(file, group, 0, weights);
+  std::istringstream names(file.has(kClassNames) ? file.read_bytes(kClassNames) : "");
+  for (std::string name; std::getline(names, name, '\0');) weights.class_names.push_back(name);
   return weights;
 }
 
@@ -94,6 +99,9 @@ void write_hdf5_model(const std::string& path, const Weights& weights) {
       file.write(fmt::format("diff/{}/{}", group, i), blob.shape, blob.diff);
     }
   }
+  std::string names;
+  for (const std::string& name : weights.class_names) names += name + '\0';
+  if (!names.empty()) file.write_bytes(kClassNames, names);
   file.commit();
 }
 

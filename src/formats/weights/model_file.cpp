@@ -19,6 +19,9 @@ namespace {
 
 using Net = caffe::NetParameter;
 
+// Outside the schema, since a prototxt cannot give it. Only a model with Cortado's header has it.
+constexpr int kClassNameField = 1997;
+
 // The three fields that every fork leaves alone, in each age of the schema.
 enum class Age { kV0, kV1, kModern };
 struct LayerFields {
@@ -64,6 +67,7 @@ Weights decode_model(std::string_view message) {
     const wire::Field field = wire::take_field(message);
     if (field.is_bytes(Net::kNameFieldNumber)) weights.net_name = field.bytes;
     if (field.is_bytes(Net::kModelHeaderFieldNumber)) weights.best_test = best_test_in(field.bytes);
+    if (has_header && field.is_bytes(kClassNameField)) weights.class_names.emplace_back(field.bytes);
     if (!field.is_bytes(Net::kLayerFieldNumber) && !field.is_bytes(Net::kLayersFieldNumber)) continue;
     if (weights.layers.size() == kMaxStoredLayers) throw UserError("it has more than {} layers", kMaxStoredLayers);
     StoredLayer& layer = weights.layers.emplace_back();
@@ -129,6 +133,7 @@ void write_weights(const std::string& path, const Weights& weights) {
   };
   sink(wire::bytes_field(Net::kNameFieldNumber, weights.net_name));
   sink(ModelSeal::header(weights.layers.size(), weights.best_test));
+  for (const std::string& name : weights.class_names) sink(wire::bytes_field(kClassNameField, name));
   for (const StoredLayer& layer : weights.layers) write_layer(layer, sink);
   file.write(seal.trailer());
   file.commit();

@@ -139,9 +139,11 @@ void run_kernels(const kernels::AttentionOperands& p) {
 
 cpu::Task imitate_attention(const BoundPlan& bound, size_t index) {
   const Op& op = bound.program().ops[index];
-  const auto run = bound.dtype(op.inputs[0]) == DType::kBF16 ? run_kernels<ImitatedGpu<from_bf16, to_bf16>>
-                                                             : run_kernels<ImitatedGpu<from_f16, to_f16>>;
-  return {[run, p = attention_operands(op, bound, bound.scratch(index))] { run(p); }, "imitated attention"};
+  const auto run = [p = attention_operands(op, bound, bound.scratch(index)), type = bound.dtype(op.inputs[0])] {
+    if (type == DType::kBF16) return run_kernels<ImitatedGpu<from_bf16, to_bf16>>(p);
+    run_kernels<ImitatedGpu<from_f16, to_f16>>(p);
+  };
+  return {run, "imitated attention"};
 }
 
 }  // namespace cortado::op_table

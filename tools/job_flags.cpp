@@ -6,9 +6,7 @@
 #include "cortado/error.h"
 
 namespace cortado {
-namespace {
 
-// Each entry is NAME:32x3x224x224. A blob's name may hold colons of its own.
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& entries) {
   std::map<std::string, Shape> shapes;
   for (const std::string& entry : entries) {
@@ -28,8 +26,6 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& entrie
   }
   return shapes;
 }
-
-}  // namespace
 
 Flag shape_flag() {
   return {"shape", "NAME:SIZES[,...]", "Stands in for the tops of data layers, as in data:32x3x224x224,label:32"};

@@ -109,6 +109,7 @@ Value reciprocal(Value x) { return 1 / x; }
 Value rounded_down(Value x) { return floor(exact(x)); }
 Value rounded_up(Value x) { return -floor(-exact(x)); }
 Value sign_or_nan(Value x) { return keep_nan(stop_gradient(x), sign(x)); }
+Value is_nan(Value x) { return not_equal(stop_gradient(x), stop_gradient(x)); }
 
 // A half goes to the even neighbour.
 Value rounded(Value x) {
@@ -131,6 +132,7 @@ CORTADO_REGISTER_LAYER_AS(Floor, Unary<rounded_down>);
 CORTADO_REGISTER_LAYER_AS(Ceil, Unary<rounded_up>);
 CORTADO_REGISTER_LAYER_AS(Round, Unary<rounded>);
 CORTADO_REGISTER_LAYER_AS(Sign, Unary<sign_or_nan>);
+CORTADO_REGISTER_LAYER_AS(IsNaN, Unary<is_nan>);
 
 // The last two axes are matrices, and the others a batch of them. A bottom of one axis is a row, or a column if it is
 // the second.

@@ -55,7 +55,11 @@ class LogSoftmax final : public Layer {
     infer_same_shape(s);
     s.bottom(0).canonical_axis(axis_);
   }
-  void forward(Forward& f) const override { f.set_top(0, log_softmax(f.bottom(0), axis_)); }
+  // The largest term of the sum is 1. Leaving it to log1p keeps the digits of a logarithm that is close to 0.
+  void forward(Forward& f) const override {
+    const Value x = exact(f.bottom(0)), lowered = x - max(x, {axis_}), is_peak = equal(lowered, 0);
+    f.set_top(0, lowered - log1p(sum(where(is_peak, 0, exp(lowered)), {axis_}) + (sum(is_peak, {axis_}) - 1)));
+  }
   void backward(Backward& b) const override {
     const Value dy = b.top_grad(0);
     b.add_bottom_grad(0, dy - exp(b.top(0)) * sum(dy, {axis_}));

@@ -184,7 +184,7 @@ CASES = {
     + each(["GELU", "HardSwish", "HardSigmoid", "DropPath", "LogSoftmax"], "big")
     + simple("GELU", "gelu", "approximation: TANH", "big"),
     "functions of one bottom": (
-        each(["Neg", "Erf", "Floor", "Ceil", "Sign"], "x")
+        each(["Neg", "Erf", "Floor", "Ceil", "Sign", "IsNaN"], "x")
         + each(["Sqrt", "Reciprocal"], "positive")
         + simple("Power", "power", "scale: 2 shift: 0.5", "Floor", "odd")
         + simple("Add", bottoms="odd Ceil", tops="halves")

@@ -2,7 +2,8 @@
 # a libFuzzer program; otherwise it is a test that replays those files.
 if(CORTADO_FUZZ)
   # An archive of the readers alone, which spares the fuzzers the rest of the build.
-  file(GLOB readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.cpp ${PROJECT_SOURCE_DIR}/src/formats/*.cpp)
+  file(GLOB_RECURSE readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.cpp ${PROJECT_SOURCE_DIR}/src/formats/*.cpp
+       ${PROJECT_SOURCE_DIR}/src/importer/*.cpp)
   add_library(fuzz_driver STATIC ${readers} $<TARGET_OBJECTS:cortado_proto>)
   add_dependencies(fuzz_driver cortado_proto)
   get_target_property(libraries cortado LINK_LIBRARIES)

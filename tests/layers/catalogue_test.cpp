@@ -167,6 +167,7 @@ const Case kCases[] = {
     {"Ceil", "", "3x4", "3x4", "-"},
     {"Round", "", "3x4", "3x4", "-"},
     {"Sign", "", "3x4", "3x4", "-"},
+    {"IsNaN", "", "3x4", "3x4", "-"},
     {"MatMul", "", "2x3x2x4 4x3", "2x3x2x3", "++"},
     {"MatMul", "matmul_param { transpose_a: true transpose_b: true }", "2x1x4x3 3x2x4", "2x3x3x2", "++"},
     {"MatMul", "", "4 2x4x3", "2x3", "++"},

@@ -11,6 +11,7 @@ MAY_NAME_TYPES = [
     "src/onnx/graph_builder.cpp",  # this and the next two name ONNX's operators
     "src/onnx/layer_export.cpp",
     "src/onnx/tape_export.cpp",
+    "src/importer/*",  # makes layers of ONNX's operators
     "src/formats/prototxt/upgrade*.cpp",  # old formats
     "src/formats/prototxt/forks.cpp",
     "src/report/memory/caffe_estimate.cpp",  # a model of Caffe

@@ -12,6 +12,7 @@
 #include "formats/npy.h"
 #include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
+#include "layers/sources.h"
 #include "prediction_report.h"
 #include "proto/caffe.pb.h"
 
@@ -24,6 +25,19 @@ std::string input_names(const DeployNet& net) {
     names += fmt::format("{}'{}' ({})", names.empty() ? "" : ", ", input.name, input.raw_shape().to_string());
   }
   return names.empty() ? "no input" : names;
+}
+
+// A model may take inputs that its outputs do not need. If each has been given a file, theirs are left out.
+void drop_unneeded_arrays(const caffe::NetParameter& written, const DeployNet& net, std::vector<std::string>& arrays) {
+  std::vector<std::string> names, needed;
+  for (const caffe::LayerParameter& layer : written.layer()) {
+    if (source_kind(layer) == SourceKind::kInput) names.insert(names.end(), layer.top().begin(), layer.top().end());
+  }
+  if (arrays.size() != names.size() || arrays.size() == net.inputs.size()) return;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (std::ranges::count(net.inputs, names[i], &NetInput::name) > 0) needed.push_back(arrays[i]);
+  }
+  if (needed.size() == net.inputs.size()) arrays = needed;
 }
 
 void check_inputs(const DeployNet& net, size_t images, size_t arrays) {
@@ -160,7 +174,9 @@ void run(const Arguments& arguments) {
       return Shape{image.channels == 1 ? 1 : 3, image.height, image.width};
     };
   }
-  const DeployNet deploy = derive_deploy_net(read_net(arguments.required("model")), options);
+  const caffe::NetParameter written = read_net(arguments.required("model"));
+  const DeployNet deploy = derive_deploy_net(written, options);
+  drop_unneeded_arrays(written, deploy, arrays);
   check_inputs(deploy, images.size(), arrays.size());
 
   PredictionReport::Options reported = report_options(arguments, deploy, !images.empty(), options.blobs);

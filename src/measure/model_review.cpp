@@ -90,10 +90,11 @@ class MistakeFinder {
 
 ModelReview review_model(caffe::NetParameter definition, const std::vector<std::string>& weight_files,
                          const JobOptions& options, std::vector<std::string> class_names) {
-  check_weight_files(weight_files);
   start_at_first_record(definition);
   Job job(options, choose_target(options, definition));
-  NetRunner& runner = job.add_net(definition, job.net_options(/*training=*/false));
+  NetOptions net_options = job.net_options(/*training=*/false);
+  net_options.class_names = read_class_names(weight_files);  // the test set may lack some classes
+  NetRunner& runner = job.add_net(definition, net_options);
   const Net& net = runner.net();
   const std::optional<ClassBlobs> blobs = find_class_blobs(net);
   if (!blobs) {
@@ -107,6 +108,7 @@ ModelReview review_model(caffe::NetParameter definition, const std::vector<std::
   const Shape& shape = net.blobs()[blobs->scores].shape;
   if (class_names.empty()) {
     class_names = class_names_of(net);
+    if (class_names.empty()) class_names = net_options.class_names;
     if (std::ssize(class_names) < shape[blobs->axis]) class_names.clear();
   }
   Confusion confusion(net, *blobs, class_names);

@@ -12,6 +12,7 @@
 #include "base/suggest.h"
 #include "formats/prototxt/prototxt.h"
 #include "formats/prototxt/source_map.h"
+#include "layers/record_layer.h"
 #include "net/overrides.h"
 #include "net/record_names.h"
 #include "ranks/ranks.h"
@@ -67,6 +68,12 @@ uint32_t checksum_of(const TrainingJob::TestNet& test, int output) {
       caffe::LayerParameter definition = *layer.definition;
       if (test.whole_set) apply_overrides(definition, {.batch_size = 1});
       hash = hash.fork(to_prototxt(definition));
+    }
+    // A list has the labels, which people mend between runs.
+    if (const auto* records = dynamic_cast<const RecordLayer*>(layer.layer.get());
+        records != nullptr && test.whole_set) {
+      const std::string source = records->settings(/*training=*/false).source;
+      if (is_plain_file(source)) hash = hash.fork(uint64_t{stamp_of_file(source).checksum});
     }
     for (const NetLayer::Use& use : layer.params) hash = hash.fork(layer.name).fork(use.shape.to_string());
   }

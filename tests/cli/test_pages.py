@@ -28,7 +28,7 @@ function change(control, properties, event) {
   Object.assign(control, properties).dispatchEvent(new Event(event));
 }
 %s
-seen.images = all("img").length;
+seen.images = all("img:not(figure > img)").length;
 document.title = JSON.stringify(seen);
 </script>"""
 
@@ -36,6 +36,7 @@ document.title = JSON.stringify(seen);
 def use(cortado, page, script):
     path = cortado.write("used.html", (cortado.folder / page).read_text() + HARNESS % script)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    flags.append("--window-size=1280,800")
     command = [BROWSER, *flags, f"--user-data-dir={cortado.folder / 'browser'}", path.as_uri()]
     document = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", document)[1]))
@@ -44,11 +45,12 @@ def use(cortado, page, script):
 
 
 def test_the_memory_page_sorts_filters_and_explains(cortado):
-    write_project(cortado, test_iter=1, test_interval=5)
+    write_project(cortado, test_iter=[1, 1], test_interval=5)
     edit(cortado, "net.prototxt", 'name: "fc"', f'name: "{NAME}"')
     cortado.ok("memory", "--solver=solver.prototxt", "--output=memory.html")
     script = """
       const names = () => all("tr.choosable:not([hidden])").map((row) => row.cells[1].textContent);
+      seen.cut_off = all(".beside .scrolls").map((box) => box.scrollWidth > box.clientWidth);
       all("th button")[4].click();
       seen.by_state = names();
       all("tr.choosable")[0].click();
@@ -61,9 +63,10 @@ def test_the_memory_page_sorts_filters_and_explains(cortado):
       seen.test_net = names();
     """
     seen = use(cortado, "memory.html", script)
+    assert seen["cut_off"] == [False, False]
     assert seen["by_state"][:3] == [NAME, "conv", "norm"]
     assert seen["filtered"] == ["norm"]
-    assert re.match(r"Step \d+: .* in use", seen["step"])
+    assert re.match(r"Op \d+: .* in use", seen["step"])
     assert any(box.startswith("conv: workspace") for box in seen["boxes"])
     assert len(seen["test_net"]) == 7
 
@@ -86,3 +89,20 @@ def test_the_run_page_draws_every_view(cortado):
     assert seen["charts"] == ["Loss", NAME, "Learning rate"]
     assert "b.log, train: not finite at 11" in seen["end"]
     assert seen["hidden"] is None
+
+
+def test_the_review_shows_names_as_text(cortado):
+    write_project(cortado, base_lr=0)
+    (cortado.folder / "1.ppm").rename(cortado.folder / "<img>.ppm")
+    cortado.write("list.txt", "".join(f"<img>.ppm {label}\n" for label in range(3)))
+    edit(cortado, "net.prototxt", "mirror: true", "")
+    cortado.write("names.txt", f"{NAME}\nb\nc\n")
+    cortado.ok(*TRAIN)
+    cortado.ok("report", "--solver=solver.prototxt", "--labels=names.txt")
+    script = """
+      seen.rows = all(".matrix tbody th").map((heading) => heading.textContent);
+      seen.files = all("figcaption p").map((line) => line.textContent);
+      seen.pictures = all("figure > img").length;
+    """
+    seen = use(cortado, "run.html", script)
+    assert (seen["rows"], seen["files"], seen["pictures"]) == ([NAME, "b", "c"], ["<img>.ppm"] * 2, 2)

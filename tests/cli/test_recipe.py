@@ -122,6 +122,8 @@ def test_a_model_that_cannot_be_compared_is_set_aside(cortado):
     assert (cortado.folder / "out/best_replaced.caffemodel").read_text() == "damaged"
     assert (cortado.folder / "out/best_replaced2.caffemodel").read_bytes() == first
     scores_of(cortado, "out/best.caffemodel")
+    edit(cortado, "list.txt", "12.ppm 0", "12.ppm 1")
+    assert "best_replaced3" in cortado.ok(*TRAIN).stderr
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -14,18 +14,29 @@ namespace {
 
 // What gflags writes to, for the flags of one name in all commands.
 struct FlagStorage {
-  bool is_switch = false, repeats = false;
+  bool is_switch = false;
   bool on = false, on_by_default = false;
   std::string text, default_text;
 };
+
+// For each flag that repeats: all its values, each followed by a zero byte.
+std::map<std::string, std::string>& repeated_values() {
+  static std::map<std::string, std::string> values;
+  return values;
+}
+
+// gflags keeps only a flag's last value, but shows each to its validator, also those from a --flagfile.
+bool note_value(const char* name, const std::string& value) {
+  if (!value.empty()) repeated_values()[name] += value + '\0';
+  return true;
+}
 
 const std::map<std::string, FlagStorage>& register_flags() {
   static std::map<std::string, FlagStorage> storage;
   for (const auto& named : commands()) {
     for (const Flag& flag : named.second.flags) {
       const bool is_switch = flag.placeholder.empty();
-      const auto [place, is_new] =
-          storage.try_emplace(flag.name, FlagStorage{.is_switch = is_switch, .repeats = flag.repeats});
+      const auto [place, is_new] = storage.try_emplace(flag.name, FlagStorage{.is_switch = is_switch});
       FlagStorage& slot = place->second;
       CORTADO_ASSERT(slot.is_switch == is_switch);
       if (!is_new) continue;
@@ -34,17 +45,15 @@ const std::map<std::string, FlagStorage>& register_flags() {
         const gflags::FlagRegisterer registerer(name, "", __FILE__, &slot.on, &slot.on_by_default);
       } else {
         const gflags::FlagRegisterer registerer(name, "", __FILE__, &slot.text, &slot.default_text);
+        if (flag.repeats) gflags::RegisterFlagValidator(&slot.text, note_value);
       }
     }
   }
   return storage;
 }
 
-// gflags refuses an unknown flag too, but offers no spelling. It also keeps only a flag's last value, so this returns
-// all values of the flags that repeat, each followed by a zero byte.
-std::map<std::string, std::string> scan_flags(const std::vector<std::string>& words,
-                                              const std::map<std::string, FlagStorage>& ours) {
-  std::map<std::string, std::string> repeated;
+// gflags refuses an unknown flag too, but offers no spelling.
+void refuse_unknown_flags(const std::vector<std::string>& words, const std::map<std::string, FlagStorage>& ours) {
   for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
     const std::string& word = words[i];
     if (word.size() < 2 || word[0] != '-') continue;
@@ -54,15 +63,12 @@ std::map<std::string, std::string> scan_flags(const std::vector<std::string>& wo
     gflags::CommandLineFlagInfo info;
     if (gflags::GetCommandLineFlagInfo(name.c_str(), &info)) {
       if (info.type != "bool" && equals == std::string::npos) ++i;
-      if (const auto own = ours.find(name); own != ours.end() && own->second.repeats && i < words.size())
-        repeated[name] += (equals == std::string::npos ? words[i] : word.substr(equals + 1)) + '\0';
     } else if (!name.starts_with("no") || !gflags::GetCommandLineFlagInfo(name.c_str() + 2, &info)) {
       std::vector<std::string> known = {"help", "version"};
       for (const auto& named : ours) known.push_back(named.first);
       throw UserError("unknown flag '{}'", word.substr(0, equals)).hint(did_you_mean(name, known));
     }
   }
-  return repeated;
 }
 
 bool is_set(const char* name) {
@@ -87,7 +93,7 @@ CommandLine parse_command_line(int argc, char** argv) {
     if (std::string(argv[i]) == "-h") argv[i] = long_help.data();
   }
   const auto& storage = register_flags();
-  const std::map<std::string, std::string> repeated = scan_flags({argv + 1, argv + argc}, storage);
+  refuse_unknown_flags({argv + 1, argv + argc}, storage);
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
 
   CommandLine line{.words = {argv + 1, argv + argc},
@@ -97,7 +103,7 @@ CommandLine parse_command_line(int argc, char** argv) {
     const gflags::CommandLineFlagInfo info = gflags::GetCommandLineFlagInfoOrDie(named.first.c_str());
     if (!info.is_default) line.flags[info.name] = info.current_value;
   }
-  for (const auto& named : repeated) line.flags[named.first] = named.second;
+  for (const auto& named : repeated_values()) line.flags[named.first] = named.second;
   return line;
 }
 

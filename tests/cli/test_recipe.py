@@ -271,6 +271,13 @@ def test_set_replaces_what_the_file_says(cortado):
     assert [path.name for path in cortado.folder.glob("*.caffemodel")] == [f"{prefix}_iter_4.caffemodel"]
 
 
+def test_every_set_of_a_flag_file_counts(cortado):
+    write_project(cortado, lr_policy='"multistep"', gamma=0.5, display=1)
+    cortado.write("flags.txt", "--set=max_iter=4\n--set=stepvalue=1\n")
+    log = cortado.ok(*TRAIN, "--set=base_lr=0.1", "--flagfile=flags.txt", "--set=stepvalue=2").stderr
+    assert re.findall(r"lr = (\S+)", log) == ["0.1", "0.05", "0.025", "0.025"]
+
+
 def test_another_interval_keeps_the_test_of_the_whole_set(cortado):
     write_scored_project(cortado, test_interval_epochs=1, display=None)
     log = cortado.ok(*TRAIN, "--set=test_interval=5").stderr

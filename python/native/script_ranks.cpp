@@ -75,6 +75,8 @@ ScriptRanks::ScriptRanks(int rank, int size, std::optional<int> gpu)
       ranks_(gpu ? std::make_shared<Ranks>(nullptr, transport_) : std::make_shared<Ranks>(transport_, nullptr)) {
   if (rank < 0 || rank >= size) throw UserError("the solver's rank is {}, but must be from 0 to {}", rank, size - 1);
   ranks_->set_end_together(false);
+  // Tools that read the log expect each iteration once.
+  if (rank > 0) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
 }
 
 bool ScriptRanks::is_connected() const { return transport_->joined != nullptr; }

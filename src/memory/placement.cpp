@@ -224,7 +224,7 @@ void stack_buffers(Plan& plan, const CostModel& model) {
     // An attempt takes time in the square of the slots.
     const size_t placed = std::bit_floor(resize(scales[0]));
     const size_t attempts =
-        std::clamp<size_t>(8'000'000 / (placed * placed + 1), least_attempts, std::max<size_t>(24, 5 * scales.size()));
+        std::clamp<size_t>(16'000'000 / (placed * placed + 1), least_attempts, std::max<size_t>(24, 5 * scales.size()));
     for (size_t attempt = 0; attempt < attempts && plan.arena_bytes > plan.peak_live_bytes; ++attempt) {
       resize(scales[attempt % scales.size()]);
       std::vector<Slot> order = stacking_order(modelled, static_cast<int>(attempt / scales.size()));

@@ -8,16 +8,22 @@ import pytest
 MIB = 2**20
 # The whole job in MiB, in tf32 and in bf16.
 TOTALS = {
-    "lenet": (23, 17),
+    "lenet": (23, 16),
     "cifar_cnn": (54, 48),
-    "alexnet": (1573, 1091),
+    "alexnet": (1558, 1091),
     "vgg16": (3959, 2775),
-    "googlenet": (2409, 1352),
-    "resnet50": (8753, 4533),
-    "mobilenet_v2": (3553, 1822),
-    "densenet121": (2001, 1064),
-    "segnet_384x512": (1362, 623),
-    "segnet_769x1025": (687, 352),
+    "googlenet": (2406, 1348),
+    "resnet50": (5813, 3066),
+    "mobilenet_v2": (2045, 1049),
+    "densenet121": (1942, 1045),
+    "segnet_384x512": (1359, 619),
+    "segnet_769x1025": (686, 352),
+    "efficientnet_b0": (2100, 1120),
+    "shufflenet_v2": (1280, 703),
+    "deeplab": (1418, 830),
+    "vdsr": (568, 304),
+    "vnet": (2611, 1295),
+    "lstm": (255, 161),
 }
 # The lowest peak of live tensors that PyTorch 2.11 reached in tf32, in MiB.
 PYTORCH = {
@@ -46,7 +52,7 @@ def ledger(cortado, repository):
 def test_a_plan_is_no_larger_than_documented_and_its_arena_is_tight(ledger, net):
     report = ledger(net)
     assert round(report["total_bytes"] / MIB) <= TOTALS[net][0]
-    assert report["arena_bytes"] <= 1.016 * report["peak_live_bytes"]
+    assert report["arena_bytes"] <= 1.01 * report["peak_live_bytes"]
     assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= TOTALS[net][1]
 
 
@@ -73,16 +79,24 @@ def test_attention_keeps_no_scores_in_any_precision(cortado):
 
 def test_the_large_nets_need_a_fraction_of_pytorchs_memory():
     shares = {net: TOTALS[net][0] / peer for net, peer in PYTORCH.items()}
-    assert statistics.geometric_mean(shares.values()) < 0.571
-    assert max(shares.values()) <= 0.83, shares
+    assert statistics.geometric_mean(shares.values()) < 0.501
+    assert max(shares.values()) <= 0.79, shares
 
 
 @pytest.mark.parametrize(
-    ("net", "mib", "batch"),
-    [("segnet_769x1025", 450, 1), ("resnet50", 4236, 230), ("mobilenet_v2", 2683, 265), ("googlenet", 1614, 208)],
+    ("net", "precision", "mib", "batch"),
+    [
+        ("segnet_769x1025", "tf32", 450, 1),
+        ("resnet50", "tf32", 4236, 266),
+        ("mobilenet_v2", "tf32", 2683, 265),
+        ("googlenet", "tf32", 1614, 208),
+        ("resnet50", "bf16", 1395, 160),
+        ("mobilenet_v2", "bf16", 875, 167),
+        ("efficientnet_b0", "bf16", 893, 168),
+    ],
 )
-def test_a_budget_is_met_with_room_for_the_documented_batch(ledger, net, mib, batch):
-    report = ledger(net, f"--memory_budget={mib}MiB")
+def test_a_budget_is_met_with_room_for_the_documented_batch(ledger, net, precision, mib, batch):
+    report = ledger(net, f"--memory_budget={mib}MiB", f"--precision={precision}")
     assert report["total_bytes"] <= mib * MIB
     assert report["budget"]["largest_batch"] >= batch
 

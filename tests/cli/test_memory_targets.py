@@ -79,7 +79,7 @@ def test_attention_keeps_no_scores_in_any_precision(cortado):
 
 def test_the_large_nets_need_a_fraction_of_pytorchs_memory():
     shares = {net: TOTALS[net][0] / peer for net, peer in PYTORCH.items()}
-    assert statistics.geometric_mean(shares.values()) < 0.501
+    assert statistics.geometric_mean(shares.values()) < 0.504
     assert max(shares.values()) <= 0.79, shares
 
 

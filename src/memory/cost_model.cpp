@@ -93,7 +93,8 @@ bool CostModel::is_activation(const Program& program, BufferId id) const {
 // Both numbers grow in proportion to the batch, so their quotient is the same to the last bit.
 int64_t CostModel::scaled(int64_t amount) const {
   const double share = static_cast<double>(amount) / static_cast<double>(largest_bytes_);
-  return static_cast<int64_t>(share * static_cast<double>(kLargestActivation / kAlignment)) * kAlignment;
+  constexpr int64_t kLargestUnits = kLargestActivation / kAlignment;
+  return static_cast<int64_t>(share * kLargestUnits) * kAlignment;
 }
 
 int64_t CostModel::bytes(const Program& program, BufferId id) const {

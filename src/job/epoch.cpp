@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "layers/graph_layers.h"
+#include "layers/record_counter.h"
 #include "layers/record_layer.h"
 #include "proto/caffe.pb.h"
 
@@ -68,6 +69,15 @@ void rewind_sources(NetRunner& runner) {
   NetRunner::Cursor cursor = runner.cursor();
   std::ranges::fill(cursor.positions, 0);
   runner.seek(cursor);
+  for (const NetLayer& layer : runner.net().layers()) {
+    auto* counter = dynamic_cast<RecordCounter*>(layer.layer.get());
+    if (counter == nullptr) continue;
+    counter->rewind();
+    for (const int index : layer.carries) {
+      const Carry& carry = runner.net().carries()[index];
+      runner.engine().write_state(carry.key, std::vector<float>(carry.shape.count()));
+    }
+  }
 }
 
 void check_last_batch(const Net& net, const Epoch& epoch, const Target& target, const char* count) {

@@ -7,6 +7,7 @@
 #include "layers/field_checker.h"
 #include "layers/idle_rows.h"
 #include "layers/pixel_frame.h"
+#include "layers/record_counter.h"
 #include "layers/row_lists.h"
 
 namespace cortado {
@@ -17,7 +18,7 @@ constexpr int kMarkWidth = 5;
 Value as_column(Value x) { return reshape(x, {x.shape().count(), 1}); }
 
 // Bottoms: detections and labels. With a name_size_file, its carry is the line of the batch's first image.
-class DetectionEvaluate final : public CarryingLayer, public ListMaker, public FileUser {
+class DetectionEvaluate final : public CarryingLayer, public ListMaker, public FileUser, public RecordCounter {
  public:
   explicit DetectionEvaluate(const LayerParameter& layer) : p_(layer.detection_evaluate_param()) {
     constexpr const char* kBlock = "detection_evaluate_param";

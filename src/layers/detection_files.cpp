@@ -97,10 +97,14 @@ void DetectionFiles::consume(const std::vector<Shape>& shapes, const std::vector
     }
     if (++next_image_ < images_.size()) continue;
     if (is_whole_) write();
-    findings_.clear();
-    next_image_ = 0;
-    is_whole_ = true;
+    rewind();
   }
+}
+
+void DetectionFiles::rewind() {
+  findings_.clear();
+  next_image_ = 0;
+  is_whole_ = true;
 }
 
 void DetectionFiles::resume(const std::vector<Shape>& shapes, int64_t passes) {

@@ -7,12 +7,13 @@
 
 #include "formats/image_sizes.h"
 #include "layers/builtin.h"
+#include "layers/record_counter.h"
 
 namespace cortado {
 
 // Writes DetectionOutput's rows in the formats of the PASCAL VOC, COCO and ILSVRC challenges. The files are written
 // anew whenever all images of the test set have passed.
-class DetectionFiles : public Sink, public FileUser {
+class DetectionFiles : public Sink, public FileUser, public RecordCounter {
  public:
   // Whether the layer's options ask for files.
   static bool are_wanted(const LayerParameter& layer);
@@ -22,6 +23,7 @@ class DetectionFiles : public Sink, public FileUser {
   void open_files() override;
   void consume(const std::vector<Shape>& shapes, const std::vector<std::vector<float>>& tensors) override;
   void resume(const std::vector<Shape>& shapes, int64_t passes) override;
+  void rewind() override;
 
  private:
   struct Finding {

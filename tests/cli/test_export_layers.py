@@ -118,6 +118,8 @@ CASES = {
     "not folded past a second reader": convolution("num_output: 4 kernel_size: 1")
     + SCALED
     + simple("Eltwise", bottoms="y z", tops="w"),
+    "normalize": simple("Normalize")
+    + simple("Normalize", "norm", f"across_spatial: false channel_shared: false scale_filler {RANDOM}", tops="z"),
     "mvn": simple("MVN", "mvn", "eps: 0.1")
     + simple("MVN", "mvn", "across_channels: true normalize_variance: false", tops="z"),
     "lrn": simple("LRN", "lrn", "local_size: 3 alpha: 2 k: 2"),
@@ -333,6 +335,7 @@ def test_every_layer_of_inference_has_a_case():
     in_test_export_graphs = {"GraphPooling", "RelGraphConv"}
     in_test_rcnn = {"Proposal", "PSROIPooling", "ROIAlign", "ROIPooling"}
     covered |= in_test_rcnn | {"BoxAnnotatorOHEM", "SmoothL1LossOHEM", "SoftmaxWithLossOHEM"}  # these only train
+    covered |= {"DetectionEvaluate", "PriorBox"}  # in test_ssd_layers.py
     assert {kind for kind in types - covered - data - in_test_export_graphs if not kind.endswith("Loss")} == {
         "Accuracy"
     }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/selection_ops.h"
+#include "layers/anchors.h"
 #include "layers/builtin.h"
 #include "layers/helpers.h"
 #include "layers/row_lists.h"
@@ -72,17 +73,6 @@ class Proposal final : public Layer, public ListMaker {
 
   int64_t anchors() const { return int64_t{p_.ratio_size()} * p_.scale_size(); }
 
-  // A width and a height for each anchor.
-  std::vector<float> anchor_sides() const {
-    const auto base = static_cast<float>(p_.base_size());
-    std::vector<float> sides;
-    for (const float ratio : p_.ratio()) {
-      const float width = std::round(std::sqrt(base * base / ratio)), height = std::round(width * ratio);
-      for (const float scale : p_.scale()) sides.insert(sides.end(), {width * scale, height * scale});
-    }
-    return sides;
-  }
-
   // Points and sizes have the axes row, column, anchor, and then x and y.
   Candidates candidates(const Pass& pass) const {
     const int64_t height = pass.bottom(0).shape()[2], width = pass.bottom(0).shape()[3];
@@ -98,7 +88,7 @@ class Proposal final : public Layer, public ListMaker {
     // Faster R-CNN's own scripts give one scale for both axes.
     const Value last_pixel = pair_from(0, 1) - 1, scale = pair_from(2, info.shape()[0] > 3 ? 3 : 2);
 
-    const Value side = table(offsets, anchor_sides(), {anchors(), 2});
+    const Value side = table(offsets, anchor_sides(p_), {anchors(), 2});
     const Value cell = where(is_y, iota(offsets, points, 0), iota(offsets, points, 1));
     const Value centre = slice(offsets, 3, 0, 2) * side + (cell * p_.feat_stride() + p_.base_size() / 2.0);
     const Value half = exp(slice(offsets, 3, 2, 4)) * side * 0.5;

@@ -76,7 +76,7 @@ std::string role_of(const Program& program, const Buffer& buffer, const Usage& u
   const Op& op = *use.writer;
   if (op.stage == Stage::kUpdate) return "value for the update";
   const bool is_forward = op.stage == Stage::kForward || op.recomputed;
-  if (op.as<PoolOp>() != nullptr && use.slot == 1) return "pooling positions";
+  if ((op.as<PoolOp>() != nullptr || op.as<RegionPoolOp>() != nullptr) && use.slot == 1) return "pooling positions";
   if (const auto* map = op.as<MapOp>(); map != nullptr && map->results[use.slot].reduction != Reduction::kNone) {
     return is_forward ? "statistics" : "sums of gradients";
   }

@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "layers/builtin.h"
 #include "layers/region_layer.h"
+#include "layers/row_lists.h"
 #include "layers/sources.h"
 
 namespace cortado::onnx {
@@ -78,7 +79,7 @@ FreeAxes::FreeAxes(const DeployNet& deploy, const Net& net) : deploy_(deploy), n
     if (dynamic_cast<const RegionLayer*>(layer.layer.get()) == nullptr) continue;
     if (inputs.size() > 1 && std::erase(inputs, layer.bottoms[1]) > 0) regions.push_back({layer.bottoms[1], 0});
   }
-  try_to_free("regions", regions);
+  if (!try_to_free("regions", regions)) free_list_rows();
 
   std::vector<Axis> alike, all;
   for (const int blob : inputs) {
@@ -141,10 +142,7 @@ void FreeAxes::free_graph_sizes() {
         if (of_nodes ? by_node : i == kGraphStarts) feeds[i].shape = feeds[i].shape.with(0, feeds[i].shape[0] + more);
       }
     }
-    Builder builder("trial", Target{});
-    std::vector<Shape> shapes;
-    for (const Value blob : net_.trace(builder, specs, {.calls_host = false}).blobs) shapes.push_back(blob.shape());
-    return shapes;
+    return shapes_for(specs);
   };
   for (const bool of_nodes : {true, false}) {
     try {
@@ -153,6 +151,34 @@ void FreeAxes::free_graph_sizes() {
       continue;  // as with weights for each node
     }
   }
+}
+
+// The rows of a list that other layers read come from the host, and so are changed in the feeds too.
+void FreeAxes::free_list_rows() {
+  const auto is_read = [](const NetLayer& layer) { return layer.trims_lists; };
+  const auto layer = std::ranges::find_if(net_.layers(), is_read);
+  if (layer == net_.layers().end()) return;
+  const auto shapes_with_more = [&](int64_t more) {
+    FeedSpecs specs = net_.feed_specs();
+    for (int top = 0; top < std::ssize(layer->tops); ++top) {
+      Shape& shape = specs[layer->feeder][top].shape;
+      const auto list = dynamic_cast<const ListMaker&>(*layer->layer).list_of(top);
+      if (list) shape = shape.with(list->axis, shape[list->axis] + more);
+    }
+    return shapes_for(specs);
+  };
+  try {
+    adopt("regions", shapes_with_more(1), shapes_with_more(2));
+  } catch (const UserError&) {
+    return;  // the layer's exporter refuses the net
+  }
+}
+
+std::vector<Shape> FreeAxes::shapes_for(const FeedSpecs& specs) const {
+  Builder builder("trial", Target{});
+  std::vector<Shape> shapes;
+  for (const Value blob : net_.trace(builder, specs, {.calls_host = false}).blobs) shapes.push_back(blob.shape());
+  return shapes;
 }
 
 void FreeAxes::adopt(const std::string& name, const std::vector<Shape>& first, const std::vector<Shape>& second) {

@@ -41,7 +41,7 @@ Dims operator+(Dims first, const Dims& second);
 class FreeAxes {
  public:
   // Frees the batch axis, and the time axis of a recurrent net, as far as the layers allow. In a net of graphs it frees
-  // the numbers of nodes and of graphs.
+  // the numbers of nodes and of graphs, and in a detector the number of regions.
   FreeAxes(const DeployNet& deploy, const Net& net);
 
   bool empty() const { return names_.empty(); }
@@ -60,6 +60,9 @@ class FreeAxes {
   bool try_to_free(const std::string& name, const std::vector<Axis>& axes);
 
   void free_graph_sizes();
+  void free_list_rows();
+  // Of all blobs.
+  std::vector<Shape> shapes_for(const FeedSpecs& specs) const;
   // Adds a free axis, from the blobs' shapes in its two samples. The first axis that it changes gets the name.
   void adopt(const std::string& name, const std::vector<Shape>& first, const std::vector<Shape>& second);
 

@@ -19,6 +19,10 @@ def run(cortado, arrays, layers, blobs):
     return predict_blobs(cortado, deploy(cortado, arrays, layers), arrays, blobs)
 
 
+def head(bottom):
+    return layer("InnerProduct", bottom, "fc", "inner_product_param { num_output: 3 weight_filler { value: 1 } }")
+
+
 def nearest(x):
     return F(np.sign(x) * np.floor(abs(float(x)) + 0.5))
 
@@ -78,8 +82,7 @@ def test_bins_have_the_forks_edges_to_the_last_bit(cortado, scale, bins):
 @pytest.mark.parametrize("padding", [0, 0.25])
 def test_an_exported_model_takes_any_number_of_regions(cortado, padding):
     written = {"x": np.zeros((1, 18, 9, 11)), "rois": np.zeros((1, 5))}
-    head = layer("InnerProduct", "maxima", "fc", "inner_product_param { num_output: 3 weight_filler { value: 1 } }")
-    flags = deploy(cortado, written, pooling_layers(0.25, 3, padding) + head)
+    flags = deploy(cortado, written, pooling_layers(0.25, 3, padding) + head("maxima"))
     exported = Exported(cortado, *flags, also_using=["MaxRoiPool"])
     assert exported.inputs == {"x": ["batch", 18, 9, 11], "rois": ["regions", 5]}
     assert exported.outputs["fc"] == ["regions", 3]
@@ -147,8 +150,13 @@ def test_proposals(cortado, cells, info, pre, post, threshold, is_full):
     np.testing.assert_allclose(got["rois"], rois, atol=1e-3)
 
     pooling = "roi_pooling_param { pooled_h: 2 pooled_w: 2 spatial_scale: 0.0625 }"
-    y = run(cortado, arrays, proposal + layer("ROIPooling", "offsets rois", "y", pooling), ["y"])["y"]
-    np.testing.assert_array_equal(y, pooled(arrays["offsets"], got["rois"], 0.0625, 2, True))
+    flags = deploy(cortado, arrays, proposal + layer("ROIPooling", "offsets rois", "y", pooling) + head("y"))
+    later = predict_blobs(cortado, flags, arrays, ["y", "fc", "best"])
+    np.testing.assert_array_equal(later.pop("y"), pooled(arrays["offsets"], got["rois"], 0.0625, 2, True))
+
+    exported = Exported(cortado, *flags, also_using=["MaxRoiPool", "NonMaxSuppression"])
+    assert exported.outputs["fc"] == ["regions", 3]
+    assert_agree(exported.in_onnx_runtime(arrays), later)
 
 
 def test_mining_keeps_the_costliest_regions_of_each_image(cortado):

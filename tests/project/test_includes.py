@@ -22,6 +22,7 @@ ORDER = [
     "job",
     "deploy",
     "onnx",
+    "project",
     "solver",
     "measure",
     "report",

@@ -8,7 +8,8 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS CORTADO_VERS
 
 # Caffe's programs, where scripts look for them in its build folder. The binary goes by the name that it is called by.
 set(CORTADO_CAFFE_PROGRAMS
-    tools/caffe tools/compute_image_mean tools/convert_imageset tools/extract_features tools/upgrade_net_proto_binary
+    tools/caffe tools/compute_image_mean tools/convert_annoset tools/convert_imageset tools/create_label_map
+    tools/get_image_size tools/extract_features tools/upgrade_net_proto_binary
     tools/upgrade_net_proto_text tools/upgrade_solver_proto_text examples/cifar10/convert_cifar_data
     examples/cpp_classification/classification examples/mnist/convert_mnist_data)
 set(CORTADO_CAFFE_PROGRAMS ${CORTADO_CAFFE_PROGRAMS} PARENT_SCOPE)

@@ -2,12 +2,27 @@
 
 #include <google/protobuf/text_format.h>
 
+#include "base/input_file.h"
 #include "cortado/error.h"
+#include "formats/lists.h"
 #include "formats/prototxt/parser.h"
 #include "formats/text_file.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
+
+namespace {
+
+bool is_label_map(const std::string& path) {
+  if (!is_plain_file(path)) return false;  // a pipe can be read only once
+  const std::string text = read_text_file(path);
+  for (const TextLine& line : nonblank_lines(text)) {
+    if (!line.text.starts_with('#')) return line.text.starts_with("item") && text.find('{') != std::string::npos;
+  }
+  return false;
+}
+
+}  // namespace
 
 std::vector<NamedClass> read_label_map(const std::string& path) {
   caffe::LabelMap map;
@@ -24,6 +39,30 @@ std::vector<NamedClass> read_label_map(const std::string& path) {
         .hint(R"(write each as item { name: "cat" label: 1 })");
   }
   return classes;
+}
+
+std::vector<std::string> read_display_names(const std::string& path) {
+  constexpr int kMostClasses = 1'000'000;
+  std::vector<std::string> names;
+  const std::vector<NamedClass> classes = read_label_map(path);
+  for (auto named = classes.rbegin(); named != classes.rend(); ++named) {
+    if (named->label < 0 || named->label >= kMostClasses) continue;
+    while (std::ssize(names) <= named->label) names.push_back(fmt::format("class {}", names.size()));
+    names[named->label] = named->display_name;
+  }
+  return names;
+}
+
+std::vector<std::string> try_display_names(const std::string& path) {
+  try {
+    return is_plain_file(path) ? read_display_names(path) : std::vector<std::string>();
+  } catch (const UserError&) {
+    return {};
+  }
+}
+
+std::vector<std::string> read_names_or_label_map(const std::string& path) {
+  return is_label_map(path) ? read_display_names(path) : read_label_names(path);
 }
 
 std::string format_label_map(const std::vector<NamedClass>& classes) {

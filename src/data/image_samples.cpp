@@ -1,8 +1,19 @@
 #include "data/image_samples.h"
 
+#include <algorithm>
+
 #include "cortado/error.h"
 
 namespace cortado {
+namespace {
+
+// The nearest pixel of the image stands for the padding, and for one between pixels.
+float source_of(int i, int count, int window_start, int window_size, int image_size) {
+  const int64_t position = window_start + (2 * int64_t{i} + 1) * window_size / (2 * int64_t{count});
+  return static_cast<float>(std::clamp<int64_t>(position, 0, image_size - 1));
+}
+
+}  // namespace
 
 Extent extent_after_resize(const ImageDecoder& decoder, const ImageSourceOptions& images) {
   return images.resize.height > 0 ? images.resize : images.transform.scaled(decoder.info().extent);
@@ -42,6 +53,19 @@ TensorSpec pixels_spec(int batch_size, int channels, Extent extent, DType dtype,
         .hint("lower batch_size");
   }
   return {shape, dtype, channels_last && channels > 1};
+}
+
+void write_mean_positions(Extent image, const SamplePlacement& placement, Batch& batch, int i) {
+  const Window& window = placement.window;
+  const Pixels<float> rows = placement.flipped(sample_of<float>(batch[kMeanRowsFeed], i));
+  const Pixels<float> columns = placement.flipped(sample_of<float>(batch[kMeanColumnsFeed], i));
+  for (int y = 0; y < rows.height; ++y) {
+    rows.at(0, y, 0) =
+        source_of(y, rows.height, window.top, window.height, image.height) * static_cast<float>(image.width);
+  }
+  for (int x = 0; x < columns.width; ++x) {
+    columns.at(0, 0, x) = source_of(x, columns.width, window.left, window.width, image.width);
+  }
 }
 
 void check_against_mean(const std::optional<MeanFile>& mean, int channels, Extent extent) {

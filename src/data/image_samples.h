@@ -28,6 +28,9 @@ TensorSpec pixels_spec(int batch_size, int channels, Extent extent, DType dtype,
 
 void check_against_mean(const std::optional<MeanFile>& mean, int channels, Extent extent);
 
+// Fills sample i of kMeanRowsFeed and kMeanColumnsFeed.
+void write_mean_positions(Extent image, const SamplePlacement& placement, Batch& batch, int i);
+
 template <typename T>
 Pixels<T> sample_of(HostTensor& tensor, int sample) {
   const std::span<const int64_t> dims = tensor.spec.shape.dims();

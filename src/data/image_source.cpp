@@ -24,12 +24,6 @@ struct Sample {
 // Of a record that is not an image file.
 Extent stored_extent(const Sample& sample) { return {sample.datum.height, sample.datum.width}; }
 
-// The nearest pixel of the image stands for the padding, and for one between pixels.
-float source_of(int i, int count, int window_start, int window_size, int image_size) {
-  const int64_t position = window_start + (2 * int64_t{i} + 1) * window_size / (2 * int64_t{count});
-  return static_cast<float>(std::clamp<int64_t>(position, 0, image_size - 1));
-}
-
 class ImageBatches final : public BatchMaker {
  public:
   ImageBatches(std::unique_ptr<ImageRecords> records, const ImageSourceOptions& images, const Random& random)
@@ -176,19 +170,6 @@ class ImageBatches final : public BatchMaker {
     } else {
       const float* floats = sample.datum.floats.data();
       write(Pixels<const float>::planar(floats, sample.channels, sample.extent).part(placement.visible));
-    }
-  }
-
-  static void write_mean_positions(Extent image, const SamplePlacement& placement, Batch& batch, int i) {
-    const Window& window = placement.window;
-    const Pixels<float> rows = placement.flipped(sample_of<float>(batch[kMeanRowsFeed], i));
-    const Pixels<float> columns = placement.flipped(sample_of<float>(batch[kMeanColumnsFeed], i));
-    for (int y = 0; y < rows.height; ++y) {
-      rows.at(0, y, 0) =
-          source_of(y, rows.height, window.top, window.height, image.height) * static_cast<float>(image.width);
-    }
-    for (int x = 0; x < columns.width; ++x) {
-      columns.at(0, 0, x) = source_of(x, columns.width, window.left, window.width, image.width);
     }
   }
 

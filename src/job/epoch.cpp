@@ -6,6 +6,7 @@
 #include "layers/graph_layers.h"
 #include "layers/record_counter.h"
 #include "layers/record_layer.h"
+#include "layers/row_lists.h"
 #include "proto/caffe.pb.h"
 
 namespace cortado {
@@ -24,6 +25,24 @@ std::optional<Epoch> epoch_of(const NetLayer& layer, const Feeder& feeder) {
     return Epoch{graphs->graph_count(), layer.definition->graph_data_param().batch_size()};
   }
   return std::nullopt;
+}
+
+// Of the feeds of a RecordLayer, whose top i is made from feed i.
+std::optional<ListMaker::List> list_in_feed(const NetLayer& layer, size_t feed) {
+  const auto* maker = dynamic_cast<const ListMaker*>(layer.layer.get());
+  return maker != nullptr ? maker->list_of(static_cast<int>(feed)) : std::nullopt;
+}
+
+// A row of the list starts with the number of its sample. A list that has no idle rows must get none.
+void cut_list(HostTensor& list, int axis, int64_t samples) {
+  const std::span<float> values = list.as<float>();
+  const size_t width = values.size() / list.spec.shape[axis];
+  const bool has_room = values[values.size() - width] == kIdle;
+  size_t end = 0;
+  while (end < values.size() && values[end] < static_cast<float>(samples)) end += width;
+  std::ranges::fill(values.subspan(end), kIdle);
+  if (has_room) return;
+  list.spec.shape = list.spec.shape.with(axis, std::max<int64_t>(static_cast<int64_t>(end / width), 1));
 }
 
 TensorSpec cut(TensorSpec spec, const Epoch& epoch) {
@@ -89,7 +108,9 @@ void check_last_batch(const Net& net, const Epoch& epoch, const Target& target, 
       if (!reads_batches(feeder)) continue;
       const NetLayer& layer = net.layers()[feeder.layer];
       if (as_record_layer(layer) == nullptr) throw UserError("layer '{}' needs whole batches", layer.name);
-      for (TensorSpec& spec : specs[i]) spec = cut(spec, epoch);
+      for (size_t k = 0; k < specs[i].size(); ++k) {
+        if (!list_in_feed(layer, k)) specs[i][k] = cut(specs[i][k], epoch);
+      }
     }
     Builder builder("last batch", target);
     net.trace(builder, specs);
@@ -107,7 +128,12 @@ Feed cut_last_batch(const Net& net, const Epoch& epoch, Feed feed) {
     const Feeder& feeder = net.feeders()[i];
     for (size_t k = 0; reads_batches(feeder) && k < feeder.names.size(); ++k) {
       HostTensor& tensor = feed.inputs.at(feeder.names[k]);
-      feed.specs[i][k] = tensor.spec = cut(tensor.spec, epoch);
+      if (const auto list = list_in_feed(net.layers()[feeder.layer], k)) {
+        cut_list(tensor, list->axis, epoch.last_size());
+      } else {
+        tensor.spec = cut(tensor.spec, epoch);
+      }
+      feed.specs[i][k] = tensor.spec;
       tensor.bytes.resize(tensor.spec.bytes());
     }
   }

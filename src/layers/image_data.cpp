@@ -14,26 +14,6 @@
 namespace cortado {
 namespace {
 
-void warn_of_unused_field(const LayerParameter& layer, const std::string& block, const char* field) {
-  LOG(WARNING) << fmt::format(
-      "Layer '{}' has {} in {}, where it does nothing, as in Caffe. Move it to transform_param.", layer.name(), field,
-      block);
-}
-
-// Caffe still accepts these fields in data_param and image_data_param, from before it had transform_param.
-template <typename Parameter>
-void warn_of_unused_fields(const LayerParameter& layer, const Parameter& p, const std::string& block) {
-  const caffe::TransformationParameter& t = layer.transform_param();
-  const std::pair<const char*, bool> fields[] = {
-      {"scale", p.scale() != 1 && !t.has_scale()},
-      {"mean_file", !p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()},
-      {"crop_size", p.crop_size() != 0 && !t.has_crop_size()},
-      {"mirror", p.mirror() && !t.has_mirror()}};
-  for (const auto& [field, is_lost] : fields) {
-    if (is_lost) warn_of_unused_field(layer, block, field);
-  }
-}
-
 class Data final : public ImageLayer {
  public:
   explicit Data(const LayerParameter& layer) : ImageLayer(layer) {}
@@ -59,7 +39,7 @@ class Data final : public ImageLayer {
 
   std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::DataParameter& p = layer().data_param();
-    warn_of_unused_fields(layer(), p, "data_param");
+    warn_of_unused_fields(p, "data_param");
     const ImageSourceOptions images = complete(p, "data_param", order, options.training);
     return with_mean_checked(open_database_source(p.source(), images, options));
   }
@@ -142,7 +122,7 @@ class ImageData final : public ImageLayer, public ClassNumbering {
 
   std::unique_ptr<Source> open_in_order(const OrderOptions& order, const SourceOptions& options) override {
     const caffe::ImageDataParameter& p = layer().image_data_param();
-    warn_of_unused_fields(layer(), p, kBlock);
+    warn_of_unused_fields(p, kBlock);
     const ImageSourceOptions images = complete(p, kBlock, order, options.training);
     std::unique_ptr<Source> source = open_image_set_source(image_set(), images, options);
     order_.emplace(order, options.random);
@@ -192,7 +172,7 @@ class DenseImageData final : public ImageLayer {
 
     const caffe::DenseImageDataParameter& p = layer().dense_image_data_param();
     if (!p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()) {
-      warn_of_unused_field(layer(), kBlock, "mean_file");
+      warn_of_unused_field(kBlock, "mean_file");
     }
     ImageSourceOptions images = complete(p, kBlock, order, options.training);
     images.labels_are_gray_levels = use_of_top(1) == TargetUse::kValues;

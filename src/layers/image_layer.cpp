@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "layers/box_fields.h"
+
 namespace cortado {
 namespace {
 
@@ -86,10 +88,12 @@ std::vector<float> channel_factors(float scale, const std::vector<float>& std_va
   return factors;
 }
 
-ImageLayer::ImageLayer(const LayerParameter& layer)
+ImageLayer::ImageLayer(const LayerParameter& layer, Boxes boxes)
     : RecordLayer(layer),
       transform_(read_transform(layer)),
-      factors_(channel_factors(layer.transform_param().scale(), read_std_values(layer))) {}
+      factors_(channel_factors(layer.transform_param().scale(), read_std_values(layer))) {
+  if (boxes == Boxes::kNone) refuse_box_fields(layer);
+}
 
 void ImageLayer::infer_from_feeds(Shapes& s, const std::vector<TensorSpec>& feeds) const {
   s.expect_bottoms(0, 0);
@@ -147,6 +151,12 @@ ImageSourceOptions ImageLayer::source_options(int batch_size, const OrderOptions
     images.content = ImageContent::kScaledClasses;
   }
   return images;
+}
+
+void ImageLayer::warn_of_unused_field(const std::string& block, const char* field) const {
+  LOG(WARNING) << fmt::format(
+      "Layer '{}' has {} in {}, where it does nothing, as in Caffe. Move it to transform_param.", layer().name(), field,
+      block);
 }
 
 // PyTorch's recipes subtract the mean after scaling to 0..1, and Caffe subtracts it before.

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "formats/weights/stored_blob.h"
@@ -27,7 +28,9 @@ class ImageLayer : public RecordLayer {
   std::optional<ImageSourceOptions> image_options(bool training) const override;
 
  protected:
-  explicit ImageLayer(const LayerParameter& layer);
+  // Only a layer whose boxes follow its images takes SSD's fields of transform_param.
+  enum class Boxes : uint8_t { kNone, kFollow };
+  explicit ImageLayer(const LayerParameter& layer, Boxes boxes = Boxes::kNone);
 
   // The colours and the resizing.
   virtual ImageSourceOptions decoding() const = 0;
@@ -58,6 +61,21 @@ class ImageLayer : public RecordLayer {
     const FieldChecker check(layer(), block);
     check.require(!p.source().empty(), "source", "is missing");
     return source_options(static_cast<int>(check.between(p.batch_size(), "batch_size", 1, INT32_MAX)), order, training);
+  }
+
+  void warn_of_unused_field(const std::string& block, const char* field) const;
+  // Caffe still accepts these fields in data_param and image_data_param, from before it had transform_param.
+  template <typename Parameter>
+  void warn_of_unused_fields(const Parameter& p, const std::string& block) const {
+    const caffe::TransformationParameter& t = layer().transform_param();
+    const std::pair<const char*, bool> fields[] = {
+        {"scale", p.scale() != 1 && !t.has_scale()},
+        {"mean_file", !p.mean_file().empty() && !t.has_mean_file() && t.mean_value().empty()},
+        {"crop_size", p.crop_size() != 0 && !t.has_crop_size()},
+        {"mirror", p.mirror() && !t.has_mirror()}};
+    for (const auto& [field, is_lost] : fields) {
+      if (is_lost) warn_of_unused_field(block, field);
+    }
   }
 
   // Warns of a mean that is meant for pixels of 0 to 1.

@@ -110,14 +110,8 @@ class ParameterLayer final : public Layer {
 };
 CORTADO_REGISTER_LAYER_AS(Parameter, ParameterLayer);
 
-// The Net turns these into Input layers where it can, so one that is made would have to run.
-[[maybe_unused]] const bool kRegisteredRefusals =
-    register_layer(
-        "WindowData",
-        [](const LayerParameter& /*layer*/) -> std::unique_ptr<Layer> {
-          throw UserError("Cortado does not run WindowData layers")
-              .hint("cut the windows out beforehand and use ImageData, or let --shape stand in for its tops");
-        }) &&
+// The Net turns it into an Input layer where it can, so one that is made would have to run.
+[[maybe_unused]] const bool kRegisteredRefusal =
     register_layer("MemoryData", [](const LayerParameter& /*layer*/) -> std::unique_ptr<Layer> {
       throw UserError("a MemoryData layer runs only in a program that feeds it")
           .hint("use a data layer, or let --shape stand in for its tops");

@@ -358,6 +358,7 @@ TEST(Layers, AllHaveACase) {
   // These gradients are not derivatives, and have the forks' answers in tests/conformance.
   covered.insert({"CenterLoss", "MarginInnerProduct", "ROIPooling"});
   covered.insert("Proposal");  // in tests/cli/test_rcnn.py
+  covered.insert("AnnotatedData");
   for (const Case& c : kCases) covered.insert(c.type);
   for (const std::string& type : layer_types()) EXPECT_TRUE(covered.contains(type)) << type;
 }

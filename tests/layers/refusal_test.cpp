@@ -32,7 +32,6 @@ TEST(Layers, RefuseWhatCannotWork) {
       {"DetectionOutput", "detection_output_param { num_classes: 3 save_output_param { output_directory: 'x' } }", "2x8 2x6 1x2x8", "output_format"},
       {"DetectionEvaluate", "detection_evaluate_param { num_classes: 3 }", "1x1x2x8 1x1x2x7", "top of DetectionOutput"},
       {"Python", "", "2", "Python layers need a module and a layer"},
-      {"WindowData", "", "", "does not run WindowData"},
       {"MemoryData", "", "", "MemoryData layer runs only", 2},
       {"Input", "", "", "no shape"},
       {"Input", "input_param { shape { dim: [2, 0] } }", "", "blob 't0' would be 2x0"},

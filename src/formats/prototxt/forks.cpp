@@ -11,9 +11,7 @@ struct Fork {
 };
 
 constexpr Fork kForks[] = {
-    {"the SSD fork of Caffe", "AnnotatedData",
-     "annotated_data_param distort_param emit_constraint "
-     "expand_param noise_param resize_param"},
+    {"the SSD fork of Caffe", "", "noise_param"},
     {"the Cascade R-CNN fork of Caffe",
      "BboxAccuracy BoxGroupOutput DecodeBBox DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData "
      "FrcnnOutput HardMining ProposalTarget ScaleRoute",

@@ -1,9 +1,11 @@
 #include "prediction_report.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "cortado/error.h"
+#include "deploy/box_drawing.h"
 
 namespace cortado {
 namespace {
@@ -38,11 +40,11 @@ struct PredictionReport::Result {
   Json json = Json::object();
 };
 
-void PredictionReport::add(const std::vector<std::string>& names, int64_t rows, const Blobs& blobs,
-                           const PictureReader& picture) {
+void PredictionReport::add(const std::vector<std::string>& names, const std::vector<ImageFraming>& framings,
+                           int64_t rows, const Blobs& blobs, const PictureReader& picture) {
   for (const Answer& answer : options_.answers) {
     const StoredBlob& output = blobs.at(answer.blob);
-    if (answer.kind == Kind::kOther || has_rows(output, rows)) continue;
+    if (!answer.has_sample_rows() || has_rows(output, rows)) continue;
     throw UserError("the output '{}' is {}, which is not a row for each of {} samples", answer.blob,
                     output.shape.to_string(), rows);
   }
@@ -51,7 +53,7 @@ void PredictionReport::add(const std::vector<std::string>& names, int64_t rows, 
     if (const auto blob = find_nan(blobs, sample, rows)) {
       note_nan(*blob, names[sample]);
     } else {
-      report_sample(names[sample], sample, blobs, picture);
+      report_sample(names[sample], framings[sample], sample, blobs, picture);
     }
   }
   for (const std::string& name : options_.blobs) files_.append(name, blobs.at(name), std::ssize(names), rows);
@@ -71,19 +73,25 @@ void PredictionReport::note_nan(const std::string& blob, const std::string& name
   first_nan_ = fmt::format("blob '{}' holds NaN or infinity{}", blob, name.empty() ? "" : " for '" + name + "'");
 }
 
-void PredictionReport::report_sample(const std::string& name, int64_t sample, const Blobs& blobs,
-                                     const PictureReader& picture) {
+void PredictionReport::report_sample(const std::string& name, const ImageFraming& framing, int64_t sample,
+                                     const Blobs& blobs, const PictureReader& picture) {
   const bool has_several = options_.answers.size() > 1;
   std::optional<Image> seen;
   std::string text;
   Json line = {{"input", name}}, outputs = Json::object();
   for (const Answer& answer : options_.answers) {
     if (answer.kind == Kind::kOther) continue;
-    if (answer.is_map() && picture && !seen) seen = picture(name);
+    if (answer.is_map() && picture && !seen) seen = picture(name, /*whole=*/false);
     const StoredBlob& output = blobs.at(answer.blob);
-    const std::span<const float> own = row_of(output, sample);
-    const Result result = answer.is_map() ? write_maps(answer, name, seen, label_map(answer, own, output.shape))
-                                          : read(answer, own, output.shape);
+    Result result;
+    if (answer.kind == Kind::kDetections) {
+      result = list_objects(answer, name, detected_objects(output, sample, framing, options_.least_score),
+                            framing.image, picture);
+    } else if (answer.is_map()) {
+      result = write_maps(answer, name, seen, label_map(answer, row_of(output, sample), output.shape));
+    } else {
+      result = read(answer, row_of(output, sample), output.shape);
+    }
     if (has_several) text += "\n  " + answer.blob;
     if (!result.files.empty()) text += ": " + result.files;
     for (const std::string& each : result.lines) text += (has_several ? "\n    " : "\n  ") + each;
@@ -145,6 +153,32 @@ void PredictionReport::add_values(Result& result, const Answer& answer, std::spa
     }
   }
   if (!all.empty()) result.lines.push_back(all);
+}
+
+PredictionReport::Result PredictionReport::list_objects(const Answer& answer, const std::string& name,
+                                                        std::vector<DetectedObject> objects, Extent image,
+                                                        const PictureReader& picture) {
+  if (options_.ranks_values && std::ssize(objects) > options_.top_k) objects.resize(options_.top_k);
+  Result result{.json = {{"width", image.width}, {"height", image.height}, {"detections", Json::array()}}};
+  std::vector<CaptionedBox> boxes;
+  for (const auto& [id, score, box] : objects) {
+    const std::string label = label_of(answer, id);
+    result.lines.push_back(
+        fmt::format("{:.4f}  {}  ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", score, label, box.x1, box.y1, box.x2, box.y2));
+    Json entry = {{"class", id}};
+    if (has_labels(answer)) entry["label"] = label;
+    entry["score"] = shortest(score);
+    for (const double corner : {box.x1, box.y1, box.x2, box.y2}) entry["box"].push_back(std::round(100 * corner) / 100);
+    result.json["detections"].push_back(std::move(entry));
+    boxes.push_back({box, id, fmt::format("{} {:.2f}", label, score)});
+  }
+  if (objects.empty()) result.lines.push_back(fmt::format("nothing with a score of {} or more", options_.least_score));
+  if (picture && options_.draws_boxes) {
+    const std::string stem = is_main(answer) ? stem_of(name) : stem_of(name) + "." + answer.blob;
+    result.files = files_.write(stem, ".boxes.png", encode_png(draw_boxes(picture(name, /*whole=*/true), boxes)));
+    result.json["drawing"] = result.files;
+  }
+  return result;
 }
 
 PredictionReport::Result PredictionReport::write_maps(const Answer& answer, const std::string& name,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "deploy/answers.h"
+#include "deploy/detections.h"
 #include "prediction_files.h"
 
 namespace cortado {
@@ -22,17 +23,20 @@ class PredictionReport {
     int top_k = 0;
     bool ranks_values = false;  // whether the user asked for a ranking, even of a regression
     bool json = false;
+    float least_score = 0;  // of a detection
+    bool draws_boxes = false;
     std::string folder;
     std::vector<std::string> inputs;  // files that must not be written over
   };
   using Blobs = std::map<std::string, StoredBlob>;
-  // Gives what the net saw of the sample of that name.
-  using PictureReader = std::function<Image(const std::string& name)>;
+  // Gives the sample of that name: its whole image, or else what the net saw of it.
+  using PictureReader = std::function<Image(const std::string& name, bool whole)>;
 
   explicit PredictionReport(Options options) : options_(std::move(options)), files_(options_.folder, options_.inputs) {}
 
-  // One pass over `rows` samples, of which the first have names. `picture` is null if they are not images.
-  void add(const std::vector<std::string>& names, int64_t rows, const Blobs& blobs, const PictureReader& picture);
+  // One pass over `rows` samples, of which the first have names and framings. `picture` is null if they are not images.
+  void add(const std::vector<std::string>& names, const std::vector<ImageFraming>& framings, int64_t rows,
+           const Blobs& blobs, const PictureReader& picture);
   // Saves the blobs. Then throws a UserError if any result was NaN.
   void finish();
 
@@ -42,10 +46,13 @@ class PredictionReport {
   // The first blob that holds NaN for that sample, or for the whole pass if `sample` is none.
   std::optional<std::string> find_nan(const Blobs& blobs, std::optional<int64_t> sample, int64_t rows) const;
   void note_nan(const std::string& blob, const std::string& name);
-  void report_sample(const std::string& name, int64_t sample, const Blobs& blobs, const PictureReader& picture);
+  void report_sample(const std::string& name, const ImageFraming& framing, int64_t sample, const Blobs& blobs,
+                     const PictureReader& picture);
   Result read(const Answer& answer, std::span<const float> output, const Shape& shape) const;
   void add_classes(Result& result, const Answer& answer, std::span<const float> output) const;
   void add_values(Result& result, const Answer& answer, std::span<const float> output) const;
+  Result list_objects(const Answer& answer, const std::string& name, std::vector<DetectedObject> objects, Extent image,
+                      const PictureReader& picture);
   Result write_maps(const Answer& answer, const std::string& name, const std::optional<Image>& picture, Image labels);
 
   bool is_main(const Answer& answer) const { return &answer == &options_.answers[options_.main]; }

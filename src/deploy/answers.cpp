@@ -77,7 +77,10 @@ Answer find_answer(const std::string& name, const DeployNet& deploy, const Net& 
   const NetLayer& producer = producer_of(net, name);
   const Shape& shape = net.blobs()[net.find_blob(name)].shape;
   if (shape.rank() < 2 || shape.count() == 0) return answer;
-  if (producer.layer->traits().ranking && !producer.bottoms.empty()) {
+  if (producer.layer->traits().boxes == LayerTraits::Boxes::kDetections) {
+    answer.kind = Kind::kDetections;
+    answer.classes = producer.definition->detection_output_param().num_classes();
+  } else if (producer.layer->traits().ranking && !producer.bottoms.empty()) {
     read_as_argmax(answer, net, producer, shape);
   } else if (computes(producer, LayerTraits::Activation::kSoftmax)) {
     read_as_softmax(answer, producer, shape);
@@ -103,6 +106,8 @@ std::vector<Answer> find_answers(const DeployNet& deploy, const Net& net) {
 }
 
 size_t main_answer(const std::vector<Answer>& answers, const Net& net) {
+  const auto boxes = std::ranges::find(answers, Kind::kDetections, &Answer::kind);
+  if (boxes != answers.end()) return boxes - answers.begin();
   for (size_t i = answers.size(); i-- > 0;) {
     if (computes(producer_of(net, answers[i].blob), LayerTraits::Activation::kSoftmax)) return i;
   }

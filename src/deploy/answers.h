@@ -13,13 +13,14 @@ namespace cortado {
 // One output of a net, and how it is read. Its first axis counts the samples.
 struct Answer {
   enum class Kind {
-    kScores,    // of a sample's classes
-    kClassIds,  // an ArgMax has ranked them already
-    kValues,    // of a regression
-    kVector,    // scores or values: the file does not tell which
-    kSequence,  // a Softmax at each of several positions
-    kScoreMap,  // scores at each pixel; with one channel, the probability of class 1
-    kLabelMap,  // from an ArgMax
+    kScores,      // of a sample's classes
+    kClassIds,    // an ArgMax has ranked them already
+    kValues,      // of a regression
+    kVector,      // scores or values: the file does not tell which
+    kSequence,    // a Softmax at each of several positions
+    kScoreMap,    // scores at each pixel; with one channel, the probability of class 1
+    kLabelMap,    // from an ArgMax
+    kDetections,  // a row for each object, which names its sample
     kOther,
   };
   std::string blob;
@@ -28,11 +29,12 @@ struct Answer {
   int axis = 1;  // of the classes
   int64_t classes = 0;
 
+  bool has_sample_rows() const { return kind != Kind::kOther && kind != Kind::kDetections; }
   bool is_map() const { return kind == Kind::kScoreMap || kind == Kind::kLabelMap; }
 };
 // One for each output, in the net's order.
 std::vector<Answer> find_answers(const DeployNet& deploy, const Net& net);
-// The index of the last one that a Softmax gives, or else of the last one.
+// The index of the first one with detections, or of the last one that a Softmax gives, or else of the last one.
 size_t main_answer(const std::vector<Answer>& answers, const Net& net);
 
 // One sample's values, with those along the class axis side by side: all of the first position, then of the second.

@@ -6,6 +6,8 @@
 #include "deploy/inference_layers.h"
 #include "deploy/input_survey.h"
 #include "formats/prototxt/prototxt.h"
+#include "layers/box_fields.h"
+#include "layers/detector_inference.h"
 #include "layers/sources.h"
 #include "net/overrides.h"
 #include "net/rules.h"
@@ -186,9 +188,10 @@ void note_preprocessing(const NetInput& input, const Preprocessing& steps, Layer
     transform.set_interpolation(steps.decoding.interpolation == Interpolation::kBicubic ? Fields::BICUBIC
                                                                                         : Fields::BILINEAR);
   }
+  if (steps.resizing) write_resizing(*steps.resizing, layer);
   if (steps.scaled_jpeg_decode) transform.set_scaled_jpeg_decode(true);
   if (!steps.turns_upright) layer.mutable_data_param()->set_force_encoded_color(false);
-  if (steps.decoding.shorter_side == 0 && (steps.crops || !steps.resizes)) {
+  if (steps.decoding.shorter_side == 0 && !steps.resizing && (steps.crops || !steps.resizes)) {
     layer.mutable_image_data_param()->set_new_height(steps.resizes ? steps.full.height : 0);
     layer.mutable_image_data_param()->set_new_width(steps.resizes ? steps.full.width : 0);
   }
@@ -214,6 +217,7 @@ std::unique_ptr<Net> DeployNet::try_shapes(const Net& usual, const std::map<std:
 DeployNet derive_deploy_net(const caffe::NetParameter& written, const DeployOptions& options) {
   check_shape_names(written, {.shapes = options.shapes});
   const auto net = std::make_shared<caffe::NetParameter>(apply_rules(written, options));
+  adapt_detector_to_inference(*net);
   const InferenceOutputs outputs = keep_inference_layers(*net, options.blobs);
   DeployNet deploy{.definition = net,
                    .ties = find_ties(written),

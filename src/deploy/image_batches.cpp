@@ -38,13 +38,18 @@ Extent ImageBatcher::input_extent(const std::string& path) {
   if (steps_.resizes || steps_.crops || !steps_.mean_file.empty()) return extent_of(shape_);
   Extent own;
   with_decoder(path, shape_[1], steps_.turns_upright,
-               [&](ImageDecoder& decoder) { own = steps_.decoding.scaled(decoder.info().extent); });
+               [&](ImageDecoder& decoder) { own = scaled(decoder.info().extent); });
   return predictor_.accepts({1, shape_[1], own.height, own.width}) ? own : extent_of(shape_);
 }
 
+Extent ImageBatcher::scaled(Extent image) const {
+  return steps_.resizing ? steps_.resizing->result(image) : steps_.decoding.scaled(image);
+}
+
 // These are the calls that the data layers make, so the bytes are theirs.
-Pixels<const uint8_t> ImageBatcher::decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers) const {
-  const Extent own = steps_.decoding.scaled(decoder.info().extent);
+Pixels<const uint8_t> ImageBatcher::decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers,
+                                           ImageFraming& framing) const {
+  const Extent own = scaled(decoder.info().extent);
   const bool holds_crop = steps_.crops && own.height >= input.height && own.width >= input.width;
   ImageSourceOptions images{.resize = steps_.resizes ? steps_.full
                                       : holds_crop   ? own
@@ -52,7 +57,16 @@ Pixels<const uint8_t> ImageBatcher::decode(ImageDecoder& decoder, Extent input, 
                             .scaled_jpeg_decode = steps_.scaled_jpeg_decode,
                             .transform = steps_.decoding};
   images.transform.crop = input;
-  return decode_window(decoder, images, choose_placement(images.transform, images.resize, Random(0)).window, buffers);
+  const Window window = choose_placement(images.transform, images.resize, Random(0)).window;
+  framing = {decoder.info().extent, corners_of(window, images.resize)};
+  if (!steps_.resizing) return decode_window(decoder, images, window, buffers);
+
+  // A net that cannot take an image in its own shape gets it stretched.
+  const Resizing resizing = own == images.resize ? *steps_.resizing : Resizing{.target = images.resize};
+  framing.seen = resizing.move_back(framing.seen, framing.image);
+  decoder.decode(buffers.decoded);
+  resize_scene(resizing, {framing.image, pixels_of(buffers.decoded)}, steps_.resizing->filters[0], buffers.resized);
+  return pixels_of(buffers.resized).part(window);
 }
 
 ImageBatch ImageBatcher::next() {
@@ -67,10 +81,11 @@ ImageBatch ImageBatcher::next() {
 
   const Shape exact = one.with(0, std::ssize(batch.paths));
   batch.tensor = HostTensor({predictor_.accepts(exact) ? exact : exact.with(0, shape_[0])});
+  batch.framings.resize(batch.paths.size());
   for_each_in_parallel(batch.paths.size(), [&](size_t i) {
     with_decoder(batch.paths[i], shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) {
       DecodeBuffers buffers;
-      const Pixels<const uint8_t> image = decode(decoder, extent, buffers);
+      const Pixels<const uint8_t> image = decode(decoder, extent, buffers, batch.framings[i]);
       preprocess(steps_, steps_.decoding.rgb ? image.with_channels_reversed() : image,
                  sample_of<float>(batch.tensor, static_cast<int>(i)));
     });
@@ -78,12 +93,14 @@ ImageBatch ImageBatcher::next() {
   return batch;
 }
 
-Image ImageBatcher::picture(const std::string& path) const {
+Image ImageBatcher::picture(const std::string& path, bool whole) const {
   Image picture;
   with_decoder(path, shape_[1], steps_.turns_upright, [&](ImageDecoder& decoder) {
-    if (!steps_.crops) return decoder.decode(picture);
+    const bool pads = steps_.resizing && steps_.resizing->fit == Resizing::Fit::kInside;
+    if (whole || (!steps_.crops && !pads)) return decoder.decode(picture);
     DecodeBuffers buffers;
-    const Pixels<const uint8_t> crop = decode(decoder, extent_of(shape_), buffers);
+    ImageFraming framing;
+    const Pixels<const uint8_t> crop = decode(decoder, extent_of(shape_), buffers, framing);
     copy_pixels(crop, canvas(picture, crop.channels, crop.extent()));
   });
   return picture;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/image_samples.h"
+#include "deploy/detections.h"
 #include "deploy/predictor.h"
 
 namespace cortado {
@@ -11,6 +12,7 @@ namespace cortado {
 // Neighbours in a list of image files, ready for one pass.
 struct ImageBatch {
   std::vector<std::string> paths;
+  std::vector<ImageFraming> framings;  // of each
   // A net that cannot change its batch size gets more rows than there are images.
   HostTensor tensor;
 };
@@ -23,13 +25,16 @@ class ImageBatcher {
 
   bool done() const { return next_path_ == paths_.size(); }
   ImageBatch next();
-  // What the net sees of a file: the whole image, or the crop if there is one.
-  Image picture(const std::string& path) const;
+  // A file's image: whole, or else as much of it as the net sees.
+  Image picture(const std::string& path, bool whole) const;
 
  private:
   // The size at which the file goes into the net.
   Extent input_extent(const std::string& path);
-  Pixels<const uint8_t> decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers) const;
+  // The size of an image before it is cropped, if nothing else fixes it.
+  Extent scaled(Extent image) const;
+  Pixels<const uint8_t> decode(ImageDecoder& decoder, Extent input, DecodeBuffers& buffers,
+                               ImageFraming& framing) const;
 
   Predictor& predictor_;
   Shape shape_;

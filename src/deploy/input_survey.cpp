@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "deploy/stored_images.h"
 #include "formats/prototxt/source_map.h"
+#include "layers/box_fields.h"
 #include "layers/image_layer.h"
 #include "layers/inputs.h"
 #include "layers/sources.h"
@@ -37,7 +38,8 @@ struct ImageFields {
 // From the options that the layer opens its own source with in TEST. None if it reads no images.
 std::optional<ImageFields> fields_of_data_layer(const LayerParameter& layer) {
   const SourceKind kind = source_kind(layer);
-  if (kind != SourceKind::kDatabase && kind != SourceKind::kImageList && kind != SourceKind::kImagePairs)
+  if (kind != SourceKind::kDatabase && kind != SourceKind::kImageList && kind != SourceKind::kImagePairs &&
+      kind != SourceKind::kBoxes)
     return std::nullopt;
   const std::unique_ptr<Layer> made = make_layer(layer);
   const auto& records = dynamic_cast<const RecordLayer&>(*made);
@@ -79,6 +81,7 @@ class ImageSurvey {
     const caffe::TransformationParameter& transform = layer.transform_param();
     steps_.decoding = read_decoding_transform(layer);
     if (is_first && is_set(options.resize)) steps_.decoding.shorter_side = 0;
+    read_resize_param();
     if (!options.preprocess) return;
     steps_.std_values = read_std_values(layer);
     steps_.scaled_jpeg_decode = fields_.scaled_jpeg_decode;
@@ -109,6 +112,22 @@ class ImageSurvey {
   }
 
  private:
+  void read_resize_param() {
+    std::optional<Resizing> resizing = read_resizing(layer_);
+    if (!resizing) return;
+    if (resizing->fit != Resizing::Fit::kCover) fields_.resize = resizing->target;
+    if (resizing->fit == Resizing::Fit::kCover && is_first_ && is_set(options_.resize))
+      resizing->fit = Resizing::Fit::kStretch;
+    if (std::ranges::count(resizing->filters, resizing->filters[0]) < std::ssize(resizing->filters)) {
+      resizing->filters[0] = ResizeFilter::kLinear;
+    }
+    resizing->filters.resize(1);
+    if (resizing->fit != Resizing::Fit::kStretch || resizing->filters[0] != ResizeFilter::kLinear)
+      steps_.resizing = resizing;
+  }
+
+  bool covers_target() const { return steps_.resizing && steps_.resizing->fit == Resizing::Fit::kCover; }
+
   void read_mean() {
     try {
       mean_image_ = read_blob_file(steps_.mean_file);
@@ -146,13 +165,16 @@ class ImageSurvey {
   Shape sample_from_data() {
     LayerParameter plain = layer_;
     plain.mutable_transform_param()->clear_crop_size();
+    plain.mutable_transform_param()->clear_crop_h();
+    plain.mutable_transform_param()->clear_crop_w();
     plain.mutable_transform_param()->clear_random_resized_crop();
     plain.mutable_transform_param()->clear_mean_file();
     plain.mutable_dense_image_data_param()->clear_crop_height();
     plain.mutable_dense_image_data_param()->clear_crop_width();
     const Shape first = open_alone(plain, 1)->blobs()[0].shape;
-    if (source_kind(layer_) == SourceKind::kDatabase) {
-      const StoredImages found = examine_stored_images(layer_.data_param().source(), fields_.forces_colors);
+    if (const SourceKind kind = source_kind(layer_); kind == SourceKind::kDatabase || kind == SourceKind::kBoxes) {
+      const StoredImages found =
+          examine_stored_images(layer_.data_param().source(), fields_.forces_colors, kind == SourceKind::kBoxes);
       has_one_size_ = found.has_one_size;
       steps_.turns_upright = !found.ignores_orientation;
     }
@@ -164,6 +186,7 @@ class ImageSurvey {
     if (has_mean_image()) return mean_image_.shape.split_at(-3).second;
     Extent extent = is_set(fields_.resize) ? fields_.resize : is_first_ ? options_.resize : Extent{};
     if (steps_.decoding.shorter_side > 0) extent = fields_.crop;
+    if (covers_target()) extent = steps_.resizing->target;
     if (is_set(extent) && fields_.channels > 0) return {fields_.channels, extent.height, extent.width};
     if (!is_first_ || !options_.sample_image) {
       throw cause.hint(
@@ -185,6 +208,8 @@ class ImageSurvey {
     const bool keeps_resize = is_set(fields_.crop) || !shape_was_stated || source_kind(layer_) == SourceKind::kInput;
     if (is_first_ && is_set(options_.resize)) {
       steps_.full = options_.resize;
+    } else if (covers_target()) {
+      steps_.resizes = false;
     } else if (const int side = steps_.decoding.shorter_side; side > 0) {
       // The size after the resize differs from image to image, so whoever decodes them also crops them.
       steps_.resizes = false;
@@ -208,12 +233,17 @@ class ImageSurvey {
                       top.height, top.width);
     }
     steps_.crops = is_set(fields_.crop) || steps_.full != top;
+    if (steps_.resizing && !covers_target()) steps_.resizing->target = steps_.full;
   }
 
   void check_channels(int64_t channels) const {
     const int64_t count = std::ssize(steps_.std_values);
     if (count > 1 && count != channels) {
       throw UserError("there are {} values of std_value, but the input has {} channels", count, channels);
+    }
+    if (const int64_t pads = steps_.resizing ? std::ssize(steps_.resizing->border_values) : 0;
+        pads > 1 && pads != channels) {
+      throw UserError("there are {} values of pad_value, but the input has {} channels", pads, channels);
     }
     if (steps_.decoding.rgb && channels != 3) throw UserError("an input of {} channels cannot be RGB", channels);
     if (steps_.decoding.rgb && has_mean_image()) throw UserError("a mean file cannot go with RGB");

@@ -32,6 +32,7 @@ std::string NetInput::describe_decoding() const {
                        : decoding.interpolation == Interpolation::kBicubic ? " (bicubic, antialiased)"
                                                                            : " (bilinear, antialiased)";
   std::string text = preprocessing->turns_upright ? "" : "ignore its EXIF orientation and ";
+  if (preprocessing->resizing) return text + preprocessing->resizing->describe();
   if (decoding.shorter_side > 0) {
     text += fmt::format("resize its shorter side to {}{} and ", decoding.shorter_side, filter);
   }

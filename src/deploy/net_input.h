@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/boxes/resizing.h"
 #include "data/transform.h"
 #include "formats/weights/stored_blob.h"
 
@@ -19,9 +20,10 @@ struct Preprocessing {
   Extent full;          // the size before the crop
   bool resizes = true;  // if not, the data's images had sizes of their own, and `full` is one of them
   bool crops = false;
-  StoredBlob mean;                // 1 x C x 1 x 1, or 1 x C x H x W and cropped already; no data if there is none
-  std::string mean_file;          // where it came from, if from a file
-  std::vector<float> std_values;  // none, one, or one for each channel
+  std::optional<Resizing> resizing;  // SSD's, with one filter, if it is more than a bilinear stretch
+  StoredBlob mean;                   // 1 x C x 1 x 1, or 1 x C x H x W and cropped already; no data if there is none
+  std::string mean_file;             // where it came from, if from a file
+  std::vector<float> std_values;     // none, one, or one for each channel
   float scale = 1;
 
   // The last two steps in one: a factor, or one for each channel.

@@ -1,6 +1,7 @@
 #include "deploy/stored_images.h"
 
 #include "cortado/error.h"
+#include "formats/databases/annotated_datum.h"
 #include "formats/databases/database.h"
 #include "formats/databases/datum.h"
 #include "formats/images/image.h"
@@ -23,14 +24,15 @@ bool has_orientation(std::string_view file, const ImageInfo& stored, bool compar
 
 }  // namespace
 
-StoredImages examine_stored_images(const std::string& path, bool forces_colors) {
+StoredImages examine_stored_images(const std::string& path, bool forces_colors, bool is_annotated) {
   const std::unique_ptr<Database> database = open_database(path);
   StoredImages found;
   Extent first;
   std::string buffer;
   for (int64_t index = 0; index < kRecordsRead && database->has(index); ++index) {
     try {
-      const DatumView datum = parse_datum(database->value(index, buffer));
+      const std::string_view record = database->value(index, buffer);
+      const DatumView datum = is_annotated ? parse_annotated_datum(record).datum : parse_datum(record);
       Extent extent{datum.height, datum.width};
       if (datum.encoded) {
         const ImageInfo info = open_image(datum.data, forces_colors ? Colors::kBgr : Colors::kAsStored)->info();

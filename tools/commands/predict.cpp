@@ -8,10 +8,11 @@
 #include "deploy/image_batches.h"
 #include "deploy/image_files.h"
 #include "deploy_flags.h"
-#include "formats/lists.h"
+#include "formats/label_map.h"
 #include "formats/npy.h"
 #include "formats/prototxt/prototxt.h"
 #include "job_flags.h"
+#include "layers/detector_inference.h"
 #include "layers/sources.h"
 #include "prediction_report.h"
 #include "proto/caffe.pb.h"
@@ -58,9 +59,13 @@ void check_inputs(const DeployNet& net, size_t images, size_t arrays) {
 }
 
 std::vector<std::string> read_labels(const std::string& path, const Answer& main) {
-  std::vector<std::string> labels = read_label_names(path);
+  std::vector<std::string> labels = read_names_or_label_map(path);
   const int64_t names = std::ssize(labels), classes = main.kind == Answer::Kind::kOther ? 0 : main.classes;
-  if (names < classes) throw UserError(Location{path}, "it has {} names, but the net has {} classes", names, classes);
+  if (names < classes) {
+    throw UserError(Location{path}, "it has {} names, but the net has {} classes", names, classes)
+        .hint(main.kind == Answer::Kind::kDetections ? "the background counts as a class, and usually comes first"
+                                                     : "");
+  }
   LOG_IF(WARNING, names > std::max<int64_t>(classes, 2))
       << "--labels has " << names << " names, but the net has " << classes << " classes. The first names class 0.";
   return labels;
@@ -74,10 +79,12 @@ PredictionReport::Options report_options(const Arguments& arguments, const Deplo
                                     .blobs = std::move(blobs),
                                     .top_k = static_cast<int>(arguments.integer("top_k", 1)),
                                     .json = arguments.is_on("json"),
+                                    .least_score = static_cast<float>(arguments.number("threshold")),
+                                    .draws_boxes = arguments.is_on("draw"),
                                     .folder = arguments.required("output")};
   options.main = main_answer(options.answers, *net);
   const auto rows_of = [&](const Answer& answer) { return net->blobs()[net->find_blob(answer.blob)].shape[0]; };
-  const auto is_shown = [](const Answer& answer) { return answer.kind != Kind::kOther; };
+  const auto is_shown = [](const Answer& answer) { return answer.has_sample_rows(); };
   const auto first_shown = std::find_if(options.answers.begin(), options.answers.end(), is_shown);
   const Answer& main = options.answers[options.main];
   if (first_shown != options.answers.end()) {
@@ -89,6 +96,9 @@ PredictionReport::Options report_options(const Arguments& arguments, const Deplo
   }
   if (arguments.has("labels")) options.labels = read_labels(arguments.text("labels"), main);
   options.ranks_values = arguments.has("top_k");
+  const bool detects = main.kind == Kind::kDetections;
+  if (arguments.has("threshold") && !detects) throw UserError("--threshold is for detections, and the net gives none");
+  if (!(options.least_score >= 0 && options.least_score <= 1)) throw UserError("--threshold must be from 0 to 1");
 
   // What is not shown in full is saved, unless the user has chosen the blobs.
   const auto is_abridged = [](const Answer& answer) {
@@ -97,7 +107,8 @@ PredictionReport::Options report_options(const Arguments& arguments, const Deplo
   for (const Answer& answer : options.answers) {
     if (!arguments.has("blob") && (is_abridged(answer) || is_abridged(main))) options.blobs.push_back(answer.blob);
   }
-  const bool writes_maps = std::any_of(options.answers.begin(), options.answers.end(), std::mem_fn(&Answer::is_map));
+  const bool writes_maps = (detects && takes_images && options.draws_boxes) ||
+                           std::any_of(options.answers.begin(), options.answers.end(), std::mem_fn(&Answer::is_map));
   LOG_IF(WARNING, arguments.has("output") && !writes_maps && options.blobs.empty())
       << "Nothing is written to --output, since the results are printed. Redirect --json to a file, or name a --blob.";
   return options;
@@ -106,7 +117,7 @@ PredictionReport::Options report_options(const Arguments& arguments, const Deplo
 // The next batch is decoded while the device works on the last.
 void predict_images(Predictor& predictor, std::vector<std::string> paths, PredictionReport& report) {
   ImageBatcher batcher(predictor, std::move(paths));
-  const auto picture = [&](const std::string& path) { return batcher.picture(path); };
+  const auto picture = [&](const std::string& path, bool whole) { return batcher.picture(path, whole); };
   for (ImageBatch batch = batcher.next(); !batch.paths.empty();) {
     const int64_t rows = batch.tensor.spec.shape[0];
     Batch inputs;
@@ -119,7 +130,7 @@ void predict_images(Predictor& predictor, std::vector<std::string> paths, Predic
     } catch (const UserError&) {
       failure = std::current_exception();
     }
-    report.add(batch.paths, rows, predictor.finish(pass), picture);
+    report.add(batch.paths, batch.framings, rows, predictor.finish(pass), picture);
     if (failure) std::rethrow_exception(failure);
     batch = std::move(next);
   }
@@ -135,23 +146,26 @@ void predict_arrays(Predictor& predictor, const std::vector<std::string>& paths,
       throw error.at({path});
     }
   }
+  const Shape first = inputs.empty() ? Shape{} : inputs[0].spec.shape;
   PendingPass pass = predictor.start(std::move(inputs));
   const PredictionReport::Blobs blobs = predictor.finish(pass);
   std::vector<std::string> names;
   for (const Answer& answer : options.answers) {
     if (answer.kind == Answer::Kind::kOther || !names.empty()) continue;
-    for (int64_t row = 0; row < blobs.at(answer.blob).shape[0]; ++row) {
+    const Shape& rows = answer.has_sample_rows() || first.rank() == 0 ? blobs.at(answer.blob).shape : first;
+    for (int64_t row = 0; row < rows[0]; ++row) {
       names.push_back(fmt::format("{}[{}]", paths.empty() ? answer.blob : paths[0], row));
     }
   }
   // A Filter may have left some outputs with other rows than the set-up promised. They can only be saved.
   for (Answer& answer : options.answers) {
-    if (answer.kind == Answer::Kind::kOther || blobs.at(answer.blob).shape[0] == std::ssize(names)) continue;
+    if (!answer.has_sample_rows() || blobs.at(answer.blob).shape[0] == std::ssize(names)) continue;
     answer.kind = Answer::Kind::kOther;
     if (!blobs_are_chosen && std::ranges::count(options.blobs, answer.blob) == 0) options.blobs.push_back(answer.blob);
   }
   PredictionReport report(std::move(options));
-  report.add(names, std::ssize(names), blobs, nullptr);
+  const ImageFraming framing{.image = first.rank() == 4 ? extent_of(first) : Extent{1, 1}};
+  report.add(names, std::vector(names.size(), framing), std::ssize(names), blobs, nullptr);
   report.finish();
 }
 
@@ -188,6 +202,9 @@ void run(const Arguments& arguments) {
   if (reported.labels.empty() && std::ssize(model.weights.class_names) == reported.answers[reported.main].classes) {
     reported.labels = model.weights.class_names;
   }
+  if (reported.labels.empty() && reported.answers[reported.main].kind == Answer::Kind::kDetections) {
+    reported.labels = class_names_in_label_maps(written);
+  }
   Predictor predictor(std::move(model), wanted, job);
   if (images.empty()) return predict_arrays(predictor, arrays, reported, arguments.has("blob"));
   PredictionReport report(reported);
@@ -202,12 +219,15 @@ const RegisterCommand kPredict(
      .details =
          "An INPUT is an image, a folder or a list of images; or give one .npy file for each input of the net.\n"
          "From a training file, the images get the preprocessing of its TEST net. A classifier's top classes and a\n"
-         "regression's values are printed. For segmentation, label maps and overlays are written.",
+         "regression's values are printed. For segmentation, label maps and overlays are written. A detector's\n"
+         "boxes are printed in pixels, and drawn on the images.",
      .flags = with_job_flags(
          with_deploy_flags({{"model", "FILE", "A training file or a deploy file"},
                             {"weights", "A[,B]", "The trained weights"},
                             {"labels", "FILE", "The classes' names, one on each line, in place of the model's own"},
                             {"top_k", "N", "How many classes to show", "5"},
+                            {"threshold", "X", "The least score of a detection that is shown", "0.5"},
+                            {"draw", "", "--draw=false writes no images with boxes", "true"},
                             {"json", "", "Print a line of JSON for each image"},
                             {"blob", "A[,B]", "Blobs to save as NAME.npy, with a row for each image"},
                             {"output", "FOLDER", "Where files go", "predictions"},

@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "deploy/bn_statistics.h"
+#include "formats/label_map.h"
 #include "formats/lists.h"
 #include "formats/prototxt/prototxt.h"
 #include "ir/builder.h"
@@ -159,8 +160,8 @@ void run(const Arguments& arguments) {
   const Net& net = runner.net();
   std::map<size_t, DetectionTally> tallies = tallies_for(net);
   const std::vector<std::string> class_names = arguments.has("labels") && !tallies.empty()
-                                                   ? read_label_names(arguments.text("labels"))
-                                                   : std::vector<std::string>();
+                                                   ? read_names_or_label_map(arguments.text("labels"))
+                                                   : class_names_of(net);
   std::optional<Confusion> confusion =
       tallies.empty() || arguments.is_on("confusion") ? confusion_if_wanted(arguments, net) : std::nullopt;
   const int kind = runner.add_pass("score", confusion ? confusion->counting(trace_scores) : trace_scores);

@@ -225,7 +225,74 @@ def char_lstm(net: Net) -> None:
     net.classify(x, axis=2)
 
 
-MODELS: list[Callable[[Net], None]] = [lenet, cifar_cnn, fashion_resnet, resnet50, segnet_basic, char_lstm]
+def ssd_bccd(net: Net) -> None:
+    height, width, classes = 384, 512, 4
+
+    def annotated(phase: str, name: str, batch: int, augment: Sequence[str] = (), samplers: Sequence[str] = ()) -> str:
+        normalize = ["mean_value: 182", "mean_value: 177", "mean_value: 188", "scale: 0.05"]
+        transform = [*normalize, f"resize_param {{ height: {height} width: {width} }}", *augment]
+        fields = [f'source: "data/bccd/{name}_lmdb"', "backend: LMDB", f"batch_size: {batch}"]
+        fields += ["shuffle: true"] * (phase == "TRAIN")
+        boxes = block("annotated_data_param", *samplers, 'label_map_file: "models/ssd_bccd/labelmap.prototxt"')
+        return net.source(
+            "AnnotatedData", phase, block("transform_param", *transform), block("data_param", *fields), boxes
+        )
+
+    if net.deploy:
+        x = net.input(1, 3, height, width)
+    else:
+        # A microscope shows cells at one size and in one stain, so this is milder than SSD's usual augmentation.
+        distort = block(
+            "distort_param",
+            "brightness_prob: 0.5 brightness_delta: 20",
+            "contrast_prob: 0.5 contrast_lower: 0.85 contrast_upper: 1.15",
+            "saturation_prob: 0.5 saturation_lower: 0.7 saturation_upper: 1.3",
+        )
+        expand = "expand_param { prob: 0.5 max_expand_ratio: 1.4 }"
+        window = "sampler { min_scale: 0.7 max_scale: 1 min_aspect_ratio: 0.85 max_aspect_ratio: 1.18 }"
+        samplers = [block("batch_sampler", "max_sample: 1"), block("batch_sampler", window, "max_sample: 3")]
+        augment = ["mirror: true", "vertical_flip: true", distort, expand, "emit_constraint { emit_type: CENTER }"]
+        annotated("TRAIN", "trainval", 32, augment, samplers)
+        x = annotated("TEST", "test", 8)
+
+    # The priors of the three heads have the sizes of platelets, red cells and white cells.
+    stages = [(32, 1, []), (64, 2, []), (128, 4, [24, 34, 48]), (256, 3, [66, 84, 104]), (256, 3, [130, 170, 220])]
+    parts: dict[str, list[str]] = {"loc": [], "conf": [], "priors": []}
+    for level, (outputs, depth, sizes) in enumerate(stages, start=1):
+        for number in range(1, depth + 1):
+            x = net.relu(net.conv_bn(f"conv{level}_{number}", x, outputs, 3, 2 if number == 1 else 1))
+        if not sizes:
+            continue
+        for kind, numbers in (("loc", 4), ("conf", classes)):
+            fields = [f"num_output: {len(sizes) * numbers}", "kernel_size: 3", "pad: 1"]
+            filler = 'weight_filler { type: "gaussian" std: 0.01 }'
+            y = net.layer(f"{kind}{level}", "Convolution", [x], block("convolution_param", *fields, filler))
+            y = net.layer(f"{y}_last", "Permute", [y], "permute_param { order: [0, 2, 3, 1] }")
+            parts[kind].append(net.layer(f"{kind}{level}_flat", "Flatten", [y]))
+        priors = block("prior_box_param", f"min_size: {sizes}", "variance: [0.1, 0.1, 0.2, 0.2]")
+        parts["priors"].append(net.layer(f"priors{level}", "PriorBox", [x, "data"], priors))
+    for kind, blobs in parts.items():
+        net.layer(kind, "Concat", blobs, f"concat_param {{ axis: {2 if kind == 'priors' else 1} }}")
+
+    coding = [f"num_classes: {classes}", "code_type: CENTER_SIZE"]
+    testing = ["include { phase: TEST }"] * (not net.deploy)
+    if not net.deploy:
+        loss = block("multibox_loss_param", *coding)
+        net.layer("loss", "MultiBoxLoss", [*parts, "label"], "include { phase: TRAIN }", loss)
+    rows = f"reshape_param {{ shape {{ dim: 0 dim: -1 dim: {classes} }} }}"
+    x = net.layer("conf_rows", "Reshape", ["conf"], *testing, rows)
+    x = net.layer("prob_rows", "Softmax", [x], *testing, "softmax_param { axis: 2 }")
+    x = net.layer("prob", "Flatten", [x], *testing)
+    choice = ["confidence_threshold: 0.01", "nms_param { nms_threshold: 0.45 top_k: 400 }", "keep_top_k: 200"]
+    output = block("detection_output_param", *coding, *choice)
+    x = net.layer("detections", "DetectionOutput", ["loc", x, "priors"], *testing, output)
+    if not net.deploy:
+        net.layer(
+            "detection_eval", "DetectionEvaluate", [x, "label"], *testing, block("detection_evaluate_param", coding[0])
+        )
+
+
+MODELS: list[Callable[[Net], None]] = [lenet, cifar_cnn, fashion_resnet, resnet50, segnet_basic, char_lstm, ssd_bccd]
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from box_helpers import voc_xml
 from data_helpers import logged, png
 from tiny_project import warnings_of_health
 
@@ -31,7 +32,7 @@ def shrink(cortado, model, replacements, **solver_fields):
 def test_the_nets_are_what_the_generator_writes(tmp_path):
     subprocess.run([sys.executable, MODELS / "generate.py", f"--output={tmp_path}"], check=True)
     written = [path.relative_to(tmp_path) for path in tmp_path.glob("*/*")]
-    assert len(written) == 12
+    assert len(written) == 14
     for name in written:
         assert (MODELS / name).read_text() == (tmp_path / name).read_text(), name
 
@@ -45,6 +46,7 @@ def test_the_nets_are_what_the_generator_writes(tmp_path):
         ("resnet50", "data:1x3x224x224,label:1", [1, 1000]),
         ("segnet_basic", "data:1x3x360x480,label:1x1x360x480", [1, 11, 360, 480]),
         ("char_lstm", "data:2x1,cont:2x1,label:2x1", [1, 1, 256]),
+        ("ssd_bccd", "data:1x3x384x512,label:1x1x1x8", [1, 48384]),
     ],
 )
 def test_a_deploy_file_has_the_parameters_of_its_net(cortado, model, shapes, prob):
@@ -115,6 +117,31 @@ def test_segnet_basic_learns_to_segment_png_files(cortado):
     result = cortado.ok("test", "--model=folded.prototxt", "--weights=folded.caffemodel", "--per_class", names)
     assert "once through 16 records" in result.stderr
     assert float(re.search(r"Overall accuracy: (\S+)", result.stdout)[1]) > 0.8
+
+
+def test_the_ssd_learns_to_find_cells_from_voc_files(cortado):
+    random = np.random.default_rng(0)
+    colors = {"RBC": (120, 120, 230), "WBC": (230, 120, 120), "Platelets": (120, 230, 120)}
+    for i in range(24):
+        image, boxes = random.integers(170, 190, (64, 128, 3)), []
+        for label, color in enumerate(colors.values(), start=1):
+            x, y = 42 * ((i + label) % 3) + random.integers(0, 12), random.integers(0, 34)
+            image[y : y + 30, x : x + 30] = color
+            boxes.append((label, x, y, x + 30, y + 30))
+        cortado.write(f"BCCD/JPEGImages/{i}.png", png(image))
+        cortado.write(f"BCCD/Annotations/{i}.xml", voc_xml(64, 128, boxes, ["", *colors]))
+    label_map = cortado.write("models/ssd_bccd/labelmap.prototxt", (MODELS / "ssd_bccd/labelmap.prototxt").read_text())
+    for split, numbers in (("trainval", range(16)), ("test", range(16, 24))):
+        listed = cortado.write(f"{split}.txt", "\n".join(map(str, numbers)))
+        flags = ["--anno_type=detection", f"--label_map_file={label_map}", "--encoded"]
+        cortado.ok("convert_annoset", *flags, "BCCD/", listed, f"data/bccd/{split}_lmdb")
+
+    smaller = {"height: 384 width: 512": "height: 64 width: 128", "batch_size: 32": "batch_size: 4"}
+    smaller |= {f"num_output: {outputs}": "num_output: 16" for outputs in (32, 64, 128, 256)}
+    solver = shrink(
+        cortado, "ssd_bccd", smaller, base_lr=0.01, warmup_iter=10, max_iter=100, test_interval=100, test_iter=1
+    )
+    assert logged(cortado.ok("train", solver).stderr, "detection_eval", "Test")[-1] > 0.8
 
 
 def test_the_lstm_learns_what_only_memory_can_tell(cortado):

@@ -195,7 +195,8 @@ Window Resizing::place(Extent image) const {
   if (height * width > limits::kMaxImagePixels) {
     throw UserError("resize_param would make it {:.0f}x{:.0f}, which is larger than an image may be", height, width);
   }
-  const Extent size{std::max(static_cast<int>(height), 1), std::max(static_cast<int>(width), 1)};
+  const Extent least = fit == Fit::kCover ? target : Extent{1, 1};  // whatever the rounding
+  const Extent size{std::max(static_cast<int>(height), least.height), std::max(static_cast<int>(width), least.width)};
   if (fit != Fit::kInside) return {0, 0, size.height, size.width};
   return {(target.height - size.height) / 2, (target.width - size.width) / 2, size.height, size.width};
 }

@@ -10,13 +10,14 @@ namespace {
 
 class NetWriter {
  public:
-  NetWriter(uint64_t seed, bool smooth) : random_(seed), smooth_(smooth) {}
+  NetWriter(uint64_t seed, bool smooth, bool broadcasts) : random_(seed), smooth_(smooth), broadcasts_(broadcasts) {}
 
   std::string write() {
     const Shape input{between(2, 4), one_of({1, 3, 3, 8}), between(6, 13), between(6, 13)};
     blobs_.push_back({dummy(input, "type: 'gaussian'"), input});
     convolve(0);
-    for (int64_t steps = between(4, 14); steps > 0; --steps) grow();
+    for (int64_t steps = between(4, 14); steps > 0; --steps)
+      broadcasts_&& chance(0.6) ? grow_by_broadcasting() : grow();
     // A blob that nobody reads mostly gets a loss, and is sometimes a dead end.
     const int last = static_cast<int>(blobs_.size()) - 1;
     for (int blob = 1; blob <= last; ++blob) {
@@ -121,6 +122,74 @@ class NetWriter {
       default:
         rearrange(blob);
     }
+  }
+
+  void grow_by_broadcasting() {
+    const int blob = some_blob();
+    const Shape in = shape(blob);
+    switch (between(0, 5)) {
+      case 0:
+        join(blob, apply("DropPath", convolve(apply("GELU", convolve(normalize_samples(blob), one_of({8, 24}))), in[1]),
+                         "drop_path_param { ratio: 0.2 }"));
+        break;
+      case 1: {
+        const int64_t before = between(0, 2), after = between(in[3] > 3 ? -1 : 0, 2);
+        add("Pad", {read(blob)}, in.with(3, in[3] + before + after),
+            fmt::format("pad_param {{ axis: 3 mode: {} before: {} after: {} }}",
+                        one_of({"CONSTANT", "REFLECT", "EDGE"}), before, after));
+        break;
+      }
+      case 2: {
+        const Shape out{in[0], in[1], between(3, 14), between(3, 14)};
+        add("Resize", {read(blob)}, out,
+            fmt::format("resize_param {{ mode: {} size: [{}, {}] }}", one_of({"LINEAR", "NEAREST"}), out[2], out[3]));
+        break;
+      }
+      case 3: {
+        const int axis = static_cast<int>(between(1, 3)), stride = one_of({2, -1, -2});
+        add("StridedSlice", {read(blob)}, in.with(axis, (in[axis] - 1) / std::abs(stride) + 1),
+            fmt::format("strided_slice_param {{ axis: {} step: {} }}", axis, stride));
+        break;
+      }
+      case 4: {
+        const std::string means =
+            step("Reduce", read(blob),
+                 fmt::format("reduce_param {{ operation: MEAN axis: {} keep_dims: true }}", one_of({"1", "[2, 3]"})));
+        add(one_of({"Mul", "Sub"}), {read(blob), step("Sigmoid", means, "")}, in, "");
+        break;
+      }
+      default:
+        attend(blob);
+    }
+  }
+
+  // A layer whose top only the next one reads.
+  std::string step(const std::string& type, const std::string& bottom, const std::string& options) {
+    std::string top = new_name();
+    emit(type, {bottom}, {top}, options);
+    return top;
+  }
+
+  int normalize_samples(int blob) {
+    if (chance(0.5)) return apply("LayerNorm", blob, "layer_norm_param { axis: 1 num_axes: 1 eps: 0.1 }");
+    return apply("GroupNorm", blob,
+                 fmt::format("group_norm_param {{ group: {} eps: 0.1 }}", shape(blob)[1] % 4 == 0 ? 2 : 1));
+  }
+
+  // The pixels are the tokens.
+  void attend(int blob) {
+    const Shape in = shape(blob);
+    if (in.count(2, 4) > 200) return;
+    std::string x = step("Flatten", read(blob), "flatten_param { axis: 2 }");
+    x = step("Permute", x, "permute_param { order: [0, 2, 1] }");
+    if (chance(0.5)) x = step("LayerNorm", x, "layer_norm_param { eps: 0.1 }");
+    x = step("InnerProduct", x,
+             "inner_product_param { num_output: 48 axis: 2 weight_filler { type: 'xavier' } bias_filler { type: "
+             "'gaussian' std: 0.2 } }");
+    x = step("Attention", x, fmt::format("attention_param {{ heads: {} causal: {} }}", one_of({1, 2, 4}), chance(0.5)));
+    const Shape out = in.with(1, 16);
+    add("Reshape", {step("Permute", x, "permute_param { order: [0, 2, 1] }")}, out,
+        fmt::format("reshape_param {{ {} }}", shape_block(out)));
   }
 
   // With `channels`, the top has that many and the bottom's size.
@@ -254,7 +323,7 @@ class NetWriter {
   }
 
   Random random_;
-  bool smooth_;
+  bool smooth_, broadcasts_;
   uint64_t draws_ = 0;
   int names_ = 0, layers_ = 0;
   std::vector<Image> blobs_;
@@ -263,6 +332,7 @@ class NetWriter {
 
 }  // namespace
 
-std::string random_net(uint64_t seed, bool smooth) { return NetWriter(seed, smooth).write(); }
+std::string random_net(uint64_t seed, bool smooth) { return NetWriter(seed, smooth, false).write(); }
+std::string random_broadcasting_net(uint64_t seed, bool smooth) { return NetWriter(seed, smooth, true).write(); }
 
 }  // namespace cortado

@@ -9,5 +9,7 @@ namespace cortado {
 // unpooling, joins and cuts, with fan-out, in-place layers and several losses. A `smooth` net has no kinks, at which
 // a rounding could send a gradient another way.
 std::string random_net(uint64_t seed, bool smooth);
+// The same with attention, norms of a sample, resizing, padding and broadcasting arithmetic among its layers.
+std::string random_broadcasting_net(uint64_t seed, bool smooth);
 
 }  // namespace cortado

@@ -136,6 +136,24 @@ TEST(RandomNets, Bfloat16StaysNearTheReference) {
       });
 }
 
+TEST(RandomNets, WithAttentionAndBroadcastingMatchTheReference) {
+  for_random_nets(
+      seeds(12), /*smooth=*/true,
+      [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t) {
+        const Outcome optimized = train_step(net, device, device.target);
+        expect_close(net, optimized, reference, kFloatTolerance);
+        expect_close(net, train_step(net, device, device.target, optimized.bytes * 2 / 3), reference, kFloatTolerance);
+        expect_close(
+            net,
+            train_step(net, device, {.gpu = device.target.gpu, .precision = Precision::kBf16, .always_fuse = true}),
+            reference, 0.1);
+        if (device.target.gpu) return;
+        expect_close(net, train_step(net, device, {.gpu = true, .precision = Precision::kTf32, .always_fuse = true}),
+                     reference, kFloatTolerance);
+      },
+      random_broadcasting_net);
+}
+
 // The CPU computes tf32 in float, so it holds the algebra of the fusions to the tight tolerance.
 TEST(RandomBlocks, FusionsMatchTheReferenceOnTheCpu) {
   for_random_nets(

@@ -112,7 +112,7 @@ void measure_weights(const Net& net, Backbone& backbone) {
 
 }  // namespace
 
-Backbone cut_off_head(PretrainedModel model) {
+Backbone cut_off_head(const PretrainedModel& model) {
   const std::unique_ptr<Net> net = model.net.make_net();
   const NetLayer& head = find_head(model.net, *net);
   check_sizes(model.net, *net, model.input);

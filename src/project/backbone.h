@@ -21,6 +21,6 @@ struct Backbone {
 
 // The head is the last layer with a product of weights. Refuses a model that is no classifier of whole images, one that
 // does not run at the size of model.input and at any batch size, and weights that do not fit.
-Backbone cut_off_head(PretrainedModel model);
+Backbone cut_off_head(const PretrainedModel& model);
 
 }  // namespace cortado

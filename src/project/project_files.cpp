@@ -63,7 +63,7 @@ void write_project(const PhotoSplit& photos, const PhotoInput& input, Backbone b
     for (const auto& [name, text] : texts) write_file_atomically(options.folder + name, text);
     // What the flags and the model's files gave is checked as training will check it.
     const caffe::NetParameter net = read_net(options.folder + kProjectNet);
-    for (const bool training : {true, false}) Net(net, {.training = training, .log = false});
+    for (const bool training : {true, false}) const Net checked(net, {.training = training, .log = false});
   } catch (const UserError&) {
     std::error_code ignored;
     fs::remove(options.folder + kFirstWeights, ignored);

@@ -230,6 +230,13 @@ def test_numbers_that_may_have_shifted_are_warned_of(cortado):
     assert "class 0 is 'blue'" in cortado.ok(*train, weights).stderr
 
 
+def test_names_that_look_like_one_class_are_warned_of(cortado):
+    cortado.write("a.png", png(np.zeros((1, 1))))
+    cortado.write("list", "a.png,sea lion\na.png,Sea_lion\n")
+    (warning,) = warnings_in(cortado.ok(*write_job(cortado, images("list"))).stderr)
+    assert "'Sea_lion' and 'sea lion' count as two classes" in warning
+
+
 def test_a_table_gives_several_labels_and_names_the_values(cortado):
     write_classes(cortado, "photos", ["blue"], 2)
     cortado.write("sizes.csv", "id;file;width;weight\r\n7;photos/blue/0.png;8;0,5\r\n8;photos/blue/1.png;9;-1,25\r\n")

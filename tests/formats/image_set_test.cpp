@@ -93,6 +93,7 @@ TEST(ImageSet, RefusesWhatIsInDoubt) {
       {"a.png 0.5\n", "list.txt:1", "whole number", {.use = Use::kClasses}},
       {"a.png heavy\n", "list.txt:1", "'heavy'", {.use = Use::kValues}},
       {"a.png,cat\nb.png,\"dog\nc.png,cat\n", "list.txt:2", "quote"},
+      {"file,x,y\na.png,NA,1\nb.png,2,3\n", "list.txt:2", "'NA'"},
       {"file,kind,owner\na.png,cat,Ann\n", "list.txt:1", "label_column"},
       {"file,kind\na.png,cat\n", "list.txt:1", "did you mean 'kind'", {.label_columns = {"kinds"}}},
       {"a.png cat\nb.png dgo\n", "list.txt:2", "'dgo'", {.class_names = {"cat", "dog"}}},

@@ -94,12 +94,12 @@ void run(const Arguments& arguments) {
   if (const fs::path real = fs::weakly_canonical(options.folder, error); !error) options.folder = real / "";
   check_project_folder(options.folder);
 
-  PretrainedModel model = read_model(arguments);
-  const PhotoInput input = model.input;
+  const PretrainedModel model = read_model(arguments);
+  const PhotoInput& input = model.input;
   LOG_IF(WARNING, model.input_is_assumed)
       << "The model's files do not tell how its input is prepared, so the usual steps are assumed: " << describe(input)
       << ". If it was trained otherwise, change transform_param in both data layers.";
-  Backbone backbone = cut_off_head(std::move(model));
+  Backbone backbone = cut_off_head(model);
   const PhotoSplit photos = split_photos(arguments.positional(0), splitting);
   options.has_gpu = count_cuda_devices() > 0;
   make_folder(options.folder);

@@ -72,8 +72,10 @@ std::string find_root(const std::string& list, const std::string& first_name) {
 void warn_of_twins(const std::vector<std::string>& names, const std::string& source) {
   std::map<std::string, std::string> spellings;
   for (const std::string& name : names) {
-    const auto [twin, is_new] = spellings.emplace(lower_case(name), name);
-    if (is_new || name.size() == 1) continue;
+    std::string letters = lower_case(name);
+    std::erase_if(letters, [](char c) { return c == ' ' || c == '_' || c == '-' || c == '.'; });
+    const auto [twin, is_new] = spellings.emplace(letters, name);
+    if (is_new || letters.size() < 2 || parse_number(name)) continue;
     LOG(WARNING) << fmt::format("'{}' and '{}' count as two classes in '{}'.", twin->second, name, source);
     return;
   }

@@ -136,10 +136,13 @@ class ColumnFinder {
     if (columns.size() < 2 || titles_.empty()) return columns;
     std::erase_if(columns, [&](size_t column) { return is_among(titles_[column], kIndexTitles); });
     if (std::vector<size_t> likely = among(columns, kLabelTitles); likely.size() == 1) return likely;
+    // By most of its cells, so that a bad one is refused later, with its line.
     const auto has_number = [&](size_t column) {
-      std::string cell = rows_[0].cells[column];
-      std::replace(cell.begin(), cell.end(), ',', '.');
-      return is_number(cell);
+      const auto starts_like_one = [&](const CsvRow& row) {
+        const std::string& cell = row.cells[column];
+        return is_number(cell.substr(0, cell.find(',')));
+      };
+      return 2 * std::count_if(rows_.begin(), rows_.end(), starts_like_one) >= std::ssize(rows_);
     };
     if (columns.size() == 1 || (!columns.empty() && std::all_of(columns.begin(), columns.end(), has_number))) {
       return columns;

@@ -91,6 +91,7 @@ void transposed_convolution(Call& call) {
     int64_t size = full + extra[i] - w.before - w.after;
     if (is_sized || mode.starts_with("SAME")) {
       size = is_sized ? sizes[i] : w.size * w.stride;
+      if (!is_sized && size > full + extra[i]) refuse_sparse_windows();
       const int64_t total = std::max<int64_t>(full + extra[i] - size, 0);
       w.before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
     }

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <optional>
+#include <nlohmann/json.hpp>
 
 #include "base/input_file.h"
+#include "base/limits.h"
 #include "cortado/error.h"
 #include "importer/input_sizes.h"
 #include "importer/net_writer.h"
@@ -16,6 +17,16 @@ using Batch = Draft::Batch;
 
 // Protocol Buffers reads no more.
 constexpr int64_t kMaxModelBytes = INT32_MAX;
+
+// As `cortado export` stores them. Another program may use the key for something else.
+std::vector<std::string> class_names_in(const std::map<std::string, std::string>& metadata) {
+  const auto found = metadata.find("class_names");
+  if (found == metadata.end() || std::ssize(found->second) > limits::kMaxPrototxtBytes) return {};
+  const auto names = nlohmann::json::parse(found->second, nullptr, /*allow_exceptions=*/false);
+  const auto is_name = [](const nlohmann::json& name) { return name.is_string(); };
+  if (!names.is_array() || !std::all_of(names.begin(), names.end(), is_name)) return {};
+  return names.get<std::vector<std::string>>();
+}
 
 // Finds the translation that leaves the most sizes free.
 class Importer {
@@ -42,6 +53,7 @@ class Importer {
     }
     model_.batch_is_free = request_.batch != Batch::kFixed;
     model_.metadata = graph_.metadata;
+    model_.weights.class_names = class_names_in(graph_.metadata);
     write_steps(translation_, model_);
     return std::move(model_);
   }

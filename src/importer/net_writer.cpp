@@ -44,14 +44,16 @@ std::string name_from_weights(const Step& step, std::set<std::string>& seen) {
   return is_generated ? "" : plain(names[0]);
 }
 
-// "layer1.0.conv1" from a node "/layer1/layer1.0/conv1/Conv". Empty if the name only numbers the node.
+// "layer1.0.conv1" from a node "/layer1/layer1.0/conv1/Conv" or "layer1.0.conv1/Conv". Empty if the name only numbers
+// the node.
 std::string module_of(const std::string& node) {
   if (node.starts_with("node_") || node == "/") return "";
   if (!node.starts_with('/')) {
     const bool is_numbered = !node.empty() && std::isupper(static_cast<unsigned char>(node.front())) != 0 &&
                              node.find('_') != std::string::npos &&
                              std::isdigit(static_cast<unsigned char>(node.back())) != 0;
-    return is_numbered ? "" : plain(node);
+    const size_t slash = node.rfind('/');
+    return slash != std::string::npos ? plain(node.substr(0, slash)) : is_numbered ? "" : plain(node);
   }
   std::string module, last;
   for (size_t begin = 1, end = 0; (end = node.find('/', begin)) != std::string::npos; begin = end + 1) {

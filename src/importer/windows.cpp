@@ -36,11 +36,17 @@ std::vector<WindowAxis> read_windows(Call& call, const Integers& kernel) {
   return windows;
 }
 
+void refuse_sparse_windows() {
+  throw UserError("runtimes disagree on its attribute 'auto_pad' where the stride is larger than the kernel")
+      .hint("export the model with explicit pads");
+}
+
 void settle_padding(Call& call, std::vector<WindowAxis>& windows) {
   const std::string mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   for (WindowAxis& w : windows) {
     if (mode != "NOTSET") {
       const int64_t reach = (w.size - 1) / w.stride * w.stride + w.extent();
+      if (mode != "VALID" && reach + 1 < w.size) refuse_sparse_windows();
       const int64_t total = mode == "VALID" ? 0 : std::max<int64_t>(reach - w.size, 0);
       w.before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
       w.after = total - w.before;

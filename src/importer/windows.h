@@ -19,6 +19,8 @@ Integers window_list(Call& call, const char* name, size_t count, int64_t least);
 
 // Reads strides, dilations and pads for the spatial axes of input 0, and refuses a kernel that does not fit them.
 std::vector<WindowAxis> read_windows(Call& call, const Integers& kernel);
+// For a SAME padding that would have to be negative.
+[[noreturn]] void refuse_sparse_windows();
 // Acts on auto_pad, for an operator that is not transposed.
 void settle_padding(Call& call, std::vector<WindowAxis>& windows);
 

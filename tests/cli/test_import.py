@@ -104,6 +104,11 @@ def biased_attention(m, x):
     return m.MatMul(m.Softmax(scores, axis=3), x)
 
 
+def guarded_attention(m, x, mask):
+    weights = m.Softmax(m.Add(m.MatMul(x, m.Transpose(x, perm=[0, 1, 3, 2])), [[0.0]] * 5 + [[mask]]))
+    return m.MatMul(m.Where(m.IsNaN(weights), 0.0, weights), x)
+
+
 def batch_norm(m, x, **attributes):
     return m.BatchNormalization(x, m.weights(4), m.weights(4), m.weights(4), [1e-6, 0.5, 1, 2], **attributes)
 
@@ -131,6 +136,11 @@ FORMULAS = {
     "not hard swish": (lambda m, x: m.Mul(x, m.HardSigmoid(x)), "HardSigmoid Mul"),
     "group norm": (group_norm, "GroupNorm"),
     "attention": (biased_attention, "Permute Reshape Parameter Attention Reshape Permute"),
+    "needless guard": (
+        lambda m, x: guarded_attention(m, x, -1.0),
+        "Permute Reshape Parameter Attention Reshape Permute",
+    ),
+    "masked row": (lambda m, x: guarded_attention(m, x, -math.inf), None),
     "batch norm": (batch_norm, "BatchNorm"),
     "batch norm with a tiny eps": (lambda m, x: batch_norm(m, x, epsilon=1e-7), "BatchNorm Scale"),
     "shuffle": (shuffle, "ShuffleChannel"),
@@ -257,6 +267,14 @@ def test_only_real_weights_learn_and_only_real_ties_hold(cortado):
     assert 'name: "block.gamma" type: "Scale"' in net.text
 
 
+def test_class_names_come_along(cortado):
+    m = Model(x=[1, 2])
+    proto = m.proto(m.Softmax("x", outputs=["y"]))
+    proto.metadata_props.add(key="class_names", value='["cat", "dog"]')
+    Imported(cortado, proto)
+    assert "dog" in predict(cortado, [[[0, 1]]], ["y"])[0].stdout
+
+
 def test_weights_of_16_bits(cortado):
     m = Model(x=[1, 4])
     weights = np.linspace(-2, 2, 8).reshape(4, 2).astype(np.float16)
@@ -276,5 +294,6 @@ def test_an_exported_net_comes_back(cortado, repository):
     exported = Exported(cortado, "--model=lenet.prototxt", snapshot(cortado, "lenet.prototxt"))
     net = Imported(cortado, exported.model).check()
     assert net.batch_is_free
+    assert 'name: "conv1" type: "Convolution"' in net.text
     assert net.types.count("Convolution") == net.types.count("InnerProduct") == 2
     assert Exported(cortado, *NET).inputs == exported.inputs

@@ -33,6 +33,10 @@ MISTAKES = {
     "input": (lambda m: m.Relu("x", "x"), ["its input 1"]),
     "computed weights": (lambda m: m.Conv("x", "x"), ["a constant as its input W"]),
     "misfit": (lambda m: m.Conv("x", m.weights(2, 3, 1, 1)), ["(2x3x1x1)", "(1x2x4x4)"]),
+    "ambiguous padding": (
+        lambda m: m.MaxPool("x", kernel_shape=[1, 1], strides=[4, 4], auto_pad="SAME_UPPER"),
+        ["runtimes disagree"],
+    ),
     "cycle": (cycle, ["cycle"]),
     "loop of one": (lambda m: m.Relu("y", outputs=["y"]), ["cycle"]),
     "dangling": (lambda m: m.Add("x", "nowhere"), ["'nowhere', which nothing produces"]),

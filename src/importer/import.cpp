@@ -7,6 +7,7 @@
 #include "base/input_file.h"
 #include "base/limits.h"
 #include "cortado/error.h"
+#include "formats/file_kind.h"
 #include "importer/input_sizes.h"
 #include "importer/net_writer.h"
 
@@ -17,6 +18,14 @@ using Batch = Draft::Batch;
 
 // Protocol Buffers reads no more.
 constexpr int64_t kMaxModelBytes = INT32_MAX;
+
+// Turns away what is plainly no model, before it is read whole.
+void check_kind(std::string_view start, const std::string& path) {
+  const std::string kind = describe_content(start);
+  // No field has the number 0, and a tiny model may look like text.
+  if (kind == "an ONNX model" || kind == "text" || (kind == "binary data" && start[0] != '\0')) return;
+  throw UserError(Location{path}, "expected an ONNX model, but this file is {}", kind);
+}
 
 // As `cortado export` stores them. Another program may use the key for something else.
 std::vector<std::string> class_names_in(const std::map<std::string, std::string>& metadata) {
@@ -160,6 +169,7 @@ ImportedModel import_onnx_bytes(std::string_view bytes, const std::string& path,
 }
 
 ImportedModel import_onnx(const std::string& path, const ImportOptions& options) {
+  if (is_plain_file(path)) check_kind(read_file_start(path, kContentSampleBytes), path);
   return import_onnx_bytes(read_file(path, kMaxModelBytes), path, options);
 }
 

@@ -71,7 +71,9 @@ def test_a_file_that_is_cut_anywhere(cortado):
 def test_other_kinds_of_file(cortado):
     refused(cortado, "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer")
     refused(cortado, b"PK\3\4\0\0\0\0archive/data.pkl", "PyTorch")
-    os.truncate(cortado.folder / "model.onnx", 3 << 30)
+    os.truncate(cortado.write("model.onnx", b""), 2_000_000_000)
+    refused(cortado, None, "this file is binary data")
+    os.truncate(cortado.write("model.onnx", small_model().SerializeToString()), 3 << 30)
     refused(cortado, None, "over the limit")
     refused(cortado, small_model().SerializeToString() + b"\x72\0" * 4_000_001, "more than 4000000 fields")
 

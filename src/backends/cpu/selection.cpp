@@ -4,9 +4,10 @@
 
 namespace cortado::cpu {
 
+// Each kernel goes over its row several times.
+constexpr int64_t kVisits = 16;
+
 Task prepare(const SelectionOp& /*selection*/, const Operands& operands) {
-  // Each kernel goes over its row several times.
-  constexpr int64_t kVisits = 16;
   const auto task_of = [&](const auto& kernel) -> Task {
     return {[kernel] {
               parallel_for(kernel.rows, kVisits * kernel.rows * kernel.length, [&](int64_t begin, int64_t end) {

@@ -99,7 +99,7 @@ StoredBlob decode_blob(std::string_view message) {
     dims = legacy_dims;
     dims.push_back(*fifth_axis);
     legacy_dims.assign(dims.begin() + 1, dims.end());
-    blob.legacy_shape = dims[0] == 1;
+    blob.legacy_shape = dims[0] == 1 && dims[1] == 1 && dims[2] == 1;  // a matrix or a bias
   }
   blob.shape = Shape(blob.legacy_shape ? legacy_dims : dims);
   for (const int64_t dim : blob.shape.dims()) {

@@ -19,7 +19,8 @@ Shape without_last_ones(const Shape& shape) {
 bool StoredBlob::fits(const Shape& target) const {
   if (loose_shape) return without_last_ones(shape) == without_last_ones(target);
   if (!legacy_shape) return shape == target;
-  if (target.rank() == 5) return target == Shape{1}.append(shape);  // C3D's
+  const bool is_c3d_bias = target == Shape{1, 1, 1, 1, target.count()};
+  if (is_c3d_bias) return target == Shape{1}.append(shape);
   return target.rank() <= 4 && shape == Shape(std::vector<int64_t>(4 - target.rank(), 1)).append(target);
 }
 

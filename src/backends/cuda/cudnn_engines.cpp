@@ -1,15 +1,20 @@
 // This calls cuDNN's backend API itself, since choosing engines repeatably needs each one's number and numerical notes.
 #include "backends/cuda/cudnn_engines.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "cortado/error.h"
+#include "ir/primitives.h"
 
 namespace cortado::cuda {
 namespace {
 
 constexpr int kMostEnginesTried = 14;
+constexpr int kMostConfigurations = 1000;  // far more than cuDNN lists
 
 // An object of cuDNN's backend API. It keeps alive those that it refers to.
 class Descriptor {
@@ -215,29 +220,67 @@ bool needs_compiling(const Descriptor& engine) {
   return std::find(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != notes.end();
 }
 
-// The engine configurations of one convolution, which are looked up when first asked for.
+}  // namespace
+
+// The engine configurations of a convolution, which equal ones share. Asking cuDNN takes milliseconds, so each of its
+// lists is fetched only when an index reaches it.
+class CudnnConfigurations {
+ public:
+  CudnnConfigurations(cudnnHandle_t handle, Descriptor graph) : handle_(handle), graph_(std::move(graph)) {}
+
+  // Null past the last.
+  const Descriptor* at(int index) {
+    constexpr cudnnBackendHeurMode_t kModes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+    while (index >= std::ssize(found_) && modes_asked_ < std::size(kModes)) {
+      const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                                       .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_)
+                                       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, kModes[modes_asked_++])
+                                       .finalize();
+      const auto more = heuristic.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                                      heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+      found_.insert(found_.end(), more.begin(), more.end());
+    }
+    return index < std::ssize(found_) ? &found_[index] : nullptr;
+  }
+
+  // Only the last is kept, since a compiled plan holds memory on the device.
+  Descriptor plan(int index) {
+    if (!last_plan_ || last_plan_->first != index) {
+      last_plan_.emplace(index, Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_)
+                                    .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *at(index))
+                                    .finalize());
+    }
+    return last_plan_->second;
+  }
+
+ private:
+  cudnnHandle_t handle_;
+  Descriptor graph_;
+  std::vector<Descriptor> found_;
+  size_t modes_asked_ = 0;
+  std::optional<std::pair<int, Descriptor>> last_plan_;
+};
+
+namespace {
+
+// The ways in which cuDNN can run one op.
 class Engines {
  public:
   Engines(Device& device, const ConvolutionProblem& problem, const Operands& operands, int64_t scratch_limit)
       : device_(device), problem_(problem), operands_(operands), scratch_limit_(scratch_limit) {}
 
-  int count() {
-    if (!std::exchange(looked_up_, true)) look_up();
-    return static_cast<int>(configurations_.size());
-  }
-
-  std::optional<Launch> build(int index, bool compiled) const {
-    const Descriptor& configuration = configurations_[index];
-    const auto engine = configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+  std::optional<Launch> build(int index, bool compiled) {
+    if (!configurations_) configurations_ = look_up();
+    const Descriptor* configuration = configurations_->at(index);
+    if (configuration == nullptr) return std::nullopt;
+    const auto engine = configuration->get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
     if (engine.empty() || needs_compiling(engine[0]) != compiled ||
         !has_acceptable_numerics(engine[0], problem_.op.kind, operands_.bound.program().target.precision)) {
       return std::nullopt;
     }
     cudnnHandle_t handle = device_.cudnn();
-    const Descriptor plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                                .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
-                                .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
-                                .finalize();
+    const Descriptor plan = configurations_->plan(index);
     const auto scratch = plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector<int64_t>(1));
     if (scratch.empty() || scratch[0] > scratch_limit_) return std::nullopt;
 
@@ -252,18 +295,18 @@ class Engines {
   }
 
  private:
-  void look_up() {
-    if (problem_.x.shape.rank() > 5) return;
-    const Descriptor graph = operation_graph(device_.cudnn(), problem_, operands_.dtype());
-    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-      const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                       .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
-                                       .finalize();
-      const auto found = heuristic.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                                       heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
-      configurations_.insert(configurations_.end(), found.begin(), found.end());
+  std::shared_ptr<CudnnConfigurations> look_up() const {
+    const ConvolutionGeometry& g = problem_.op.geometry;
+    const std::string key = fmt::format(
+        "{}/{}/{}/{}/{}/s{}p{}d{}/{}/{}", static_cast<int>(problem_.op.kind), static_cast<int>(operands_.dtype()),
+        problem_.x.shape.to_string(), problem_.weights.shape.to_string(), problem_.y.shape.to_string(), join(g.stride),
+        join(g.pad), join(g.dilation), problem_.bias != nullptr, problem_.op.relu);
+    std::shared_ptr<CudnnConfigurations>& known = device_.cudnn_configurations()[key];
+    if (!known) {
+      known = std::make_shared<CudnnConfigurations>(device_.cudnn(),
+                                                    operation_graph(device_.cudnn(), problem_, operands_.dtype()));
     }
+    return known;
   }
 
   Descriptor addresses() const {
@@ -285,8 +328,7 @@ class Engines {
   ConvolutionProblem problem_;
   Operands operands_;
   int64_t scratch_limit_;
-  bool looked_up_ = false;
-  std::vector<Descriptor> configurations_;
+  std::shared_ptr<CudnnConfigurations> configurations_;
 };
 
 }  // namespace
@@ -294,7 +336,7 @@ class Engines {
 CudnnFamilies cudnn_families(Device& device, const ConvolutionProblem& problem, const Operands& operands,
                              int64_t scratch_limit) {
   const auto engines = std::make_shared<Engines>(device, problem, operands, scratch_limit);
-  const auto size = [=] { return engines->count(); };
+  const auto size = [rank = problem.x.shape.rank()] { return rank <= 5 ? kMostConfigurations : 0; };
   // A time counts as poor at about a tenth of a recent card's bandwidth and arithmetic.
   const OpCost cost = cost_of(operands.bound.program(), operands.op);
   const auto poor_milliseconds =

@@ -3,11 +3,17 @@
 #include <cublasLt.h>
 #include <cudnn.h>
 
+#include <map>
+#include <memory>
+#include <string>
+
 #include "backends/cuda/handles.h"
 #include "backends/cuda/kernel_compiler.h"
 #include "backends/cuda/tuner.h"
 
 namespace cortado::cuda {
+
+class CudnnConfigurations;
 
 // One GPU, and what all its Programs share.
 class Device {
@@ -27,6 +33,8 @@ class Device {
   // The libraries start when they are first needed.
   cudnnHandle_t cudnn();
   cublasLtHandle_t cublas();
+  // What cuDNN has said of the convolutions of the Program that is being loaded.
+  std::map<std::string, std::shared_ptr<CudnnConfigurations>>& cudnn_configurations() { return cudnn_configurations_; }
   KernelCompiler& compiler() { return compiler_; }
   Tuner& tuner() { return tuner_; }
   const Tuner& tuner() const { return tuner_; }
@@ -37,6 +45,7 @@ class Device {
   Stream stream_;
   Handle<cudnnHandle_t, cudnnDestroy> cudnn_;
   Handle<cublasLtHandle_t, cublasLtDestroy> cublas_;
+  std::map<std::string, std::shared_ptr<CudnnConfigurations>> cudnn_configurations_;
   KernelCompiler compiler_;
   Tuner tuner_;
 };

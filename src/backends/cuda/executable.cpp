@@ -76,6 +76,7 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
   for (const auto& [at, fusion] : fusions) {
     fusion.replace_if_faster(device, std::span(launches).subspan(at, fusion.size()), tune);
   }
+  device.cudnn_configurations().clear();
   return launches;
 }
 

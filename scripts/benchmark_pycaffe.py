@@ -1,6 +1,6 @@
 """Times the caffe package on resnet50 in bf16 on GPU 0, for docs/performance.md. It needs PyTorch, as the peer.
 
-python3 scripts/benchmark_pycaffe.py [step|python_data|forward|new_size ...]
+python3 scripts/benchmark_pycaffe.py [step|python_data|torch_data|forward|new_size ...]
 """
 
 import os
@@ -56,7 +56,8 @@ def time_steps(net: str, **options: Any) -> None:
         f'net: "{net}" base_lr: 1e-5 lr_policy: "fixed" momentum: 0.9 weight_decay: 5e-4'
     )
     solver = caffe.get_solver("solver.prototxt", **options)
-    solver.step(6)
+    for _ in range(2):  # a Program becomes a CUDA graph in its second run
+        solver.step(6)
     each = milliseconds(lambda: solver.step(100), 1) / 100
     print(f"  {options}: {each:.2f} ms a step, {solver.net.allocated_bytes / 2**20:.0f} MiB")
     print(f"  {options}: step(1) takes {milliseconds(lambda: solver.step(1), 9):.2f} ms")
@@ -78,6 +79,11 @@ def torch_resnet() -> tuple[Any, Any]:
 def python_data() -> None:
     source = 'python_param { module: "__main__" layer: "ReadyBatch" }'
     time_steps(write_net(f'name: "data" type: "Python" top: "data" top: "label" {source}'))
+    copy = IMAGES.copy()
+    print(f"  the layer's own copy: {milliseconds(lambda: np.copyto(copy, IMAGES), 5):.2f} ms")
+
+
+def torch_data() -> None:
     torch, model = torch_resnet()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4, fused=True)
 
@@ -129,7 +135,7 @@ def new_size() -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in [step, python_data, forward, new_size]}
+    measures = {measure.__name__: measure for measure in [step, python_data, torch_data, forward, new_size]}
     caffe.init_log(1)
     caffe.set_mode_gpu()
     caffe.set_precision("bf16")

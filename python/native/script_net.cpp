@@ -84,6 +84,13 @@ void ScriptNet::backward(int first, int last) {
 float ScriptNet::forward_and_backward(bool adds_to_param_diffs) {
   keeper_->forget();
   const float loss = forward(0, static_cast<int>(net().layers().size()) - 1);
+  // Later passes find these stored, and would otherwise need another Program than the first.
+  for (const NetOutput& output : net().outputs()) {
+    const float weight = net().blobs()[output.blob].loss_weight;
+    const Shape& present = shape(output.blob);
+    if (present.count() == 0 || store_.diff_shape(store_.latest_diff(output.blob)) == present) continue;
+    store_.write_diff(store_.latest_diff(output.blob), present, std::vector(present.count(), weight));
+  }
   // Only a forward pass that omits blobs saves the inputs for a repeat.
   const std::set<int> omitted = store_.omitted_data().empty() ? std::set<int>() : keeper_->diffs_to_omit();
   store_.backward({.adds_to_param_diffs = adds_to_param_diffs, .omitted = omitted});

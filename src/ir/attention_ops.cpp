@@ -103,7 +103,8 @@ Value AttentionHeads::probabilities(bool transposed) const {
   using Limits = std::numeric_limits<float>;
   const Value q = by_head(part(0) * op_.scale), k = by_head(part(1));
   const Value products = transposed ? matmul(k, transpose(q)) : matmul(q, transpose(k));
-  const Shape flat = products.shape(), shape{part(0).shape()[0], part(0).shape()[2], flat[1], flat[2]};
+  const Shape& flat = products.shape();
+  const Shape shape{part(0).shape()[0], part(0).shape()[2], flat[1], flat[2]};
   const int key_axis = transposed ? 2 : 3, query_axis = transposed ? 3 : 2;
   Value x = exact(reshape(products, shape));
   if (bias_) {

@@ -106,7 +106,7 @@ struct RegionMax : RegionLanes<T, V> {
         const Floats<V> x = p.read(p.map, p.offset(p.map, image, row, column, cell));
         CORTADO_LANES
         for (int i = 0; i < V; ++i) {
-          const bool wins = places[i] < 0 || x[i] > best[i] || x[i] != x[i];
+          const bool wins = places[i] < 0 || x[i] > best[i] || x[i] != x[i];  // NOLINT(misc-redundant-expression): NaN
           best[i] = wins ? x[i] : best[i];
           places[i] = wins ? row * p.map.width + column : places[i];
         }

@@ -86,6 +86,7 @@ def test_every_model_is_exported_by_some_test():
         "resnet50",
         "rgcn",
         "segnet_basic",
+        "ssd_bccd",
     }
 
 
@@ -141,6 +142,7 @@ def test_preprocessing_is_in_the_graph_and_its_metadata(cortado, images):
         "data.shape": "batch x 3 x 9 x 8",
         "data.channel_order": "BGR",
         "data.range": "0 to 255",
+        "data.decoding": "resize it to 9x8",
         "data.preprocessing": "crop the centre 5x5; subtract the mean image; multiply by 0.01",
     }
     assert "batch x 3 x 9 x 8, BGR pixels, 0 to 255" in exported.result.stdout

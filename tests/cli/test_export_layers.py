@@ -332,6 +332,7 @@ def test_every_layer_of_inference_has_a_case():
     types = set(re.findall(r"^CORTADO_REGISTER_LAYER(?:_AS)?\((\w+)", sources, re.MULTILINE))
     covered = set(re.findall(r'type: "(\w+)"', "".join(case(name)[0] for name in CASES)))
     data = {"Data", "DenseImageData", "GraphData", "HDF5Data", "HDF5Output", "ImageData", "Input", "Python"}
+    data |= {"AnnotatedData", "WindowData"}
     in_test_export_graphs = {"GraphPooling", "RelGraphConv"}
     in_test_rcnn = {"Proposal", "PSROIPooling", "ROIAlign", "ROIPooling"}
     covered |= in_test_rcnn | {"BoxAnnotatorOHEM", "SmoothL1LossOHEM", "SoftmaxWithLossOHEM"}  # these only train

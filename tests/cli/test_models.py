@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from box_helpers import voc_xml
 from data_helpers import logged, png
+from deploy_helpers import Exported
 from tiny_project import warnings_of_health
 
 MODELS = Path(__file__).resolve().parents[2] / "models"
@@ -142,6 +143,13 @@ def test_the_ssd_learns_to_find_cells_from_voc_files(cortado):
         cortado, "ssd_bccd", smaller, base_lr=0.01, warmup_iter=10, max_iter=100, test_interval=100, test_iter=1
     )
     assert logged(cortado.ok("train", solver).stderr, "detection_eval", "Test")[-1] > 0.8
+
+    exported = Exported(
+        cortado, "--model=models/ssd_bccd/train_test.prototxt", "--weights=snapshots/ssd_bccd_iter_100.caffemodel"
+    )
+    (found,) = exported.in_onnx_runtime({"data": image.transpose(2, 0, 1)[None].astype(np.float32)}).values()
+    _, label, _, *corners = max(found[0, 0], key=lambda row: row[2])
+    np.testing.assert_allclose(np.multiply(corners, [128, 64, 128, 64]), boxes[int(label) - 1][1:], atol=8)
 
 
 def test_the_lstm_learns_what_only_memory_can_tell(cortado):

@@ -23,7 +23,7 @@ struct Weights {
   std::vector<StoredLayer> layers;  // those without blobs too
   // An HDF5 model lists its layers by name, and a layer whose last blobs are shared comes back without them.
   FileFormat format = FileFormat::kBinaryProto;
-  std::string best_test;  // a serialized caffe::TestResult, in a solver's best_model
+  std::string best_test;                 // a serialized caffe::TestResult, in a solver's best_model
   std::vector<std::string> class_names;  // in the order of their numbers; empty if the training data named none
 };
 

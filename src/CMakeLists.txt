@@ -7,7 +7,7 @@ target_link_libraries(cortado_internals INTERFACE fmt::fmt deps::glog deps::gfla
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/backends/cuda/|/ranks/modules/")
-file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS backends/cpu/*.cpp data/*.cpp memory/placement.cpp)
+file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS backends/cpu/*.cpp data/*.cpp deploy/net_input.cpp memory/placement.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "${CORTADO_HOT_FLAGS}")
 set_property(SOURCE backends/cpu/map_chains.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 

@@ -69,8 +69,12 @@ void preprocess(const Preprocessing& steps, const Pixels<const T>& image, const 
   for (int c = 0; c < to.channels; ++c) {
     const float factor = factors[factors.size() == 1 ? 0 : c];
     for (int y = 0; y < to.height; ++y) {
-      for (int x = 0; x < to.width; ++x) {
-        to.at(c, y, x) = (static_cast<float>(from.at(c, y, x)) - mean.at(c, y, x)) * factor;
+      const T* pixels = &from.at(c, y, 0);
+      const float* means = &mean.at(c, y, 0);
+      float* row = &to.at(c, y, 0);
+      for (int64_t x = 0, width = to.width; x < width; ++x) {
+        row[x * to.column_step] =
+            (static_cast<float>(pixels[x * from.column_step]) - means[x * mean.column_step]) * factor;
       }
     }
   }

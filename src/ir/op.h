@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <variant>
 #include <vector>
@@ -31,15 +32,22 @@ struct MapOp {
   uint64_t reduced_axes = 0;    // a bit for each axis
 };
 
-// All operands are channels-last, the weights [K, C / groups, kernel...] too.
+struct Bounds {
+  float low = -INFINITY, high = INFINITY;
+  bool operator==(const Bounds& other) const = default;
+};
+
+// All operands are channels-last, the weights [K, C / groups, kernel...] too, but see ir/direct_method.h.
 //   kForward:        x, w, optional bias [K]  ->  y = x * w + bias, then ReLU if `relu`
 //   kDataGradient:   dy, w                    ->  dx
 //   kWeightGradient: x, dy                    ->  dw, which may be f32 for a 1 x 1 filter
+// In place of `relu`, the CPU may add a fourth input, a residual like y, and then clamp to `bounds`.
 struct ConvolutionOp {
   enum class Kind : uint8_t { kForward, kDataGradient, kWeightGradient };
   Kind kind = Kind::kForward;
   ConvolutionGeometry geometry;
   bool relu = false;
+  Bounds bounds;
 };
 
 // a [B, M, K], b [B, K, N] -> c [B, M, N]. In a and b, one of the last two axes has stride 1 and the other a stride

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cortado/error.h"
+#include "ir/direct_method.h"
 #include "ir/input_folding.h"
 #include "ir/narrow_side.h"
 #include "ir/primitives.h"
@@ -38,8 +39,11 @@ Value emit_convolution(ConvolutionOp::Kind kind, Value a, Value b, const Shape& 
   const AxisOrder order = channels_last(shape.rank());
   const std::string identity = fmt::format("convolution {} {} {} {} {} {}", static_cast<int>(kind), shape.to_string(),
                                            join(g.stride), join(g.pad), join(g.dilation), g.groups);
-  return builder.emit(ConvolutionOp{kind, g}, identity, {builder.dense(a, order, type), builder.dense(b, order, type)},
-                      {{shape, type, order}})[0];
+  const bool takes_caffe_order = kind == ConvolutionOp::Kind::kForward && type == DType::kF32 &&
+                                 suits_direct_method(builder.target(), b.shape(), g) && builder.view(b).strides[1] > 1;
+  a = builder.dense(a, order, type);
+  b = builder.dense(b, takes_caffe_order ? row_major(shape.rank()) : order, type);
+  return builder.emit(ConvolutionOp{kind, g}, identity, {a, b}, {{shape, type, order}})[0];
 }
 
 Shape convolved_shape(const Shape& x, const Shape& weights, const ConvolutionGeometry& g) {

@@ -56,7 +56,15 @@ inline float tanh(float x) {
   return std::copysign(rise / (rise + 2), x);
 }
 
-inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+// Unlike exp(), this needs no subnormal powers, and makes up for one factor of 2 in its polynomial.
+inline float sigmoid(float x) {
+  constexpr float kRounder = 0x1.8p23F;
+  const float power = least(greatest(-x, -20.F), 89.F);
+  const float shifted = power * 1.44269504F + kRounder, n = shifted - kRounder;
+  const float r = power - n * kLn2High - n * kLn2Low;
+  const float twice = 2 + r * (2 + r * (1 + r * (1.F / 3 + r * (1.F / 12 + r * (1.F / 60 + r * (1.F / 360))))));
+  return 1 / (1 + twice * float_of((bits_of(shifted) + 126) << 23));
+}
 
 // Its error is small only in absolute terms.
 inline float normal_cdf(float x) {

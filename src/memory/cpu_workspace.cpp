@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/convolution_operands.h"
+#include "ir/direct_method.h"
 
 namespace cortado {
 namespace {
@@ -91,7 +92,16 @@ int64_t onednn_bytes(const Op& op) {
   return kMiB + 4 * (copies * blocked * taps + gathered);
 }
 
+// Without Winograd's method.
+int64_t usual_bytes(const Program& program, const Op& op) { return runs_directly(program, op) ? 0 : onednn_bytes(op); }
+
 }  // namespace
+
+bool runs_directly(const Program& program, const Op& op) {
+  const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
+  return convolution.kind == ConvolutionOp::Kind::kForward &&
+         suits_direct_method(program.target, op.inputs[1].shape, convolution.geometry);
+}
 
 std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) {
   const int64_t tiles = winograd_tiles(program, op);
@@ -99,18 +109,19 @@ std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) 
   const int64_t room = op.workspace == kNoBuffer ? INT64_MAX : program.buffers[op.workspace].count;
   const WinogradPlan fastest = fastest_winograd(op, tiles);
   if (tiles >= kLeastTiles && fastest.bytes() <= room) return fastest;
-  if (onednn_bytes(op) <= room) return std::nullopt;
+  if (usual_bytes(program, op) <= room) return std::nullopt;
   return smallest_winograd(op, tiles);
 }
 
 int64_t cpu_convolution_bytes(const Program& program, const Op& op) {
   const int64_t tiles = winograd_tiles(program, op);
-  return tiles >= kLeastTiles ? fastest_winograd(op, tiles).bytes() : onednn_bytes(op);
+  return tiles >= kLeastTiles ? fastest_winograd(op, tiles).bytes() : usual_bytes(program, op);
 }
 
 int64_t least_cpu_convolution_bytes(const Program& program, const Op& op) {
   const int64_t tiles = winograd_tiles(program, op);
-  return tiles > 0 ? std::min(smallest_winograd(op, tiles).bytes(), onednn_bytes(op)) : onednn_bytes(op);
+  const int64_t usual = usual_bytes(program, op);
+  return tiles > 0 ? std::min(smallest_winograd(op, tiles).bytes(), usual) : usual;
 }
 
 }  // namespace cortado

@@ -17,7 +17,7 @@ void compile(Program& program) {
   lower_concats(program);
   if (program.target.optimize) {
     fuse_biases(program);
-    if (program.target.gpu) pad_channels(program);
+    program.target.gpu ? pad_channels(program) : fuse_residuals(program);
     hoist_updates(program);
     if (program.target.gpu) bundle_small_stores(program);
   }

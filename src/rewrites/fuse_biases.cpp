@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "rewrites/biases.h"
 #include "rewrites/map_composer.h"
 #include "rewrites/rewrites.h"
 
@@ -29,19 +30,16 @@ std::optional<Epilogue> match_epilogue(const Program& program, const Op& op, con
   if (node->fn != Fn::kAdd || map->nodes[node->a].fn != Fn::kLoad || map->nodes[node->b].fn != Fn::kLoad) {
     return std::nullopt;
   }
-  const View& bias = op.inputs[map->nodes[node->b].slot];
-  if (op.inputs[map->nodes[node->a].slot] != y || bias.is_index() || bias.offset != 0 || bias.strides[axis] != 1 ||
-      bias.footprint() != y.shape[axis] || program.buffers[bias.buffer].storage != Storage::kState) {
-    return std::nullopt;
-  }
-  return Epilogue{dense_view(bias.buffer, {y.shape[axis]}, {0}), relu};
+  const std::optional<View> bias = as_bias(program, op.inputs[map->nodes[node->b].slot], axis);
+  if (op.inputs[map->nodes[node->a].slot] != y || !bias) return std::nullopt;
+  return Epilogue{*bias, relu};
 }
 
 std::optional<Epilogue> epilogue_of_convolution(const Program& program, const Op& op, const Op& reader) {
   const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
   // cuDNN's fused depthwise engines are many times slower than its plain ones.
   if (convolution.kind != ConvolutionOp::Kind::kForward ||
-      (op.inputs[1].shape[1] == 1 && convolution.geometry.groups > 1)) {
+      (program.target.gpu && op.inputs[1].shape[1] == 1 && convolution.geometry.groups > 1)) {
     return std::nullopt;
   }
   return match_epilogue(program, reader, op.outputs[0], 1);
@@ -67,7 +65,15 @@ std::optional<Epilogue> epilogue_of_product(const Program& program, const Op& op
 
 }  // namespace
 
-void fuse_biases(Program& program) {
+std::optional<View> as_bias(const Program& program, const View& view, int axis) {
+  if (view.is_index() || view.offset != 0 || view.strides[axis] != 1 || view.footprint() != view.shape[axis] ||
+      program.buffers[view.buffer].storage != Storage::kState) {
+    return std::nullopt;
+  }
+  return dense_view(view.buffer, {view.shape[axis]}, {0});
+}
+
+std::vector<int> only_readers(const Program& program) {
   constexpr int kSeveral = -2;
   std::vector<int> only_reader(program.buffers.size(), -1);
   for (int at = 0; at < static_cast<int>(program.ops.size()); ++at) {
@@ -75,7 +81,11 @@ void fuse_biases(Program& program) {
       if (!view.is_index()) only_reader[view.buffer] = only_reader[view.buffer] == -1 ? at : kSeveral;
     }
   }
+  return only_reader;
+}
 
+void fuse_biases(Program& program) {
+  const std::vector<int> only_reader = only_readers(program);
   std::vector<Op> fused;
   for (Op& op : program.ops) {
     if (op.outputs.empty()) continue;

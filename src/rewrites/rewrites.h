@@ -23,6 +23,9 @@ void lower_concats(Program& program);
 // Lets a convolution or a matrix product add its bias, and a convolution apply its ReLU, which libraries can do too.
 void fuse_biases(Program& program);
 
+// On the CPU, lets a convolution also add a residual that is ready before it, and clamp its result as ReLU6 does.
+void fuse_residuals(Program& program);
+
 // Gives spare channels to the images of large convolutions whose own do not fill vectors, and to the Maps around them.
 void pad_channels(Program& program);
 

@@ -68,8 +68,12 @@ void gather(const Instruction& instruction, const Frame& frame, int points) {
   float* result = frame.values[instruction.value];
   const int64_t stride = node.stride;
   const int extent = node.extent;
+  // Apart from the loads, this is vectorised.
+  int32_t places[kTilePoints];
+#pragma omp simd
+  for (int i = 0; i < points; ++i) places[i] = clamp_index(index[i], extent);
   for_each_point(frame.operands[node.slot].walk, points,
-                 [=](int64_t i, int64_t offset) { result[i] = read(offset + clamp_index(index[i], extent) * stride); });
+                 [&](int64_t i, int64_t offset) { result[i] = read(offset + places[i] * stride); });
 }
 
 template <typename T>
@@ -153,7 +157,7 @@ Routine with_element_type(DType type, Visit visit) {
 Routine reading_routine(Fn fn, const MapOperand& operand) {
   const auto choose = [fn](auto element) -> Routine {
     using T = decltype(element);
-    return fn == Fn::kLoad ? vectorised<&load<T>>() : &gather<T>;
+    return fn == Fn::kLoad ? vectorised<&load<T>>() : vectorised<&gather<T>>();
   };
   return operand.data == nullptr ? choose(Index{}) : with_element_type(operand.dtype, choose);
 }

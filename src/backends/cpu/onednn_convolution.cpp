@@ -58,13 +58,6 @@ dnnl::primitive_attr attributes(bool planned) {
   return result;
 }
 
-// oneDNN's own ReLU would turn NaN into 0, and so hide it from the loss.
-void rectify(float* values, int64_t count) {
-  parallel_for(count, count, [values](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) values[i] = fn_relu(values[i]);
-  });
-}
-
 // The two generations of the API take the same arguments in different places.
 template <typename Primitive, typename... Hint>
 auto describer(const dnnl::primitive_attr& attr, const Hint&... hint) {
@@ -129,11 +122,10 @@ std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, s
     calls.insert(makes_weights ? calls.end() : calls.begin(),
                  {dnnl::reorder(from, to), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}});
   }
-  return Task{[p, calls, threads, stream = dnnl::stream(engine())]() mutable {
+  return Task{[calls, threads, stream = dnnl::stream(engine())]() mutable {
                 const ThreadLimit same_limit(threads);
                 for (const Call& call : calls) call.primitive.execute(stream, call.arguments);
                 stream.wait();
-                if (p.relu) rectify(static_cast<float*>(p.y), int64_t{p.images} * p.y_places * p.y_channels);
               },
               std::string(planned ? "oneDNN " : "unplanned oneDNN ") + description.impl_info_str()};
 }

@@ -23,4 +23,11 @@ class ThreadLimit {
 // the number of elements that the whole job reads and writes. The body must not throw.
 void parallel_for(int64_t count, int64_t work, const std::function<void(int64_t, int64_t)>& body);
 
+// Gives a thread the number of its next task, or -1 once none is left.
+using NextTask = std::function<int64_t()>;
+
+// For tasks of unequal length, or cores of unequal speed. Each thread starts on the range that parallel_for() would
+// give it, and then helps with the others.
+void share_tasks(int64_t count, int64_t work, const std::function<void(const NextTask&)>& body);
+
 }  // namespace cortado::cpu

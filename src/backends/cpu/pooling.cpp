@@ -15,7 +15,7 @@ using kernels::PoolingOperands;
 constexpr int kChunk = 256;  // channels whose taps are held as int32
 
 // Rows are counted over all images.
-template <bool kMax>
+template <bool kMax, bool kTaps = false>
 void pool_rows(const PoolingOperands& p, int64_t begin, int64_t end) {
   const PoolingWindow w = p.window;
   for (int64_t place = begin * w.out_w; place < end * w.out_w; ++place) {
@@ -34,7 +34,7 @@ void pool_rows(const PoolingOperands& p, int64_t begin, int64_t end) {
 #pragma omp simd
         for (int c = 0; c < count; ++c) {
           const float held = is_first ? start : y[c];
-          if constexpr (kMax) {
+          if constexpr (kTaps) {
             const int32_t held_tap = is_first ? tap : taps[c];
             taps[c] = held_tap + (x[c] > held ? tap - held_tap : 0);
           }
@@ -51,7 +51,7 @@ void pool_rows(const PoolingOperands& p, int64_t begin, int64_t end) {
         std::fill_n(y, count, 0.F);
         std::fill_n(taps, count, 0);
       }
-      if (!kMax || p.taps.data == nullptr) continue;
+      if (!kTaps) continue;
       std::copy_n(taps, count, static_cast<uint8_t*>(p.taps.data) + place * p.image.channels + first);
     }
   }
@@ -94,9 +94,9 @@ void spread_rows(const PoolingOperands& p, int64_t begin, int64_t end) {
   }
 }
 
-auto routine_for(PoolOp::Kind kind) {
+auto routine_for(PoolOp::Kind kind, bool has_taps) {
   using Kind = PoolOp::Kind;
-  if (kind == Kind::kMax) return vectorised<&pool_rows<true>>();
+  if (kind == Kind::kMax) return has_taps ? vectorised<&pool_rows<true, true>>() : vectorised<&pool_rows<true>>();
   if (kind == Kind::kAverage) return vectorised<&pool_rows<false>>();
   if (kind == Kind::kMaxGradient) return vectorised<&spread_rows<Kind::kMaxGradient>>();
   return kind == Kind::kUnpool ? vectorised<&spread_rows<Kind::kUnpool>>()
@@ -114,7 +114,7 @@ Task prepare(const PoolOp& pool, const Operands& operands) {
         type, [&](auto element) { return kernels::launch_pooling<decltype(element)>(pool.kind, p, HostDevice(op)); });
   }
   const Shape& result = op.outputs[0].shape;
-  return {[p, routine = routine_for(pool.kind), rows = result[0] * result[2],
+  return {[p, routine = routine_for(pool.kind, p.taps.data != nullptr), rows = result[0] * result[2],
            work = result.count() + op.inputs[0].shape.count()] {
             parallel_for(rows, work, [&](int64_t begin, int64_t end) { routine(p, begin, end); });
           },

@@ -35,8 +35,10 @@ struct Transformed {
 template <int K>
 class WinogradConvolution {
  public:
-  WinogradConvolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan, float* scratch)
+  WinogradConvolution(const kernels::ConvolutionOperands& p, bool row_major_weights, const WinogradPlan& plan,
+                      float* scratch)
       : p_(p),
+        row_major_weights_(row_major_weights),
         batch_(plan.batch),
         depth_(p.x_channels / p.groups),
         filters_(p.y_channels / p.groups),
@@ -80,11 +82,18 @@ class WinogradConvolution {
   void transform_filters(bool flipped) const {
     const auto transform = vectorised<&winograd::transform<m>>();
     parallel_for(p_.y_channels, kPoints * weights_.pitch, [&](int64_t begin, int64_t end) {
+      std::vector<float> turned(row_major_weights_ ? K * K * depth_ : 0);
       for (int64_t filter = begin; filter < end; ++filter) {
-        Square taps{};
-        for (int tap = 0; tap < K * K; ++tap) {
-          taps[flipped ? K * K - 1 - tap : tap] = static_cast<float*>(p_.w) + (filter * K * K + tap) * depth_;
+        float* own = static_cast<float*>(p_.w) + filter * K * K * depth_;
+        if (row_major_weights_) {
+          for (int c = 0; c < depth_; ++c) {
+#pragma GCC unroll 25
+            for (int tap = 0; tap < K * K; ++tap) turned[tap * depth_ + c] = own[c * K * K + tap];
+          }
+          own = turned.data();
         }
+        Square taps{};
+        for (int tap = 0; tap < K * K; ++tap) taps[flipped ? K * K - 1 - tap : tap] = own + tap * depth_;
         const Square points = weights_.row(filter);
         transform(m.columns == K ? taps : points, m.columns == K ? points : taps, depth_, {});
       }
@@ -122,6 +131,7 @@ class WinogradConvolution {
   }
 
   kernels::ConvolutionOperands p_;
+  bool row_major_weights_;
   int64_t batch_;
   int depth_, filters_;  // of a group
   Transformed weights_;
@@ -130,13 +140,13 @@ class WinogradConvolution {
 
 }  // namespace
 
-Task prepare_winograd_convolution(const kernels::ConvolutionOperands& p, const WinogradPlan& plan,
-                                  std::span<std::byte> scratch) {
+Task prepare_winograd_convolution(const kernels::ConvolutionOperands& p, bool row_major_weights,
+                                  const WinogradPlan& plan, std::span<std::byte> scratch) {
   CORTADO_ASSERT(static_cast<int64_t>(scratch.size()) >= plan.bytes());
   auto* memory = reinterpret_cast<float*>(scratch.data());
   const auto task = [](const auto& convolution) { return Task{[convolution] { convolution.run(); }, "Winograd"}; };
-  return p.axes[0].kernel == 3 ? task(WinogradConvolution<3>(p, plan, memory))
-                               : task(WinogradConvolution<5>(p, plan, memory));
+  return p.axes[0].kernel == 3 ? task(WinogradConvolution<3>(p, row_major_weights, plan, memory))
+                               : task(WinogradConvolution<5>(p, row_major_weights, plan, memory));
 }
 
 }  // namespace cortado::cpu

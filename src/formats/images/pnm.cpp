@@ -30,6 +30,14 @@ class PnmDecoder final : public ImageDecoder {
   void decode(Image& out) override {
     out.reshape(info_.channels, info_.extent);
     uint8_t* to = out.pixels.data();
+    if (binary_ && info_.stored_bits == 8) {
+      const auto* from = reinterpret_cast<const uint8_t*>(rest_.data());
+      const ptrdiff_t step = stored_channels_, green = step / 3, channels = out.channels;
+      for (const uint8_t* end = to + out.pixels.size(); to < end; from += step, to += channels) {
+        put_pixel(to, static_cast<int>(channels), from[2 * green], from[green], from[0]);
+      }
+      return;
+    }
     for (int y = 0; y < out.height; ++y) {
       for (int x = 0; x < out.width; ++x, to += out.channels) {
         const int red = bitmap_ ? bit(x) : sample();

@@ -214,7 +214,7 @@ class Pruner {
         kept.push_back(std::move(*step.layer));
       }
     }
-    net_.mutable_layer()->Assign(kept.rbegin(), kept.rend());
+    *net_.mutable_layer() = {kept.rbegin(), kept.rend()};
   }
 
   caffe::NetParameter& net_;

@@ -23,4 +23,15 @@ inline bool suits_direct_method(const Target& target, const Shape& weights, cons
          geometry.dilation == std::vector<int64_t>{1, 1};
 }
 
+// Whether the CPU's own kernel makes a weight gradient. oneDNN's depthwise kernel takes only the usual 3 x 3 filter,
+// and its general ones are several times slower.
+inline bool suits_direct_weight_gradient(const Target& target, const Shape& weights,
+                                         const ConvolutionGeometry& geometry) {
+  constexpr int64_t kWidestVector = 16;
+  if (target.gpu || !target.optimize || !is_depthwise(weights, geometry) || weights.rank() != 4) return false;
+  const std::vector<int64_t> ones = {1, 1};
+  const bool usual = weights[2] == 3 && weights[3] == 3 && geometry.dilation == ones && geometry.pad == ones;
+  return weights[0] >= kWidestVector && !usual;
+}
+
 }  // namespace cortado

@@ -99,8 +99,10 @@ int64_t usual_bytes(const Program& program, const Op& op) { return runs_directly
 
 bool runs_directly(const Program& program, const Op& op) {
   const ConvolutionOp& convolution = *op.as<ConvolutionOp>();
-  return convolution.kind == ConvolutionOp::Kind::kForward &&
-         suits_direct_method(program.target, op.inputs[1].shape, convolution.geometry);
+  if (convolution.kind == ConvolutionOp::Kind::kDataGradient) return false;
+  const auto suits =
+      convolution.kind == ConvolutionOp::Kind::kForward ? suits_direct_method : suits_direct_weight_gradient;
+  return suits(program.target, convolution_operands(op).weights.shape, convolution.geometry);
 }
 
 std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op) {

@@ -20,7 +20,7 @@ struct WinogradPlan {
 // Nothing where the method does not apply or would not pay. It keeps within the op's workspace, if that is set.
 std::optional<WinogradPlan> plan_winograd(const Program& program, const Op& op);
 
-// Whether the direct kernel takes the op where Winograd's method does not. Otherwise oneDNN does.
+// Whether a direct kernel takes the op where Winograd's method does not. Otherwise oneDNN does.
 bool runs_directly(const Program& program, const Op& op);
 
 int64_t cpu_convolution_bytes(const Program& program, const Op& op);

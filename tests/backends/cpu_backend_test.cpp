@@ -9,6 +9,7 @@
 #include "backends/cpu/simd.h"
 #include "backends/guarded_run.h"
 #include "backends/reference.h"
+#include "base/random.h"
 #include "cortado/error.h"
 #include "kernels/pointwise.h"
 #include "runtime/engine.h"
@@ -156,6 +157,42 @@ TEST(CpuBackend, WinogradAgreesWithOneDnnOverSeveralBatchesOfTiles) {
       worst = fn_maximum(worst, std::abs(values[i] - wanted[i]));
     }
     EXPECT_LT(worst, 1e-5 * largest) << name;
+  }
+}
+
+TEST(CpuBackend, DepthwiseWeightGradientsAgreeWithOneDnnOnAnyNumberOfThreads) {
+  const auto backend = make_cpu_backend();
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    uint64_t draws = 0;
+    const auto pick = [&](const std::vector<int64_t>& choices) {
+      return choices[Random(seed).below(draws++, choices.size())];
+    };
+    ConvolutionGeometry geometry{.groups = pick({16, 23, 58, 200})};
+    std::vector<int64_t> x_shape = {pick({1, 3}), geometry.groups}, w_shape = {geometry.groups, 1};
+    for (const int64_t side : {pick({1, 3, 5, 7}), pick({2, 5, 7, 13})}) {
+      const int64_t pad = pick({0, side / 2, side + 1}), dilation = pick({1, 1, 3});
+      geometry.stride.push_back(pick({1, 1, 2, 3}));
+      geometry.pad.push_back(pad);
+      geometry.dilation.push_back(dilation);
+      x_shape.push_back(std::max<int64_t>(dilation * (side - 1) + 1 - 2 * pad, 1) + pick({0, 1, 6, 19}));
+      w_shape.push_back(side);
+    }
+    SCOPED_TRACE(Shape(x_shape).to_string() + " * " + Shape(w_shape).to_string());
+    // Small whole numbers, whose sums are exact in any order.
+    const auto gradient = [&](bool optimize, int threads) {
+      const cpu::ThreadLimit limit(threads);
+      Builder builder("depthwise", {.optimize = optimize});
+      const auto numbers = [&, key = builder.constant(1, {2})](uint32_t salt, const Shape& shape) {
+        return floor(builder.uniform(key, salt, shape) * 9) - 4;
+      };
+      const Value x = numbers(1, Shape(x_shape));
+      const Value dy = numbers(2, convolution(x, numbers(3, Shape(w_shape)), geometry).shape());
+      builder.output("dw", convolution_weight_gradient(x, dy, Shape(w_shape), geometry));
+      Engine engine(*backend, plan_job({std::move(builder).finish()}));
+      EXPECT_EQ(count_kernels(engine, "depthwise"), optimize ? 1 : 0);
+      return engine.run(0, {}).get().at("dw");
+    };
+    EXPECT_EQ(gradient(true, 1 + static_cast<int>(seed % 5)), gradient(false, 1));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/depthwise_weight_gradient.h"
 #include "backends/cpu/forward_convolution.h"
 #include "backends/cpu/host_device.h"
 #include "backends/cpu/onednn_convolution.h"
@@ -62,6 +63,7 @@ Task prepare(const ConvolutionOp& convolution, const Operands& operands) {
     return followed_by(prepare_winograd_convolution(p, row_major_weights, *plan, operands.scratch), after_relu, p);
   }
   if (runs_directly(program, op)) {
+    if (p.kind == ConvolutionOp::Kind::kWeightGradient) return prepare_depthwise_weight_gradient(p);
     return is_depthwise(weights.shape, convolution.geometry) ? prepare_depthwise_convolution(p, end)
                                                              : prepare_direct_convolution(p, row_major_weights, end);
   }

@@ -16,18 +16,36 @@ bool all_ones(const std::vector<int64_t>& numbers) {
   return std::all_of(numbers.begin(), numbers.end(), [](int64_t number) { return number == 1; });
 }
 
-// Whether oneDNN may first copy all windows of an image into a matrix. It does for a strided 1 x 1 filter, and wherever
-// its direct kernels do not apply.
+int64_t widest_kernel(const Shape& weights) {
+  int64_t widest = 1;
+  for (int axis = 2; axis < weights.rank(); ++axis) widest = std::max(widest, weights[axis]);
+  return widest;
+}
+
+// Whether oneDNN may first copy windows of an image into a matrix. It does for a strided 1 x 1 filter, and wherever its
+// direct kernels for AVX2 or AVX-512 do not apply.
 bool may_gather_windows(const ConvolutionOp& convolution, const Shape& weights) {
-  constexpr int64_t kVector = 8, kWidestPlainKernel = 7;
+  constexpr int64_t kVector = 8, kWidestPlainKernel = 7, kWidestUnpaddedKernel = 13;
   const ConvolutionGeometry& geometry = convolution.geometry;
-  if (weights.rank() != 4 || !all_ones(geometry.dilation)) return true;
-  for (int axis = 0; axis < 2; ++axis) {
-    const int64_t kernel = weights[2 + axis], pad = geometry.pad[axis];
-    if (geometry.stride[axis] > kernel || 2 * pad >= kernel || (kernel > kWidestPlainKernel && pad > 0)) return true;
+  const bool data_gradient = convolution.kind == ConvolutionOp::Kind::kDataGradient;
+  const int axes = weights.rank() - 2;
+  if (!(axes == 2 || (axes == 3 && data_gradient)) || !all_ones(geometry.dilation)) return true;
+  const int64_t widest = widest_kernel(weights);
+  for (int axis = 0; axis < axes; ++axis) {
+    const int64_t kernel = weights[2 + axis], stride = geometry.stride[axis], pad = geometry.pad[axis];
+    if (stride > kernel || 2 * pad >= kernel) return true;
+    if (widest > (pad > 0 || data_gradient ? kWidestPlainKernel : kWidestUnpaddedKernel)) return true;
+    if (data_gradient && (stride != geometry.stride[0] || stride > (axes == 2 ? 2 : 1))) return true;
   }
   const bool whole_vectors = weights[1] % kVector == 0 && weights[0] / geometry.groups % kVector == 0;
-  return !whole_vectors && (geometry.groups > 1 || convolution.kind == ConvolutionOp::Kind::kDataGradient);
+  return !whole_vectors && (geometry.groups > 1 || data_gradient);
+}
+
+// Whether oneDNN may lack a kernel for this depthwise filter, and pad each group to a block of 16 x 16 channels.
+bool may_pad_groups(const ConvolutionOp& convolution, const Shape& weights) {
+  const bool weight_gradient = convolution.kind == ConvolutionOp::Kind::kWeightGradient;
+  return weights.rank() == 5 ||
+         (widest_kernel(weights) > 3 && (weight_gradient || !all_ones(convolution.geometry.dilation)));
 }
 
 // With fewer channels or tiles, the transforms cost what the products save.
@@ -78,7 +96,7 @@ int64_t onednn_bytes(const Op& op) {
   const auto [x, weights, y] = convolution_operands(op);
   const int rank = weights.shape.rank();
   const int64_t filters = weights.shape[0] / geometry.groups, depth = weights.shape[1];
-  const int64_t taps = weights.shape.count(2, rank), y_places = y.shape.count(2, rank);
+  const int64_t taps = weights.shape.count(2, rank);
   const bool depthwise = filters == 1 && depth == 1;
 
   // oneDNN wants the weights in blocks of 16 channels, and sums a weight gradient from several copies.
@@ -86,10 +104,14 @@ int64_t onednn_bytes(const Op& op) {
   const int64_t blocked = depthwise ? padded(geometry.groups) : geometry.groups * padded(filters) * padded(depth);
   const bool gathers = may_gather_windows(convolution, weights.shape);
   const int64_t copies = convolution.kind != ConvolutionOp::Kind::kWeightGradient ? 1 : gathers ? 5 : 3;
+  const int64_t padded_groups = depthwise && may_pad_groups(convolution, weights.shape) ? geometry.groups * 16 * 16 : 0;
+  // Of a volume it gathers one slice at a time, except for the data gradient.
+  const bool by_slice = rank == 5 && taps > 1 && convolution.kind != ConvolutionOp::Kind::kDataGradient;
+  const int64_t windows = y.shape.count(by_slice ? 3 : 2, rank);
   // A group's part of an image and its windows, for two threads. Where there is no room for all threads, fewer run.
-  const int64_t image = x.shape.count(2, rank) * depth + y_places * (taps == 1 ? padded(depth) : taps * depth);
+  const int64_t image = x.shape.count(2, rank) * depth + windows * (taps == 1 ? padded(depth) : taps * depth);
   const int64_t gathered = gathers ? std::min<int64_t>(x.shape[0], 2) * image : 0;
-  return kMiB + 4 * (copies * blocked * taps + gathered);
+  return kMiB + 4 * (std::max(copies * blocked, padded_groups) * taps + gathered);
 }
 
 // Without Winograd's method.

@@ -12,6 +12,7 @@
 #include "base/random.h"
 #include "cortado/error.h"
 #include "kernels/pointwise.h"
+#include "memory/cpu_workspace.h"
 #include "runtime/engine.h"
 #include "support/scratch_folder.h"
 
@@ -101,6 +102,12 @@ TEST(CpuBackend, PlansWorkspacesThatSufficeForOneDnn) {
       {"more padding than kernel", {1, 32, 60, 60}, {16, 32, 3, 3}, {{1, 1}, {20, 20}, {1, 1}}},
       {"strided, all padding", {1, 64, 150, 150}, {8, 64, 2, 2}, {{2, 2}, {2, 2}, {1, 1}}},
       {"three axes", {1, 16, 12, 20, 20}, {16, 16, 3, 3, 3}, {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}}},
+      {"three axes, strided", {1, 16, 32, 45, 45}, {32, 16, 3, 3, 3}, {{3, 3, 3}, {1, 1, 1}, {1, 1, 1}}},
+      {"three axes, depthwise", {1, 32, 8, 12, 12}, {32, 1, 5, 5, 5}, {{1, 1, 1}, {2, 2, 2}, {1, 1, 1}, 32}},
+      {"depthwise, dilated", {1, 64, 32, 32}, {64, 1, 9, 9}, {{1, 1}, {8, 8}, {2, 2}, 64}},
+      {"uneven strides", {1, 64, 64, 64}, {24, 64, 3, 3}, {{1, 3}, {1, 1}, {1, 1}}},
+      {"wide, without padding", {1, 16, 64, 32}, {24, 16, 15, 15}, {{1, 1}, {0, 0}, {1, 1}}},
+      {"wide, padded on the other axis", {1, 64, 64, 64}, {16, 64, 5, 11}, {{1, 1}, {2, 0}, {1, 1}}},
   };
   const auto backend = make_cpu_backend();
   for (const auto& c : cases) {
@@ -113,6 +120,25 @@ TEST(CpuBackend, PlansWorkspacesThatSufficeForOneDnn) {
     Engine engine(*backend, plan_job({std::move(builder).finish()}));
     EXPECT_EQ(count_kernels(engine, "oneDNN"), 3);
   }
+}
+
+TEST(CpuBackend, PlansNoRoomForAllWindowsOfAVolume) {
+  const Shape volume = {2, 32, 128, 128, 64}, filters = {32, 32, 5, 5, 5};
+  const ConvolutionGeometry geometry = {{1, 1, 1}, {2, 2, 2}, {1, 1, 1}};
+  Builder builder("volume", {});
+  const Value x = builder.state("x", volume, StateRole::kOther), w = builder.state("w", filters, StateRole::kOther);
+  const Value y = convolution(x, w, geometry);
+  builder.store("dx", convolution_data_gradient(y, w, volume, geometry), StateRole::kOther);
+  builder.store("dw", convolution_weight_gradient(x, y, filters, geometry), StateRole::kOther);
+  const Program program = std::move(builder).finish();
+  int convolutions = 0;
+  for (const Op& op : program.ops) {
+    if (op.as<ConvolutionOp>() == nullptr) continue;
+    ++convolutions;
+    // All windows would take 125 times the volume.
+    EXPECT_LT(cpu_convolution_bytes(program, op), 3 * volume.count() * 4) << op_name(op);
+  }
+  EXPECT_EQ(convolutions, 3);
 }
 
 // oneDNN picks among many kernels by shape, processor and threads, and some have faults at the edges of their range.

@@ -53,9 +53,10 @@ inline int vector_lanes() {
   return instruction_set() == InstructionSet::kAvx512 ? 16 : instruction_set() == InstructionSet::kAvx2 ? 8 : 4;
 }
 
-// Kernel<vector_lanes()>::run, compiled for that instruction set.
+// Kernel<vector_lanes()>::run, compiled for that instruction set. Unless this is static, g++ lets the linker merge its
+// instances for two files' own templates of one name.
 template <template <int> typename Kernel>
-auto for_vector_lanes() {
+static auto for_vector_lanes() {
 #ifdef __x86_64__
   if (vector_lanes() == 16) return &Vectorised<&Kernel<16>::run>::avx512;
   if (vector_lanes() == 8) return &Vectorised<&Kernel<8>::run>::avx2;

@@ -1,7 +1,5 @@
 #include <webp/decode.h>
 
-#include <new>
-
 #include "cortado/error.h"
 #include "formats/images/codecs.h"
 #include "formats/images/orientation.h"
@@ -22,7 +20,8 @@ std::string_view exif_chunk(std::string_view file) {
 }
 
 void check(VP8StatusCode status) {
-  if (status == VP8_STATUS_OUT_OF_MEMORY) throw std::bad_alloc();
+  // libwebp 1.6 says this of some damaged files too.
+  if (status == VP8_STATUS_OUT_OF_MEMORY) throw UserError("the WebP is damaged, or there is no memory to decode it");
   if (status == VP8_STATUS_NOT_ENOUGH_DATA) throw UserError("the WebP is cut short");
   if (status != VP8_STATUS_OK) throw UserError("the WebP is damaged");
 }

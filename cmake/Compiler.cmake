@@ -21,6 +21,10 @@ set(CORTADO_COMMON_HEADERS <algorithm> <filesystem> <functional> <map> <memory> 
     <variant> <vector> <fmt/format.h> <glog/logging.h> <proto/caffe.pb.h>)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-semantic-interposition>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It suspects every reference that comes from a temporary, such as a Value's shape, which its Builder holds.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
+endif()
 if(CORTADO_WARNINGS_AS_ERRORS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()

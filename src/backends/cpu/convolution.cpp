@@ -1,7 +1,5 @@
 #include <glog/logging.h>
 
-#include <algorithm>
-
 #include "backends/cpu/depthwise_weight_gradient.h"
 #include "backends/cpu/forward_convolution.h"
 #include "backends/cpu/host_device.h"
@@ -14,14 +12,6 @@
 
 namespace cortado::cpu {
 namespace {
-
-// For the weight gradient of a strided 1 x 1 filter with fewer channels than a vector holds, oneDNN writes past its
-// scratchpad: https://github.com/uxlfoundation/oneDNN/issues/6035
-bool trips_onednn(const kernels::ConvolutionOperands& p) {
-  constexpr int kWidestVector = 16;
-  return p.kind == ConvolutionOp::Kind::kWeightGradient && p.taps == 1 && p.x_channels / p.groups < kWidestVector &&
-         std::any_of(p.axes, p.axes + p.rank, [](const auto& axis) { return axis.stride > 1; });
-}
 
 void finish_values(const ConvolutionEnd& end, float* y, int64_t begin, int64_t stop) {
   const ConvolutionEnd own = end;

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <dnnl.hpp>
 #include <unordered_map>
 
@@ -131,6 +132,21 @@ std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, s
 }
 
 }  // namespace
+
+bool trips_onednn(const kernels::ConvolutionOperands& p) {
+  if (p.kind != Kind::kWeightGradient) return false;
+  // For a volume that is padded and strided in depth, version 2.3 leaves weights undefined, and 2.6 does not.
+  const dnnl::version_t& version = *dnnl::version();
+  if (std::pair(version.major, version.minor) < std::pair(2, 6) && p.rank == 3 && p.axes[0].pad > 0 &&
+      p.axes[0].stride > 1) {
+    return true;
+  }
+  // For a strided 1 x 1 filter with fewer channels than a vector holds, it writes past its scratchpad:
+  // https://github.com/uxlfoundation/oneDNN/issues/6035
+  constexpr int kWidestVector = 16;
+  return p.taps == 1 && p.x_channels / p.groups < kWidestVector &&
+         std::any_of(p.axes, p.axes + p.rank, [](const auto& axis) { return axis.stride > 1; });
+}
 
 std::optional<Task> prepare_onednn_convolution(const kernels::ConvolutionOperands& p, std::span<std::byte> scratch) {
   if (p.rank < 1 || p.rank > 3) return std::nullopt;

@@ -134,17 +134,20 @@ std::optional<Task> prepare_for_threads(const kernels::ConvolutionOperands& p, s
 }  // namespace
 
 bool trips_onednn(const kernels::ConvolutionOperands& p) {
-  if (p.kind != Kind::kWeightGradient) return false;
-  // For a volume that is padded and strided in depth, version 2.3 leaves weights undefined, and 2.6 does not.
-  const dnnl::version_t& version = *dnnl::version();
-  if (std::pair(version.major, version.minor) < std::pair(2, 6) && p.rank == 3 && p.axes[0].pad > 0 &&
-      p.axes[0].stride > 1) {
-    return true;
+  constexpr int kAvx2Vector = 8, kWidestVector = 16;
+  const int depth = p.x_channels / p.groups;
+  const bool makes_weights = p.kind == Kind::kWeightGradient;
+  // Version 2.3 has two faults that 2.6 does not.
+  if (const dnnl::version_t& version = *dnnl::version(); std::pair(version.major, version.minor) < std::pair(2, 6)) {
+    // It leaves weights undefined for a volume that is padded and strided in depth.
+    if (makes_weights && p.rank == 3 && p.axes[0].pad > 0 && p.axes[0].stride > 1) return true;
+    // Under a wide filter it reads past the last channel, unless that ends a vector.
+    const bool is_wide = p.rank > 0 && p.axes[p.rank - 1].kernel > 3;
+    if (p.kind == Kind::kForward && is_wide && depth > kAvx2Vector && depth % kAvx2Vector != 0) return true;
   }
   // For a strided 1 x 1 filter with fewer channels than a vector holds, it writes past its scratchpad:
   // https://github.com/uxlfoundation/oneDNN/issues/6035
-  constexpr int kWidestVector = 16;
-  return p.taps == 1 && p.x_channels / p.groups < kWidestVector &&
+  return makes_weights && p.taps == 1 && depth < kWidestVector &&
          std::any_of(p.axes, p.axes + p.rank, [](const auto& axis) { return axis.stride > 1; });
 }
 

@@ -57,10 +57,11 @@ Task prepare(const ConvolutionOp& convolution, const Operands& operands) {
     return is_depthwise(weights.shape, convolution.geometry) ? prepare_depthwise_convolution(p, end)
                                                              : prepare_direct_convolution(p, row_major_weights, end);
   }
-  if (trips_onednn(p)) return followed_by(prepare_plain_convolution(convolution, operands), after_relu, p);
-  if (std::optional<Task> task = prepare_onednn_convolution(p, operands.scratch)) return followed_by(*task, end, p);
-  LOG(WARNING) << "oneDNN declines the " << op_name(op) << " of layer " << program.layer_name(op.layer)
-               << ", so it runs on a slow kernel";
+  if (!trips_onednn(p)) {
+    if (std::optional<Task> task = prepare_onednn_convolution(p, operands.scratch)) return followed_by(*task, end, p);
+    LOG(WARNING) << "oneDNN declines the " << op_name(op) << " of layer " << program.layer_name(op.layer)
+                 << ", so it runs on a slow kernel";
+  }
   return followed_by(prepare_plain_convolution(convolution, operands), after_relu, p);
 }
 

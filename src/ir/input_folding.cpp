@@ -1,6 +1,7 @@
 #include "ir/input_folding.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "ir/primitives.h"
@@ -104,17 +105,23 @@ Value InputFolding::fold(Value source, const std::vector<Sampling>& samplings) c
     return number - rest * real(base);
   };
   const FlatImage image(source);
-  Value offset = image.offset(1, take_digit(from[1])), inside;
+  // Each axis adds its part to an element's index. One that lies outside makes the sum negative.
+  constexpr double kOutside = -0x1p26;
+  const Value channel = image.offset(1, take_digit(from[1]));
+  std::vector<Value> parts;
   for (int axis = from.rank() - 1; axis >= 2; --axis) {
     const Sampling& sampling = samplings[axis - 2];
     const Value position =
         iota(source, shape, axis) * real(sampling.step) + (take_digit(axes_[axis - 2].block) - real(sampling.pad));
     const Value is_within = greater_equal(position, 0) * less(position, real(from[axis]));
-    inside = inside ? inside * is_within : is_within;
-    offset = offset + image.offset(axis, position);
+    parts.push_back(where(is_within, image.offset(axis, position), kOutside));
   }
-  // One table of indices serves all samples.
-  const Value index = exact(where(inside * less(rest, 1), offset, -1));
+  parts[0] = parts[0] + where(less(rest, 1), channel, kOutside);
+  // Many samples share one table of indices. For a few it would outweigh them, so each axis has a small one.
+  const bool shares_table = from[0] >= 8;
+  if (!shares_table) std::ranges::transform(parts, parts.begin(), exact);
+  Value index = std::accumulate(parts.begin() + 1, parts.end(), parts[0]);
+  if (shares_table) index = exact(index);
   return where(less(index, 0), 0, gather(image.elements, 1, index));
 }
 

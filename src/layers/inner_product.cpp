@@ -30,8 +30,11 @@ class InnerProduct final : public Layer {
   void backward(Backward& b) const override {
     const Value x = rows(b.bottom(0), p_.axis()), dy = rows(b.top_grad(0), -1);
     if (p_.bias_term()) b.add_param_grad(1, sum_to(b.top_grad(0), b.param(1).shape()));
+    // Each product frees one operand and makes a gradient of the other's size, so the smaller gradient comes first.
+    const auto bottom_gradient = [&] { return matmul(dy, transpose(weights(b))); };
+    const Value dx = x.shape().count() < b.param(0).shape().count() ? bottom_gradient() : Value();
     b.add_param_grad(0, p_.transpose() ? matmul(transpose(x), dy) : matmul(transpose(dy), x));
-    b.add_bottom_grad(0, matmul(dy, transpose(weights(b))));
+    b.add_bottom_grad(0, dx ? dx : bottom_gradient());
   }
   LayerTraits traits() const override {
     return {.linear = LayerTraits::Linear{.axis = -1, .transposed = p_.transpose()}, .keeps_rows_apart = p_.axis() > 0};

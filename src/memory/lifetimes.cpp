@@ -59,8 +59,10 @@ void find_in_place_results(const Program& program, std::vector<Placement>& lifet
   }
 }
 
-bool has_fusion(const Program& program, int first, int last) {
-  return std::any_of(&program.ops[first], &program.ops[last] + 1, [](const Op& op) { return op.fused != Fused::kNo; });
+bool any_fills_card(const Program& program, int first, int last) {
+  constexpr int64_t kLeastFlops = 5'000'000'000;
+  return std::any_of(&program.ops[first], &program.ops[last] + 1,
+                     [&](const Op& op) { return op.fused != Fused::kNo || cost_of(program, op).flops >= kLeastFlops; });
 }
 
 }  // namespace
@@ -113,8 +115,8 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
     if (is_workspace && life.bytes <= kUsualWorkspaceBytes) margin = kWorkspaceMargin;
     if (life.overwrites == kNoBuffer && !is_workspace) life.first = std::max(life.first - margin, 0);
     const int last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
-    // A fusion fills the card by itself, so an overlap with it is not worth a higher peak.
-    if (is_workspace && life.bytes > small_bytes && has_fusion(program, life.first, last) &&
+    // A fusion or a large product fills the card by itself, so an overlap with it is not worth a higher peak.
+    if (is_workspace && life.bytes > small_bytes && any_fills_card(program, life.first, last) &&
         *std::max_element(&live[life.last], &live[last] + 1) + life.bytes > peak) {
       continue;
     }

@@ -183,15 +183,16 @@ class Round {
       if (at >= eviction.needed_at || op.stage == Stage::kUpdate || op.as<CallOp>() != nullptr) return false;
       if (eviction.ops.insert(at).second && charged) eviction.seconds += model_.seconds(program_, op);
       if (eviction.ops.size() > kLongestChain) return false;
-      for (const View& view : op.inputs) {
-        if (!view.is_index() && !provide(view.buffer, at, eviction)) return false;
+      for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+        if (!op.inputs[slot].is_index() && !provide(at, slot, eviction)) return false;
       }
     }
     return true;
   }
 
-  // Sees to it that what `at` read from the buffer is there when the op is repeated.
-  bool provide(BufferId id, int at, Eviction& eviction) const {
+  // Sees to it that what op `at` read from an input is there when the op is repeated.
+  bool provide(int at, size_t slot, Eviction& eviction) const {
+    const BufferId id = program_.ops[at].inputs[slot].buffer;
     const Buffer& buffer = program_.buffers[id];
     if (buffer.storage == Storage::kState) {
       return writers_[id].empty() || writers_[id][0] < at || writers_[id][0] >= eviction.needed_at;
@@ -210,7 +211,7 @@ class Round {
     }
     // It has died by the peak. Keeping it takes from what is gained.
     if (buffer.storage == Storage::kInput || lifetimes_[id].bytes <= lifetimes_[eviction.buffer].bytes / 64 ||
-        (!is_due_later && is_worth_keeping(id, eviction))) {
+        (!is_due_later && is_worth_keeping(program_.ops[at], slot, eviction))) {
       eviction.sources[id] = id;
       eviction.freed_bytes -= lifetimes_[id].bytes;
       return true;
@@ -218,11 +219,13 @@ class Round {
     return remake(id, eviction, !is_due_later);
   }
 
-  // Whether the buffer is much smaller than what it takes to make it.
-  bool is_worth_keeping(BufferId id, const Eviction& eviction) const {
+  // Whether an input is much smaller than what it takes to make it, or than what a gather spreads it out to.
+  bool is_worth_keeping(const Op& reader, size_t slot, const Eviction& eviction) const {
+    const BufferId id = reader.inputs[slot].buffer;
     const Op& writer = program_.ops[writers_[id][0]];
+    const bool is_spread = reader.as<MapOp>() != nullptr && is_gathered(*reader.as<MapOp>(), slot);
     return lifetimes_[id].bytes <= lifetimes_[eviction.buffer].bytes / 4 &&
-           model_.bytes_moved(program_, writer) > 4 * lifetimes_[id].bytes;
+           (is_spread || model_.bytes_moved(program_, writer) > 4 * lifetimes_[id].bytes);
   }
 
   BufferId add_copy(BufferId id) {
@@ -279,17 +282,23 @@ int64_t arena_bytes_read(const Program& program, const Op& op) {
 }
 
 // One Map gives it back from a tensor of its size. That tensor may in turn be made by a cheap convolution.
-bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes) {
+// If the value is a good part of the peak, small Maps may come first instead, such as those that make a table of
+// indices.
+bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_bytes, int64_t peak_bytes) {
   const Op& op = program.ops[*eviction.ops.rbegin()];
   const int64_t bytes = program.buffers[eviction.buffer].bytes();
   if (op.as<MapOp>() == nullptr || eviction.freed_bytes < std::max(least_bytes, bytes / 2)) return false;
   if (eviction.ops.size() > 1) {
     const auto before = std::next(eviction.ops.rbegin());
     const auto is_small = [&](int at) { return cost_of(program, program.ops[at]).bytes <= bytes / 2; };
-    if (!is_cheap_to_repeat(program, program.ops[*before]) ||
-        !std::all_of(std::next(before), eviction.ops.rend(), is_small)) {
-      return false;
-    }
+    const auto is_table = [&](int at) {
+      return program.ops[at].as<MapOp>() != nullptr && cost_of(program, program.ops[at]).bytes <= bytes / 8;
+    };
+    const bool follows_convolution = is_cheap_to_repeat(program, program.ops[*before]) &&
+                                     std::all_of(std::next(before), eviction.ops.rend(), is_small);
+    const bool follows_tables =
+        eviction.freed_bytes >= peak_bytes / 32 && std::all_of(before, eviction.ops.rend(), is_table);
+    if (!follows_convolution && !follows_tables) return false;
   }
   // Rearranged weights read only state. They are small, and slow to make.
   const int64_t read = arena_bytes_read(program, op);
@@ -324,7 +333,7 @@ void recompute_cheap_values(Program& program) {
     for (const Eviction& eviction : candidates) largest = std::max(largest, eviction.freed_bytes);
     const int64_t least_bytes = std::min(round.peak_bytes() / 1000, largest / 16);
     for (Eviction& eviction : candidates) {
-      if (is_cheap(program, eviction, least_bytes)) round.take(std::move(eviction));
+      if (is_cheap(program, eviction, least_bytes, round.peak_bytes())) round.take(std::move(eviction));
     }
     if (!round.apply()) break;
   }

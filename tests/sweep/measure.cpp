@@ -64,8 +64,10 @@ int64_t pixels_to_check(const Problem& p, Direction direction) {
 // All channels of some pixels.
 Value samples_of(Value result, int64_t count) {
   const int rank = result.shape().rank();
+  // A copy would become the op's epilogue, and count for its time.
+  Builder& builder = result.builder();
   const Value pixels =
-      rows(permute(result.builder().copy(result, channels_last(rank), DType::kF32), channels_last(rank)), rank - 1);
+      rows(permute(builder.dense(result, channels_last(rank), builder.dtype(result)), channels_last(rank)), rank - 1);
   std::vector<float> chosen(count);
   for (int64_t i = 0; i < count; ++i) chosen[i] = static_cast<float>(sampled(i, pixels.shape()[0]));
   return gather(pixels, 0, table(result, chosen, {count, 1}));

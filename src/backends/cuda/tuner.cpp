@@ -19,6 +19,9 @@ namespace {
 
 constexpr float kNever = std::numeric_limits<float>::infinity();
 constexpr const char* kAnyProblem = "*";
+// A net may have hundreds of short ops. More candidates for each would double its start, and gain it about 0.2%.
+constexpr float kShortOpMilliseconds = 0.025F;
+constexpr int kMostTriedForShortOps = 6;
 
 std::string read_or_nothing(const std::string& path) {
   std::ostringstream text;
@@ -103,6 +106,7 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string&
     // A family's later members are its library's last resorts, and can take seconds.
     int hopeless = 0;
     for (int index = 0, tried = 0; index < size && tried < family.most_tried && hopeless < 2; ++index) {
+      if (tried == kMostTriedForShortOps && best_time < kShortOpMilliseconds) break;
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
       if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));

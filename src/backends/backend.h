@@ -49,7 +49,8 @@ class Run {
 
 struct OpTiming {
   double milliseconds = 0;
-  std::string kernel;  // what ran, such as a library's engine; may be empty
+  std::string kernel;           // what ran, such as a library's engine; may be empty
+  bool joins_previous = false;  // an earlier op's kernel did its work too, and has its time
 };
 
 // A BoundPlan as a list of ready launches. The BoundPlan and its Plan must outlive it.

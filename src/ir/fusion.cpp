@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kLeastPixelsApart = 512;
 // Up to this many terms, tensor cores make a number about as fast as memory delivers one.
 constexpr int64_t kMostCheapTerms = 192;
+// With more terms, cuDNN's faster products outweigh an epilogue's savings, unless few channels starve them.
+constexpr int64_t kMostHaloTerms = 9 * 256;
 
 bool all_are(const std::vector<int64_t>& values, int64_t value) {
   return std::ranges::all_of(values, [&](int64_t each) { return each == value; });
@@ -42,6 +44,13 @@ int load_of(const Op& op, const View& view) {
   return found == nodes.end() ? -1 : static_cast<int>(found - nodes.begin());
 }
 
+bool is_short_halo_convolution(const Op& op) {
+  const Shape& weights = op.inputs[1].shape;
+  const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
+  const int64_t terms = weights.count() / op.outputs[0].shape[1];
+  return suits_halo_kernels(weights, g) && (terms <= kMostHaloTerms || op.outputs[0].shape[1] <= 64);
+}
+
 }  // namespace
 
 bool is_pixel_product(const Op& op) {
@@ -63,9 +72,19 @@ bool is_small_depthwise(const Op& op) {
          (all_are(g.stride, 1) || all_are(g.stride, 2));
 }
 
+bool suits_halo_kernels(const Shape& weights, const ConvolutionGeometry& geometry) {
+  const std::vector<int64_t> sizes = weights.to_vector();
+  return (weights.rank() == 4 || weights.rank() == 5) && weights.count(2, weights.rank()) > 1 &&
+         (weights[1] > 1 || geometry.groups == 1) && all_are(geometry.stride, 1) &&
+         *std::max_element(sizes.begin() + 2, sizes.end()) <= kLargestHaloFilter &&
+         std::ranges::max(geometry.dilation) <= kLargestHaloDilation;
+}
+
 bool takes_epilogue(const Program& program, const Op& op) {
-  if (!program.target.fuses_convolutions() || !(is_pixel_product(op) || is_small_depthwise(op)) ||
-      op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient)
+  const auto* convolution = op.as<ConvolutionOp>();
+  if (!program.target.fuses_convolutions() || convolution == nullptr ||
+      convolution->kind == ConvolutionOp::Kind::kWeightGradient ||
+      !(is_pixel_product(op) || is_small_depthwise(op) || is_short_halo_convolution(op)))
     return false;
   const View& result = op.outputs[0];
   const Buffer& buffer = program.buffers[result.buffer];
@@ -75,7 +94,7 @@ bool takes_epilogue(const Program& program, const Op& op) {
 }
 
 bool is_cheap_to_repeat(const Program& program, const Op& op) {
-  if (!takes_epilogue(program, op)) return false;
+  if (!takes_epilogue(program, op) || !is_pixel_product(op)) return false;
   const int64_t terms = op.inputs[0].shape[1];
   return terms <= kMostCheapTerms && 2 * terms <= op.outputs[0].shape[1];
 }
@@ -117,6 +136,14 @@ int node_that_adds(const Op& epilogue, const View& first, const View& second) {
     adder = i;
   }
   return adder;
+}
+
+bool is_small_map(const Program& program, size_t at) {
+  constexpr int64_t kMostBytes = int64_t{16} << 20;
+  const Op& op = program.ops[at];
+  const MapOp* map = op.as<MapOp>();
+  return map != nullptr && map->reduced_axes == 0 && (at == 0 || program.ops[at - 1].fused == Fused::kNo) &&
+         map->domain.count() <= kMostBytes / 8 && cost_of(program, op).bytes <= kMostBytes;
 }
 
 std::span<const Op> fusion_at(const Program& program, size_t first) {

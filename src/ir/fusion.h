@@ -10,11 +10,17 @@
 // their meaning and their buffers, so a backend may run them one by one or as one kernel, whichever is faster.
 namespace cortado {
 
+constexpr int kLargestHaloFilter = 11;   // along each axis
+constexpr int kLargestHaloDilation = 8;  // the longest step of Hopper's copy engine
+
 // Forward or the data gradient of a 1 x 1 filter, without groups, stride, padding or bias: a product of pixels and
 // weights.
 bool is_pixel_product(const Op& op);
 // Any direction of a 3 x 3 or 5 x 5 filter for each channel, at stride 1 or 2, without bias.
 bool is_small_depthwise(const Op& op);
+// A filter of two or three axes and several taps, at stride 1, for which a tile of pixels is fetched once with its
+// halo.
+bool suits_halo_kernels(const Shape& weights, const ConvolutionGeometry& geometry);
 
 // Whether the op is a convolution that can take an epilogue.
 bool takes_epilogue(const Program& program, const Op& op);
@@ -26,6 +32,9 @@ bool is_epilogue_for(const Program& program, const Op& op, const View& result);
 // The node of `epilogue` that adds two results, if nothing else uses either; else -1. Such a pair of products is one
 // product with a longer sum.
 int node_that_adds(const Op& epilogue, const View& first, const View& second);
+
+// Whether the op is a MapOp without sums and outside any fusion, and so small that its launch takes much of its time.
+bool is_small_map(const Program& program, size_t at);
 
 // The fusion that starts at an op, or that op alone.
 std::span<const Op> fusion_at(const Program& program, size_t first);

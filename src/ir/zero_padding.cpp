@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/fusion.h"
 #include "ir/primitives.h"
 
 namespace cortado {
@@ -59,7 +60,10 @@ bool BlockDiagonal::pays(Value peer, const Shape& weights, const ConvolutionGeom
   // Products for each element that is moved. About 200 take as long as the moving. A few wide groups can also run one
   // by one, at the cost of copies.
   const double intensity = real(taps) * real(channels) * real(filters) / real(channels + filters);
-  return intensity <= (groups <= 8 && depth >= 16 ? 600 : 3000) && real(weights.count()) * real(groups) <= 0x1p22;
+  // The halo kernels pass over most of the zeros between many groups.
+  const bool has_alternative =
+      groups <= 8 ? depth >= 16 : suits_halo_kernels(weights, geometry) && channels % 8 == 0 && filters % 8 == 0;
+  return intensity <= (has_alternative ? 600 : 3000) && real(weights.count()) * real(groups) <= 0x1p22;
 }
 
 BlockDiagonal::BlockDiagonal(const Shape& weights, const ConvolutionGeometry& geometry)

@@ -143,7 +143,8 @@ class NetRunner::CallServer {
     std::vector<OpTiming>& means = timings_[depth];
     means.resize(timings.size());
     for (size_t at = 0; at < timings.size(); ++at) {
-      means[at] = {means[at].milliseconds + timings[at].milliseconds / (depth == 0 ? 1 : repeats_), timings[at].kernel};
+      means[at] = {means[at].milliseconds + timings[at].milliseconds / (depth == 0 ? 1 : repeats_), timings[at].kernel,
+                   timings[at].joins_previous};
     }
     return {};
   }

@@ -81,11 +81,15 @@ std::vector<std::string> kernel_table(const Program& program, const std::vector<
   Row all;
   size_t layer_width = 5, op_width = 4;
   for (size_t at = 0; at < program.ops.size();) {
-    const std::span<const Op> fusion = fusion_at(program, at);
+    size_t end = at + fusion_at(program, at).size();
+    while (end < timings.size() && timings[end].joins_previous) ++end;
+    const std::span<const Op> fusion = std::span(program.ops).subspan(at, end - at);
     Kernel& kernel = kernels.emplace_back(Kernel{at});
     double milliseconds = 0;
     for (const Op& op : fusion) {
-      kernel.name += (kernel.name.empty() ? "" : "+") + op_name(op);
+      // Small Maps that share a launch are named once.
+      if (kernel.name.empty() || fusion[0].fused != Fused::kNo)
+        kernel.name += (kernel.name.empty() ? "" : "+") + op_name(op);
       milliseconds += timings[at++].milliseconds;
     }
     kernel.row = measure(program, fusion, milliseconds, device);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cortado/error.h"
+#include "memory/gather_small_maps.h"
 #include "memory/lifetimes.h"
 #include "memory/placement.h"
 #include "memory/recompute.h"
@@ -16,11 +17,12 @@
 namespace cortado {
 namespace {
 
-Plan with_lifetimes(Program program, bool room_for_overlap) {
+Plan with_lifetimes(Program program, bool for_speed) {
   Plan plan{std::move(program)};
   fuse_epilogues(plan.program);
+  if (for_speed) gather_small_maps(plan.program);
   plan.placements = find_lifetimes(plan.program);
-  if (room_for_overlap) leave_room_for_overlap(plan.program, plan.placements);
+  if (for_speed) leave_room_for_overlap(plan.program, plan.placements);
   return plan;
 }
 

@@ -1,54 +1,30 @@
 #include <fmt/core.h>
 
-#include "backends/reference.h"
+#include "backends/convolution_reference.h"
 
 namespace cortado::op_table {
 namespace {
 
-const ConvolutionGeometry kPlain{{1, 1}, {0, 0}, {1, 1}};
-const std::vector<int> kAllButChannels{0, 2, 3};
+std::vector<int> all_but_channels(const Tensor& y) {
+  return y.shape().rank() == 4 ? std::vector{0, 2, 3} : std::vector{0, 2, 3, 4};
+}
 
 // With `backward`, x takes the place of dy.
 Tensor pixel_product(Trial& t, const Tensor& x, int64_t channels, bool backward) {
-  const int64_t terms = x.shape()[1], pixels = x.shape().count(2, 4);
+  const int64_t terms = x.shape()[1];
   const Tensor w = t.image(backward ? Shape{terms, channels, 1, 1} : Shape{channels, terms, 1, 1}, between(-0.5, 0.5));
-  const Shape shape = x.shape().with(1, channels);
-  const Value y =
-      backward ? convolution_data_gradient(x.value, w.value, shape, kPlain) : convolution(x.value, w.value, kPlain);
-  return as_product(t, t.derive(y, {}, [&] {
-    const double *xs = x.numbers().data(), *ws = w.numbers().data();
-    Sums sums(shape.count());
-    for (int64_t i = 0; i < shape.count(); ++i) {
-      const int64_t channel = i / pixels % channels, first = i / (pixels * channels) * terms * pixels + i % pixels;
-      for (int64_t j = 0; j < terms; ++j)
-        sums.add(i, xs[first + j * pixels] * ws[backward ? j * channels + channel : channel * terms + j]);
-    }
-    return std::move(sums).finish();
-  }));
+  return backward ? data_gradient_of(t, {x.shape().with(1, channels), w.shape()}, x, w)
+                  : convolved(t, {x.shape(), w.shape()}, x, w);
 }
 
 // With `backward`, x takes the place of dy, and the result is as large as it can be.
 Tensor depthwise(Trial& t, const Tensor& x, int64_t stride, int64_t pad, bool backward) {
   const int64_t channels = x.shape()[1];
   const Tensor w = t.image({channels, 1, 3, 3}, between(-1, 1));
-  const ConvolutionGeometry geometry{{stride, stride}, {pad, pad}, {1, 1}, channels};
-  const auto widened = [&](int axis) { return x.shape()[axis] * stride + 2 - 2 * pad; };
-  const Value y = backward ? convolution_data_gradient(x.value, w.value,
-                                                       x.shape().with(2, widened(2)).with(3, widened(3)), geometry)
-                           : convolution(x.value, w.value, geometry);
-  return as_product(t, t.derive(y, {}, [&] {
-    const Shape &large = backward ? y.shape() : x.shape(), &small = backward ? x.shape() : y.shape();
-    Sums sums(y.shape().count());
-    for (int64_t i = 0; i < small.count() * 9; ++i) {
-      const int64_t at = i / 9, plane = at / small.count(2, 4);
-      const int64_t row = at / small[3] % small[2] * stride + i % 9 / 3 - pad,
-                    column = at % small[3] * stride + i % 3 - pad;
-      if (row < 0 || row >= large[2] || column < 0 || column >= large[3]) continue;
-      const int64_t under = (plane * large[2] + row) * large[3] + column;
-      sums.add(backward ? under : at, x.numbers()[backward ? at : under] * w.numbers()[plane % channels * 9 + i % 9]);
-    }
-    return std::move(sums).finish();
-  }));
+  Convolution c{x.shape(), w.shape(), {stride}, {pad}, {}, channels};
+  if (!backward) return convolved(t, c, x, w);
+  for (const int axis : {2, 3}) c.x = c.x.with(axis, c.x[axis] * stride + 2 - 2 * pad);
+  return data_gradient_of(t, c, x, w);
 }
 
 // An epilogue writes only temporaries, so the copy to the output must stay apart from it.
@@ -65,7 +41,7 @@ Tensor per_channel(Trial& t, const std::string& key, int64_t channels) {
 // statistics do not come from the narrow side.
 void statistics(Trial& t, const Tensor& y) {
   const Tensor doubled = mapped(t, y.value * 2, {y}, [](double a, double, double) { return 2 * a; });
-  const Moments m = moments(doubled.value, kAllButChannels);
+  const Moments m = moments(doubled.value, all_but_channels(y));
   const Tensor mean = reduced(t, m.mean, doubled, Reduction::kMean);
   t.expect_output("mean", mean);
   t.expect_output("variance", reduced(t, m.variance, doubled, Reduction::kVariance));
@@ -79,15 +55,15 @@ void residual(Trial& t, const Tensor& y) {
 
 void stores_and_sums(Trial& t, const Tensor& y) {
   const Tensor g = multiplied(t, added(t, y, t.image(y.shape())), t.image(y.shape()));
-  t.expect_output("sum", reduced(t, sum(g.value, kAllButChannels), g, Reduction::kSum));
+  t.expect_output("sum", reduced(t, sum(g.value, all_but_channels(y)), g, Reduction::kSum));
   const Tensor other = multiplied(t, y, t.image(y.shape()));
-  t.expect_output("other sum", reduced(t, sum(other.value, kAllButChannels), other, Reduction::kSum));
+  t.expect_output("other sum", reduced(t, sum(other.value, all_but_channels(y)), other, Reduction::kSum));
   expect_stored_first(t, "g", g);
 }
 
 void gated_sums(Trial& t, const Tensor& y) {
   const Tensor gated = added(t, y, t.image({y.shape()[0], y.shape()[1], 1, 1}));
-  t.expect_output("sum", reduced(t, sum(gated.value, kAllButChannels), gated, Reduction::kSum));
+  t.expect_output("sum", reduced(t, sum(gated.value, all_but_channels(y)), gated, Reduction::kSum));
 }
 
 void sums_of_images(Trial& t, const Tensor& y) {
@@ -118,7 +94,34 @@ Case fused_depthwise(const std::string& why, Epilogue epilogue, const Shape& x, 
           [=](Trial& t) { epilogue(t, depthwise(t, t.image(x), stride, pad, backward)); }};
 }
 
+Case fused_halo(const std::string& why, Epilogue epilogue, const Convolution& c, bool backward) {
+  return {fmt::format("halo {}, {} * {}{}", why, c.x.to_string(), c.weights.to_string(), backward ? " backward" : ""),
+          [=](Trial& t) {
+            const Tensor w = t.image(c.weights, between(-0.25, 0.25)), y = convolved(t, c, t.image(c.x), w);
+            epilogue(t, backward ? data_gradient_of(t, c, t.image(y.shape()), w) : y);
+          }};
+}
+
 }  // namespace
+
+std::vector<Case> halo_fusion_cases() {
+  std::vector<Case> cases;
+  for (const bool backward : {false, true}) {
+    const std::vector<Case> more{
+        fused_halo("statistics", statistics, {{3, 64, 9, 11}, {64, 64, 3, 3}, {1}, {1}}, backward),
+        fused_halo("statistics, on tall tiles", statistics, {{140, 8, 29, 9}, {8, 8, 2, 2}}, backward),
+        fused_halo("sums, on blocks that are part empty", stores_and_sums, {{2, 72, 6, 9}, {136, 72, 3, 3}}, backward),
+        fused_halo("sums, many tiles a block", stores_and_sums, {{601, 8, 3, 4}, {24, 8, 3, 3}, {1}, {1}}, backward),
+        fused_halo("residual, 7x7", residual, {{1, 40, 10, 9}, {24, 40, 7, 7}, {1}, {3}}, backward),
+        fused_halo("residual, dilated", residual, {{2, 16, 19, 21}, {16, 16, 3, 3}, {1}, {2}, {2}}, backward),
+        fused_halo("an operand out of line, in groups", channels_of_a_wider_tensor,
+                   {{2, 160, 5, 9}, {160, 4, 3, 3}, {1}, {1}, {}, 40}, backward),
+        fused_halo("statistics, on stacks of planes", statistics, {{2, 32, 5, 4, 9}, {16, 32, 3, 3, 3}, {1}, {1}},
+                   backward)};
+    cases.insert(cases.end(), more.begin(), more.end());
+  }
+  return cases;
+}
 
 std::vector<Case> fusion_cases() {
   std::vector<Case> cases;

@@ -100,11 +100,16 @@ TEST_P(OpTable, HaloVolumesAndDilations) { check_preferring<halo_volume_cases>("
 TEST_P(OpTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 0"); }
 TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"); }
 TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
+TEST_P(ChoiceTable, OuterProducts) { check_preferring<outer_product_cases>("outer 0"); }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {
   static std::vector<Case> cases = fusion_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
+}
+TEST_P(OpTable, HaloFusions) {
+  static std::vector<Case> cases = halo_fusion_cases();
   check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
 }
 // Each of the libraries' kernels may have a ReLU of its own.

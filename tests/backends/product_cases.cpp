@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/reference.h"
+#include "backends/convolution_reference.h"
 #include "base/random.h"
 
 namespace cortado::op_table {
@@ -66,72 +66,11 @@ void full_precision_matrices(Trial& t) {
   t.expect("y", product(t, t.input({{32, 64}}, fine), t.input({{64, 48}}, fine)));
 }
 
-struct Convolution {
-  Shape x, weights;
-  std::vector<int64_t> stride, pad, dilation;
-  int64_t groups = 1;
-
-  ConvolutionGeometry geometry() const {
-    const auto each = [&](const std::vector<int64_t>& given, int64_t usual) {
-      return given.size() > 1 ? given : std::vector<int64_t>(x.rank() - 2, given.empty() ? usual : given[0]);
-    };
-    return {each(stride, 1), each(pad, 0), each(dilation, 1), groups};
-  }
-};
-
-// Calls visit(x, w, y) with the row-major offsets of each product's two factors and of its sum.
-template <typename Visit>
-void for_each_term(const Convolution& c, const Shape& y, Visit visit) {
-  const ConvolutionGeometry g = c.geometry();
-  const int rank = y.rank();
-  const int64_t x_places = c.x.count(2, rank), y_places = y.count(2, rank), taps = c.weights.count(2, rank);
-  const int64_t channels = c.x[1], filters = y[1], depth = c.weights[1], planes = y.count(0, 2);
-  for (int64_t pair = 0; pair < y_places * taps; ++pair) {
-    int64_t source = 0;
-    bool inside = true;
-    for (int axis = 2; axis < rank; ++axis) {
-      const int64_t out = pair / taps / y.count(axis + 1, rank) % y[axis];
-      const int64_t tap = pair % taps / c.weights.count(axis + 1, rank) % c.weights[axis];
-      const int64_t in = out * g.stride[axis - 2] + tap * g.dilation[axis - 2] - g.pad[axis - 2];
-      inside = inside && in >= 0 && in < c.x[axis];
-      source = source * c.x[axis] + in;
-    }
-    for (int64_t plane = 0; inside && plane < planes; ++plane) {
-      const int64_t filter = plane % filters,
-                    first = plane / filters * channels + filter / (filters / g.groups) * depth;
-      for (int64_t i = 0; i < depth; ++i) {
-        visit((first + i) * x_places + source, (filter * depth + i) * taps + pair % taps,
-              plane * y_places + pair / taps);
-      }
-    }
-  }
-}
-
-Tensor convolved(Trial& t, const Convolution& c, const Tensor& x, const Tensor& w) {
-  const Value y = convolution(x.value, w.value, c.geometry());
-  return as_product(t, t.derive(y, {}, [&] {
-    const double *xs = x.numbers().data(), *ws = w.numbers().data();
-    Sums sums(y.shape().count());
-    for_each_term(c, y.shape(), [&](int64_t i, int64_t j, int64_t k) { sums.add(k, xs[i] * ws[j]); });
-    return std::move(sums).finish();
-  }));
-}
-
 void expect_all_directions(Trial& t, const Convolution& c) {
   const Tensor x = t.image(c.x), w = t.image(c.weights), y = convolved(t, c, x, w), dy = t.image(y.shape());
-  const double *xs = x.numbers().data(), *ws = w.numbers().data(), *dys = dy.numbers().data();
-  const auto gradient = [&](Value value, auto add_term) {
-    return as_product(t, t.derive(value, {}, [&] {
-      Sums sums(value.shape().count());
-      for_each_term(c, y.shape(), [&](int64_t i, int64_t j, int64_t k) { add_term(sums, i, j, k); });
-      return std::move(sums).finish();
-    }));
-  };
   t.expect("y", y);
-  t.expect("dx", gradient(convolution_data_gradient(dy.value, w.value, c.x, c.geometry()),
-                          [&](Sums& sums, int64_t i, int64_t j, int64_t k) { sums.add(i, ws[j] * dys[k]); }));
-  t.expect("dw", gradient(convolution_weight_gradient(x.value, dy.value, c.weights, c.geometry()),
-                          [&](Sums& sums, int64_t i, int64_t j, int64_t k) { sums.add(j, xs[i] * dys[k]); }));
+  t.expect("dx", data_gradient_of(t, c, dy, w));
+  t.expect("dw", weight_gradient_of(t, c, x, dy));
 }
 
 Case directions(const std::string& why, const Convolution& c, bool tune = false) {
@@ -255,6 +194,9 @@ std::vector<Case> halo_cases() {
           directions("more tiles than the rings have slots", {{1101, 8, 2, 3}, {8, 8, 3, 3}, {1}, {1}}),
           directions("narrow groups, on two and a half blocks", {{2, 160, 5, 9}, {160, 4, 3, 3}, {1}, {1}, {}, 40}),
           directions("groups on less than a block", {{2, 24, 5, 9}, {24, 8, 3, 2}, {1}, {1}, {}, 3}),
+          directions("groups that blocks cut through", {{1, 216, 5, 6}, {216, 24, 3, 3}, {1}, {1}, {}, 9}),
+          directions("groups that start within vectors, and widen", {{1, 120, 4, 9}, {200, 6, 3, 3}, {1}, {1}, {}, 20}),
+          directions("groups that are wider than a block", {{1, 720, 3, 4}, {648, 80, 2, 2}, {1}, {1}, {}, 9}),
           directions("stride 2", {{2, 16, 9, 18}, {24, 16, 3, 3}, {2}, {1}}),
           directions("stride 2 in groups, leaving an edge", {{2, 128, 8, 6}, {128, 8, 3, 3}, {2}, {}, {}, 16}),
           directions("stride 2 along one axis", {{2, 8, 7, 11}, {16, 8, 4, 5}, {1, 2}, {1, 3}}),
@@ -276,6 +218,23 @@ std::vector<Case> halo_volume_cases() {
                  {{1, 24, 21, 13}, {72, 24, 3, 5}, {1}, {1, 4}, {8, 3}}),
       directions("dilated in three axes", {{1, 16, 6, 5, 7}, {16, 16, 3, 3, 3}, {1}, {2}, {2}}),
       with_bias("bias and ReLU on a stack", {{1, 8, 5, 4, 7}, {24, 8, 3, 3, 3}, {1}, {1}}, true)};
+}
+
+// On Hopper, their weight gradients in tf32 can run tap by tap.
+std::vector<Case> outer_product_cases() {
+  const auto gradient = [](const std::string& why, const Convolution& c) -> Case {
+    return {why, [=](Trial& t) {
+              const Tensor x = t.image(c.x);
+              const Shape y = convolution(x.value, t.image(c.weights).value, c.geometry()).shape();
+              t.expect("dw", weight_gradient_of(t, c, x, t.image(y)));
+            }};
+  };
+  return {gradient("1x1", {{3, 96, 7, 5}, {160, 96, 1, 1}}),
+          gradient("1x1 at stride 2, on two blocks of x", {{2, 288, 7, 10}, {96, 288, 1, 1}, {2}}),
+          gradient("3x3 at stride 2", {{3, 96, 8, 7}, {288, 96, 3, 3}, {2}, {1}}),
+          gradient("a wide dilation", {{1, 96, 15, 14}, {96, 96, 3, 3}, {1}, {12}, {12}}),
+          gradient("taps that miss the image", {{33, 128, 3, 2}, {96, 128, 3, 3}, {1}, {9}, {9}}),
+          gradient("one axis, at stride 3", {{2, 96, 70}, {96, 96, 5}, {3}, {1}})};
 }
 
 // On a GPU these run on kernels that are compiled for the filter.

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "backends/cuda/hopper/kernel_source.h"
+#include "backends/cuda/hopper/outer_products.h"
 
 // What can be checked of Hopper's convolutions without a GPU. The op table checks their numbers where there is one.
 namespace cortado::cuda::hopper {
@@ -42,6 +43,14 @@ TEST(HaloKernels, CompileInEveryType) {
   }
 }
 
+TEST(OuterProducts, CompileForAWideDilation) {
+  kernels::ConvolutionOperands c = square(Kind::kWeightGradient, DType::kF32, 41, 512, 1024, 3);
+  c.axes[0].dilation = c.axes[1].dilation = c.axes[0].pad = c.axes[1].pad = 12;
+  const std::optional<KernelSource> source = outer_products_source(c, kCard);
+  ASSERT_TRUE(source);
+  EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
+}
+
 TEST(HaloKernels, HaveRoomForEveryFilterUpToTheLargest) {
   for (const Kind kind : {Kind::kForward, Kind::kWeightGradient}) {
     for (int kernel = 2; kernel <= 11; ++kernel) {
@@ -57,7 +66,6 @@ TEST(HaloKernels, DeclineWhatTheyDoNotCover) {
   const std::pair<const char*, Change> changes[] = {
       {"a stride of 3", [](auto& c) { c.axes[1].stride = 3; }},
       {"a dilation of 9", [](auto& c) { c.axes[0].dilation = 9; }},
-      {"groups that widen", [](auto& c) { c.groups = 2, c.y_channels = 128; }},
       {"four axes", [](auto& c) { c.rank = 4; }},
       {"a stride across planes", [](auto& c) { c.rank = 3, c.axes[0].stride = 2; }},
       {"a filter of 13 columns", [](auto& c) { c.axes[1].kernel = 13; }},

@@ -3,8 +3,9 @@
 #include <set>
 
 #include "backends/cuda/hazards.h"
+#include "backends/cuda/hopper/fused_convolution.h"
 #include "backends/cuda/hopper/product.h"
-#include "backends/cuda/map.h"
+#include "backends/cuda/map_bundle.h"
 #include "ir/builder.h"
 #include "ir/fusion.h"
 
@@ -69,14 +70,15 @@ TEST(MapSource, IsTheSameForAnotherBatchSize) {
   EXPECT_EQ(kernel_texts({160, 64, 8, 8}, DType::kF32), kernel_texts({230, 64, 8, 8}, DType::kF32));
 }
 
-TEST(FusedProduct, CompilesForHopper) {
-  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+TEST(Epilogues, CompileForHopper) {
+  for (const auto& [precision, filter] : {std::pair(Precision::kTf32, 1), std::pair(Precision::kBf16, 1),
+                                          std::pair(Precision::kTf32, 3), std::pair(Precision::kBf16, 3)}) {
     Builder builder("test", {.gpu = true, .precision = precision});
     const DType type = builder.target().activation_type();
     const Shape wide{32, 256, 28, 28};
     const auto image = [&](const char* name, const Shape& shape) { return builder.input(name, {shape, type, true}); };
-    const Value dx = convolution_data_gradient(image("dy", wide.with(1, 64)), image("w", {64, 256, 1, 1}), wide,
-                                               {{1, 1}, {0, 0}, {1, 1}});
+    const Value dx = convolution_data_gradient(image("dy", wide.with(1, 64)), image("w", {64, 256, filter, filter}),
+                                               wide, {{1, 1}, {filter / 2, filter / 2}, {1, 1}});
     const Value g = relu_gradient(image("y", wide), dx + image("more", wide));
     builder.output("sum", sum(g, {0, 2, 3}));
     builder.output("variance", moments(g, {0, 2, 3}).variance);
@@ -86,9 +88,46 @@ TEST(FusedProduct, CompilesForHopper) {
     const std::vector<Op>& ops = placed.plan.program.ops;
     const auto first = std::ranges::find(ops, Fused::kWithNext, &Op::fused);
     ASSERT_NE(first, ops.end());
-    const hopper::FusedProduct product(placed.bound, fusion_at(placed.plan.program, first - ops.begin()));
-    EXPECT_FALSE(compile_kernels(product.text(), 90).empty());
+    const std::span<const Op> fusion = fusion_at(placed.plan.program, first - ops.begin());
+    const std::string text = filter == 1 ? hopper::FusedProduct(placed.bound, fusion).text()
+                                         : hopper::fused_convolution(placed.bound, fusion, 132)->text();
+    ASSERT_FALSE(text.empty());
+    EXPECT_FALSE(compile_kernels(text, 90).empty());
   }
+}
+
+// Five layers' weights are converted in one launch, although each conversion was written down before its product.
+TEST(MapBundle, TakesTheConversionsOfWeightsAndCompiles) {
+  Builder builder("test", {.gpu = true, .precision = Precision::kBf16});
+  Value x = builder.input("x", {{4096, 8}, DType::kBF16});
+  for (const int64_t outputs : {9, 16, 24, 33, 2048}) {
+    x = matmul(x, builder.state(std::to_string(outputs), {x.shape()[1], outputs}, StateRole{}));
+  }
+  builder.output("y", x);
+  const PlacedProgram placed(builder);
+  std::map<size_t, GeneratedMap> maps;
+  for (size_t at = 0; const Op& op : placed.plan.program.ops) {
+    if (op.as<MapOp>() != nullptr) maps.try_emplace(at, placed.bound, op);
+    ++at;
+  }
+
+  const std::map<size_t, MapBundle> bundles = MapBundle::take_from(maps, placed.bound);
+  ASSERT_EQ(bundles.size(), 1);
+  EXPECT_EQ(bundles.at(0).size(), 5);
+  EXPECT_FALSE(maps.contains(0));
+  for (const int architecture : {75, 90}) EXPECT_FALSE(compile_kernels(bundles.at(0).text(), architecture).empty());
+}
+
+TEST(Hazards, WhatABundleWritesIsAwaitedFromItsFirstLaunch) {
+  Builder builder("test", {.gpu = true});
+  const Value x = builder.input("x", {{8, 8}}), y = builder.input("y", {{8, 8}});
+  const Value first = matmul(x, x), second = matmul(y, y);
+  builder.output("joined", matmul(matmul(second, y), first));
+  const PlacedProgram placed(builder);
+
+  std::vector<Launch> launches(placed.plan.program.ops.size());
+  launches[1] = Launch::joined();
+  EXPECT_EQ(find_waits(placed.bound, launches)[2], std::vector{0});
 }
 
 TEST(Hazards, BranchesWaitForTheirSourceAndNotForEachOther) {

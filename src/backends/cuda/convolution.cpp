@@ -91,10 +91,6 @@ kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
   return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
-hopper::Suitability halo_suitability(const Operands& operands) {
-  return hopper::suitability_of(kernel_operands_of(operands));
-}
-
 std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands, int multiprocessors) {
   if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
     return std::nullopt;
@@ -114,16 +110,18 @@ std::shared_ptr<FusedKernel> tiled_depthwise(const Device& device, const Operand
   return hopper::depthwise_kernel(operands.bound, std::span(&operands.op, 1));
 }
 
+// Where the taps' blocks leave much of the card idle, two or three waves of shorter ones may be over sooner.
 Family outer_products_family(Device& device, const Operands& operands) {
-  const auto build = [&device, &operands](int /*index*/) -> std::optional<Launch> {
+  const int size = kernel_operands_of(operands).taps > 1 ? 3 : 1;
+  const auto build = [&device, &operands](int index) -> std::optional<Launch> {
     if (device.properties().major != 9 || operands.bound.program().target.precision != Precision::kTf32)
       return std::nullopt;
-    const auto source = hopper::outer_products_source(kernel_operands_of(operands),
-                                                      {operands.multiprocessors, scratch_limit_of(operands)});
+    const auto source = hopper::outer_products_source(
+        kernel_operands_of(operands), {operands.multiprocessors * (index + 1), scratch_limit_of(operands)});
     if (!source) return std::nullopt;
     return source->finish(device.compiler(), operands.scratch.data());
   };
-  return {"outer", [] { return 1; }, build};
+  return {"outer", [size] { return size; }, build, size};
 }
 
 // A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
@@ -142,8 +140,7 @@ Family halo_family(Device& device, const Operands& operands, hopper::Suitability
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
   std::vector<std::string> texts = depthwise::kernel_texts(operands, tune);
   if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
-  const hopper::Suitability least = tune ? hopper::Suitability::kWorthTiming : hopper::Suitability::kGood;
-  if (halo_suitability(operands) < least) return texts;
+  if (!hopper::is_worth_compiling(kernel_operands_of(operands), tune)) return texts;
   return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;
 }
 
@@ -171,9 +168,9 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
                      [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
-  families.push_back(outer_products_family(device, operands));
-  const hopper::Suitability suitability = halo_suitability(operands);
+  const hopper::Suitability suitability = hopper::suitability_of(kernel_operands_of(operands));
   if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
+  families.push_back(outer_products_family(device, operands));
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);

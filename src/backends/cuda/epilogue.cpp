@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/cuda/map.h"
 #include "ir/fusion.h"
@@ -29,14 +30,12 @@ Epilogue::Epilogue(const BoundPlan& bound, std::span<const Op> fusion, const Epi
 
   const BufferId workspace = fusion[std::max<size_t>(fusion.size(), 2) - 2].workspace;
   workspace_ = {bound.addresses[workspace], static_cast<size_t>(bound.program().buffers[workspace].bytes())};
-  source_.pointers.back() = workspace_.data();
-  for (size_t i = 0; i < op.inputs.size(); ++i) {
+  for (size_t i = 0; i < op.inputs.size() && streams_.size() < kMostPrefetches; ++i) {
     if (static_cast<int>(i) == given || schedule.lanes[i] != MapSchedule::Lanes::kVector || !schedule.moves(i))
       continue;
     const int64_t element = size_of(bound.dtype(op.inputs[i]));
-    streams_.push_back({bound.address(op.inputs[i]), static_cast<int>(element),
-                        static_cast<int>(schedule.row_loops[0].strides[i] * element),
-                        op.inputs[i].strides[0] * element});
+    streams_.push_back({reinterpret_cast<const char*>(bound.address(op.inputs[i])), op.inputs[i].strides[0] * element,
+                        static_cast<int>(schedule.row_loops[0].strides[i] * element), static_cast<int>(element)});
   }
   width_ = schedule.width;
   unroll_ = schedule.unroll;
@@ -46,6 +45,11 @@ Epilogue::Epilogue(const BoundPlan& bound, std::span<const Op> fusion, const Epi
     sections_ = static_cast<int>(schedule.place_loops[0].size);
     results_by_image_ = !schedule.place_loops[0].reduced;
   }
+}
+
+std::byte* Epilogue::set_aside(int64_t bytes) {
+  if (aligned(bytes) > std::ssize(workspace_)) return nullptr;
+  return std::exchange(workspace_, workspace_.subspan(aligned(bytes))).data();
 }
 
 int64_t Epilogue::partial_bytes_per_split() const {
@@ -62,6 +66,7 @@ int Epilogue::most_splits() const {
 Launch Epilogue::launch(Device& device, const std::string& text, const Kernel& kernel, dim3 grid, int threads,
                         std::span<const std::byte> own) const {
   MapSource source = source_;
+  source.pointers.back() = workspace_.data();
   source.numbers[MapSource::kSplits] = static_cast<int32_t>(grid.y * (results_by_image_ ? 1 : grid.z));
   const std::vector<uint64_t> words = source.packed_arguments();
   // The struct may end with padding, which is copied too.

@@ -23,6 +23,20 @@ __device__ __forceinline__ void store_if(bool is_wanted, T* to, const float (&x)
   }
 }
 
+// Brings this block's channels of a pixel of its section into the L2 cache.
+__device__ __forceinline__ void prefetch_channels(const cortado::cuda::EpilogueStream& input,
+                                                  const cortado::cuda::EpilogueLayout& layout, int pixel) {
+  constexpr int kCacheLine = 128;
+  const int channel = blockIdx.x * layout.block_channels;
+  const char* const first = input.address + blockIdx.z * input.section_bytes +
+                            static_cast<long long>(pixel) * input.pixel_bytes + channel * input.element_bytes;
+  const int bytes = min(layout.block_channels, layout.channels - channel) * input.element_bytes;
+  for (int at = -static_cast<int>(reinterpret_cast<unsigned long long>(first) % kCacheLine); at < bytes;
+       at += kCacheLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(first + max(at, 0)));
+  }
+}
+
 // One of the threads that run an epilogue. It keeps its vector of channels, and takes every `block_rows`-th row.
 struct EpilogueThread {
   int index, count;  // among those threads

@@ -20,17 +20,14 @@ class Epilogue {
   const std::string& text() const { return text_; }
   int width() const { return width_; }
   int unroll() const { return unroll_; }
-  // An input that has a vector of channels for each pixel.
-  struct Stream {
-    const std::byte* address;
-    int element_bytes, pixel_bytes;
-    int64_t section_bytes;
-  };
-  const std::vector<Stream>& streams() const { return streams_; }
+  // The first kMostPrefetches.
+  const std::vector<EpilogueStream>& streams() const { return streams_; }
   // A block stays within one section: an image, or the whole batch.
   int sections() const { return sections_; }
   int section_pixels() const { return section_pixels_; }
   EpilogueLayout layout(int block_channels) const { return {channels_, block_channels, results_by_image_ ? 1 : 0}; }
+  // Takes the start of the workspace for the convolution's own use. Null if that is too small.
+  std::byte* set_aside(int64_t bytes);
   // How many blocks may share a section, as far as the workspace holds their partial results.
   int most_splits() const;
 
@@ -44,7 +41,7 @@ class Epilogue {
   MapSource source_;
   std::string text_;
   std::span<std::byte> workspace_;
-  std::vector<Stream> streams_;
+  std::vector<EpilogueStream> streams_;
   int width_ = 0, unroll_ = 0, channels_ = 0, sections_ = 1, section_pixels_ = 0;
   bool results_by_image_ = false;
 };

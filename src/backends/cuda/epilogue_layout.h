@@ -9,4 +9,12 @@ struct EpilogueLayout {
   int results_by_image;  // whether reductions keep the images apart
 };
 
+// An input of an epilogue that has a vector of channels for each pixel.
+struct EpilogueStream {
+  const char* address;
+  long long section_bytes;
+  int pixel_bytes, element_bytes;
+};
+constexpr int kMostPrefetches = 4;  // of such inputs
+
 }  // namespace cortado::cuda

@@ -1,21 +1,11 @@
 #include "backends/cuda/executable.h"
 
 #include <algorithm>
-#include <map>
 
-#include "backends/cuda/attention/attention.h"
-#include "backends/cuda/convolution.h"
-#include "backends/cuda/custom.h"
-#include "backends/cuda/fusion.h"
 #include "backends/cuda/graph_race.h"
 #include "backends/cuda/graphs_between_sums.h"
 #include "backends/cuda/hazards.h"
-#include "backends/cuda/map.h"
-#include "backends/cuda/matmul.h"
-#include "backends/cuda/own_kernels.h"
-#include "backends/cuda/recurrent/recurrence.h"
-#include "cortado/error.h"
-#include "ir/fusion.h"
+#include "backends/cuda/launches.h"
 
 namespace cortado::cuda {
 namespace {
@@ -23,62 +13,6 @@ namespace {
 // Finding what may run side by side takes memory in the square of the ops.
 constexpr size_t kMostOpsSideBySide = 20000;
 constexpr double kShortestKernelMilliseconds = 0.0005;
-
-std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
-  const Program& program = bound.program();
-  const auto operands_at = [&](size_t at) {
-    return Operands{bound, program.ops[at], bound.scratch(at), device.properties().multiProcessorCount};
-  };
-  std::vector<GeneratedMap> maps;
-  std::vector<std::string> texts;
-  for (size_t at = 0; at < program.ops.size(); ++at) {
-    const Op& op = program.ops[at];
-    if (op.as<MapOp>() != nullptr) texts.push_back(maps.emplace_back(bound, op).source.text);
-    if (op.as<ConvolutionOp>() == nullptr) continue;
-    std::ranges::move(convolution_kernel_texts(device, operands_at(at), tune), std::back_inserter(texts));
-  }
-  std::map<size_t, Fusion> fusions;  // by their first op
-  for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
-    if (program.ops[at].fused == Fused::kNo) continue;
-    const Fusion& fusion = fusions.try_emplace(at, device, bound, fusion_at(program, at)).first->second;
-    if (!fusion.text().empty()) texts.push_back(fusion.text());
-  }
-  device.compiler().prepare(std::move(texts));
-
-  std::vector<Launch> launches;
-  auto map = maps.begin();
-  for (size_t at = 0; at < program.ops.size(); ++at) {
-    const Operands operands = operands_at(at);
-    const auto prepare_kind = [&]<typename Kind>(const Kind& kind) -> Launch {
-      if constexpr (std::is_same_v<Kind, MapOp>) {
-        return prepare_map(device, std::move(*map++), operands);
-      } else if constexpr (std::is_same_v<Kind, ConvolutionOp>) {
-        return prepare_convolution(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
-        return prepare_matmul(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, RecurrenceOp>) {
-        return prepare_recurrence(device, operands, tune);
-      } else if constexpr (std::is_same_v<Kind, AttentionOp>) {
-        return prepare_attention(device, operands);
-      } else if constexpr (std::is_same_v<Kind, ConcatOp> || std::is_same_v<Kind, CallOp>) {
-        fail_assertion(__FILE__, __LINE__, "concatenations to be lowered, and calls to be left to the Engine");
-      } else {
-        return prepare(kind, operands);
-      }
-    };
-    try {
-      launches.push_back(std::visit(prepare_kind, operands.op.kind));
-    } catch (const UserError& error) {
-      throw error.within(fmt::format("layer '{}'", program.layer_name(operands.op.layer)));
-    }
-    CORTADO_ASSERT(launches.back().scratch_bytes <= static_cast<int64_t>(operands.scratch.size()));
-  }
-  for (const auto& [at, fusion] : fusions) {
-    fusion.replace_if_faster(device, std::span(launches).subspan(at, fusion.size()), tune);
-  }
-  device.cudnn_configurations().clear();
-  return launches;
-}
 
 // The nodes that whatever is captured next will wait for.
 std::vector<cudaGraphNode_t> capture_frontier(cudaStream_t stream) {
@@ -143,13 +77,14 @@ class CudaExecutable final : public Executable {
 
     std::vector<OpTiming> timings;
     timings.reserve(launches_.size());
-    for (const Launch& launch : launches_) timings.push_back({0, launch.kernel});
+    for (const Launch& launch : launches_) timings.push_back({0, launch.kernel, launch.joins_previous});
     for (int repeat = repeats > 1 ? -1 : 0; repeat < repeats; ++repeat) {
       transfers_.start(uploads, bound_.staging, enqueue_once, {})->wait();
       const double empty = milliseconds_between(marks[timings.size()], marks.back());
       for (size_t at = 0; repeat >= 0 && at < timings.size(); ++at) {
         const double net = milliseconds_between(marks[at], marks[at + 1]) - empty;
-        timings[at].milliseconds += std::max(net, kShortestKernelMilliseconds) / repeats;
+        if (!timings[at].joins_previous)
+          timings[at].milliseconds += std::max(net, kShortestKernelMilliseconds) / repeats;
       }
     }
     return timings;

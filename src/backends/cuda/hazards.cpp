@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/fusion.h"
-
 namespace cortado::cuda {
 namespace {
 
@@ -50,6 +48,10 @@ std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const
   std::vector<std::vector<int>> result(op_count);
   AccessHistory history;
   for (int at = 0; at < op_count; ++at) {
+    if (launches[at].joins_previous) {
+      result[at] = {at - 1};
+      continue;
+    }
     std::vector<int> waits;
     const auto access = [&](const std::vector<View>& views, bool writes) {
       for (const View& view : views) {
@@ -57,8 +59,9 @@ std::vector<std::vector<int>> find_waits(const BoundPlan& bound, std::span<const
         history.access(bound.addresses[view.buffer], program.buffers[view.buffer].bytes(), writes, at, waits);
       }
     };
-    // The first launch of a fusion may do the work of all its ops.
-    for (const Op& op : fusion_at(program, at)) {
+    int end = at + 1;
+    while (end < op_count && launches[end].joins_previous) ++end;
+    for (const Op& op : std::span(program.ops).subspan(at, end - at)) {
       access(op.inputs, false);
       access(op.outputs, true);
       if (!launches[at].uses_own_workspace || op.workspace == kNoBuffer) continue;

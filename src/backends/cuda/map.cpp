@@ -45,12 +45,7 @@ std::function<void(cudaStream_t)> prepare_finish(Device& device, const std::stri
   };
 }
 
-Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands) {
-  const MapSchedule& schedule = generated.schedule;
-  MapSource& source = generated.source;
-  const Kernel map = device.compiler().get(source.text, "map");
-  const int threads = schedule.block_places * schedule.block_rows;
-  const int64_t wave = int64_t{operands.multiprocessors} * map.resident_blocks(threads);
+dim3 GeneratedMap::share_out(const MapOp& map, int64_t wave) {
   const int64_t tiles = divide_up(schedule.places(), schedule.block_places);
   const int64_t passes = divide_up(schedule.rows(), schedule.block_rows);  // of one block over all rows
   const auto set = [&](MapSource::Number which, int64_t value) { source.numbers[which] = static_cast<int32_t>(value); };
@@ -59,8 +54,7 @@ Launch prepare_map(Device& device, GeneratedMap generated, const Operands& opera
   if (source.results > 0) {
     // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
     // cache, and to leave there what the next one starts with.
-    const int64_t most =
-        std::min(passes / schedule.unroll, most_reduction_splits(*operands.op.as<MapOp>()) / schedule.reduced_places());
+    const int64_t most = std::min(passes / schedule.unroll, most_reduction_splits(map) / schedule.reduced_places());
     splits = splits_that_fill(wave, tiles, std::max<int64_t>(most, 1));
     set(MapSource::kBlockStep, schedule.block_rows);
     set(MapSource::kRowStep, splits * schedule.block_rows);
@@ -77,11 +71,19 @@ Launch prepare_map(Device& device, GeneratedMap generated, const Operands& opera
     set(MapSource::kRowStep, schedule.block_rows);
     set(MapSource::kBlockSpan, span);
   }
-  const dim3 grid(tiles, splits);
   set(MapSource::kBlockPlaces, schedule.block_places);
   set(MapSource::kBlockRows, schedule.block_rows);
-  splits *= schedule.reduced_places();
-  set(MapSource::kSplits, splits);
+  set(MapSource::kSplits, splits * schedule.reduced_places());
+  return {static_cast<unsigned>(tiles), static_cast<unsigned>(splits)};
+}
+
+Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands) {
+  MapSource& source = generated.source;
+  const Kernel map = device.compiler().get(source.text, "map");
+  const int threads = generated.threads();
+  const dim3 grid =
+      generated.share_out(*operands.op.as<MapOp>(), int64_t{operands.multiprocessors} * map.resident_blocks(threads));
+  const int64_t splits = source.numbers[MapSource::kSplits];
   source.pointers.back() = operands.scratch.data();
 
   const bool is_split = source.results > 0 && splits > 1;
@@ -94,7 +96,7 @@ Launch prepare_map(Device& device, GeneratedMap generated, const Operands& opera
     map.launch(grid, threads, arguments.data(), stream, can_start_early && is_short);
     finish(stream);
   };
-  launch.kernel = fmt::format("{}x{} blocks, {} wide", grid.x, grid.y, schedule.width);
+  launch.kernel = fmt::format("{}x{} blocks, {} wide", grid.x, grid.y, generated.schedule.width);
   launch.scratch_bytes = is_split ? splits * source.results * source.partial_bytes_per_result : 0;
   return launch;
 }

@@ -13,6 +13,10 @@ struct GeneratedMap {
 
   GeneratedMap(const BoundPlan& bound, const Op& op)
       : schedule(schedule_map(bound, op)), source(write_map_source(bound, op, schedule)) {}
+
+  int threads() const { return schedule.block_places * schedule.block_rows; }
+  // Shares the work among blocks, of which `wave` run at once, and sets the launcher's numbers.
+  dim3 share_out(const MapOp& map, int64_t wave);
 };
 
 Launch prepare_map(Device& device, GeneratedMap generated, const Operands& operands);

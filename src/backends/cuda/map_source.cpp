@@ -16,10 +16,21 @@ class KernelWriter : MapWriter {
     if (!accumulators_.empty()) write_result_stores();
     write_map_kernel();
     if (!accumulators_.empty()) write_finish_kernel();
-    return finished();
+    MapSource source = finished();
+    if (accumulators_.empty()) {
+      source.callable_text = source.text;
+      source.callable_text.replace(source.text.find(kernel_head()), kernel_head().size(),
+                                   "__device__ __forceinline__ void run(const Arguments& a, const uint2 blockIdx)");
+    }
+    return source;
   }
 
  private:
+  static std::string kernel_head() {
+    return fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 2) map(const GRID_CONSTANT Arguments a)",
+                       kMapThreads);
+  }
+
   void write_row_loop() {
     const std::string rows = number(s_.rows());
     const std::string step = launcher(MapSource::kRowStep);
@@ -42,7 +53,7 @@ class KernelWriter : MapWriter {
 
   void write_map_kernel() {
     const std::string block_places = launcher(MapSource::kBlockPlaces);
-    line("extern \"C\" __global__ void __launch_bounds__({}, 2) map(const GRID_CONSTANT Arguments a) {{", kMapThreads);
+    line("{} {{", kernel_head());
     write_declarations();
     if (s_.width_in_places) {
       line("const int block_place = threadIdx.x % {0}, block_row = threadIdx.x / {0};", block_places);

@@ -31,6 +31,8 @@ struct MapSource {
   };
 
   std::string text;
+  // Without a reduction: the same, but with `run(arguments, blockIdx)` for another kernel to call in place of `map`.
+  std::string callable_text;
   // The kernels' one argument is a struct of these two arrays. The last pointer is for the partial results.
   std::vector<void*> pointers;
   std::vector<int32_t> numbers;

@@ -35,6 +35,11 @@ struct Launch {
   bool needs_host = false;    // it waits for the stream, so no graph can hold it
   // It uses the workspace buffers of its ops as the plan placed them, which the scratch need not cover.
   bool uses_own_workspace = false;
+  bool joins_previous = false;  // it does nothing, since an earlier launch does its work too
+
+  static Launch joined() {
+    return {.enqueue = [](cudaStream_t /*stream*/) {}, .joins_previous = true};
+  }
 };
 
 }  // namespace cortado::cuda

@@ -29,9 +29,18 @@ struct WeightLayout {
   bool a_is_x;
 };
 
-constexpr int kConvolvingWarpgroups = 2;
+// A block of a's channels meets only those of b that lie in its groups. This is the start of the first one's vector.
+constexpr int first_b_of(const WeightLayout& layout, int a_block) {
+  const int a_width = layout.a_is_x ? layout.group_channels : layout.group_filters;
+  const int b_width = layout.a_is_x ? layout.group_filters : layout.group_channels;
+  return layout.groups == 1 ? 0 : a_block * kWarpgroupChannels / a_width * b_width / 8 * 8;
+}
+
+constexpr int kConvolvingWarpgroups = 2, kConvolutionThreads = (kConvolvingWarpgroups + 1) * kWarpgroupThreads;
 constexpr int kPieceBytes = 8 << 10;  // of a tile's results, which leave through shared memory
 constexpr int kPiecesPerWarpgroup = 2;
+constexpr int kPiecePadding =
+    16;  // of each pixel, on the way to an epilogue; it spreads a warp's writes over all banks
 
 // a is a channel of the output, and b one of the input.
 struct ConvolutionArguments {
@@ -41,6 +50,7 @@ struct ConvolutionArguments {
   WeightLayout layout;
   Tiling tiling;
   int a_channels, a_blocks, chunks;
+  int planes, height, width;       // of the output
   int plane_taps, plane_dilation;  // of the input, that a stack of planes reads
   int front, top, left;            // of the first tap of the first pixel
   bool relu;

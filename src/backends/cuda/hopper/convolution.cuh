@@ -1,4 +1,5 @@
-// A convolution at stride 1, or its data gradient. This text is compiled at run time, after stack.cuh.
+// A convolution at stride 1, or its data gradient. This text is compiled at run time, after stack.cuh. The kernel
+// itself is in convolution_store.cuh or convolution_epilogue.cuh.
 //
 // A warpgroup computes 64 channels of a tile of pixels. The tile's input comes to shared memory once, with its halo,
 // and each tap reads it from another start. The pixels are the product's columns, so few channels still make a wide
@@ -24,6 +25,7 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONST
   const int plane = static_cast<int>(blockIdx.y) / p.chunks - row / kStackChannels;
   const int first_b =
       first_b_of(p.layout, blockIdx.z) + blockIdx.y % p.chunks * kChunk + threadIdx.x / kWarpgroupChannels * kVector;
+  await_inputs();
   admit_successor();
 
   float vector[kVector];
@@ -42,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONST
 template <typename Work>
 __device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int warpgroup, Work work) {
   const int tasks = (p.tiling.count + kConvolvingWarpgroups - 1) / kConvolvingWarpgroups * p.a_blocks;
-  for (int task = blockIdx.x; task < tasks; task += gridDim.x) {
+  for (int task = blockIdx.y * gridDim.x + blockIdx.x; task < tasks; task += gridDim.y * gridDim.x) {
     work(task % p.a_blocks, task / p.a_blocks * kConvolvingWarpgroups + warpgroup);
   }
 }
@@ -74,106 +76,93 @@ __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int 
   });
 }
 
-// Sends a warpgroup's results out, some rows at a time. Each warp holds only 16 channels of a pixel, so stores from
-// registers would come in scraps.
-struct OutputStage {
-  unsigned pieces;
-  int warpgroup, turn = 0;
+__device__ __forceinline__ void meet_warpgroup(int warpgroup) {
+  asm volatile("bar.sync %0, %1;" ::"r"(2 + warpgroup), "n"(kWarpgroupThreads) : "memory");
+}
 
-  __device__ bool is_sender() const { return threadIdx.x % kWarpgroupThreads == 0; }
+// A thread's part in the kernel. In each row of a tile, it sums two channels of two neighbouring pixels.
+struct Convolver {
+  typedef float Sums[kTileHeight * 4];
 
-  // A thread holds two channels of two neighbouring pixels, in each row of the tile.
-  __device__ __forceinline__ void send(const ConvolutionArguments& p, int a_block, Tile tile, int channel,
-                                       const float (&sums)[kTileHeight * 4]) {
-    constexpr int kRowBytes = kTileWidth * kStackPixelBytes, kBoxBytes = kPieceHeight * kRowBytes;
-    const auto finished = [&](float sum) { return p.relu ? fn_relu(sum) : sum; };
-    EACH(i, kTileHeight / kPieceHeight) {
-      const unsigned piece = pieces + turn * kPieceBytes;
-      turn = (turn + 1) % kPiecesPerWarpgroup;
-      EACH(row, kPieceHeight) EACH(odd, 2) {
-        const float* own = sums + 4 * (i * kPieceHeight + row) + odd;
-        const float pair[] = {finished(own[0]), finished(own[2])};
-        const unsigned place =
-            swizzled<kStackPixelBytes>(threadIdx.x % 4 * 2 + odd, channel % kStackBoxChannels * sizeof(Element));
-        store(&shared_at<Element>(piece + channel / kStackBoxChannels * kBoxBytes + row * kRowBytes + place), pair);
-      }
+  const ConvolutionArguments& p;
+  Ring<kWeightSlots>& weights;
+  Ring<kInputSlots> (&inputs)[kConvolvingWarpgroups];
+  const int warpgroup = warp_number() / 4;
+
+  __device__ static Convolver set_up(const ConvolutionArguments& p) {
+    __shared__ Ring<kWeightSlots> weights;
+    __shared__ Ring<kInputSlots> inputs[kConvolvingWarpgroups];
+    if (threadIdx.x == 0) {
+      weights.set_up(4 * kConvolvingWarpgroups);
+      EACH(warpgroup, kConvolvingWarpgroups) inputs[warpgroup].set_up(4);
       publish_shared_writes();
-      if (is_sender()) await_stored_boxes();  // which frees the next piece
-      asm volatile("bar.sync %0, %1;" ::"r"(2 + warpgroup), "n"(kWarpgroupThreads) : "memory");
-      if (!is_sender()) continue;
-      EACH(box, kStackBoxes) {
-        const int first = box * kStackBoxChannels;
-        const Tile corner = {tile.image, tile.top + i * kPieceHeight * p.tiling.row_step, tile.left,
-                             tile.plane * kStack + first / kStackChannels};
-        store_box(p.output, a_block * kWarpgroupChannels + first % kStackChannels, corner, piece + box * kBoxBytes);
-      }
     }
+    __syncthreads();
+    await_inputs();
+    admit_successor();
+    return {p, weights, inputs};
   }
-};
 
-extern "C" __global__ void __launch_bounds__((kConvolvingWarpgroups + 1) * kWarpgroupThreads, 1)
-    convolve(const GRID_CONSTANT ConvolutionArguments p) {
-  __shared__ Ring<kWeightSlots> weights;
-  __shared__ Ring<kInputSlots> inputs[kConvolvingWarpgroups];
-  const unsigned weight_slots = tile_memory();
-  const auto input_slots = [&](int warpgroup) {
-    return weight_slots + kWeightSlots * kFilterRowBytes + warpgroup * kInputSlots * kInputSlotBytes;
-  };
-  if (threadIdx.x == 0) {
-    weights.set_up(4 * kConvolvingWarpgroups);
-    EACH(warpgroup, kConvolvingWarpgroups) inputs[warpgroup].set_up(4);
-    publish_shared_writes();
+  __device__ static unsigned input_slots(int warpgroup) {
+    return tile_memory() + kWeightSlots * kFilterRowBytes + warpgroup * kInputSlots * kInputSlotBytes;
   }
-  __syncthreads();
-  await_inputs();
+  // The shared memory that is left for the results.
+  __device__ static unsigned output_stage() { return input_slots(kConvolvingWarpgroups); }
+  // The first of the thread's two, within the block.
+  __device__ static int channel() { return threadIdx.x % kWarpgroupThreads / 32 * 16 + threadIdx.x % 32 / 4 * 2; }
+  __device__ float finished(float sum) const { return p.relu ? fn_relu(sum) : sum; }
 
   // The last warpgroup only copies, with a warp for each ring.
-  const int warpgroup = warp_number() / 4, warp = warp_number() % 4;
-  if (warpgroup == kConvolvingWarpgroups) {
+  __device__ bool only_copies() const { return warpgroup == kConvolvingWarpgroups; }
+  __device__ __forceinline__ void copy() const {
+    const int warp = warp_number() % 4;
     if (threadIdx.x % 32 != 0) return;
     if (warp < kConvolvingWarpgroups) fetch_inputs(p, warp, inputs[warp], input_slots(warp));
-    if (warp == kConvolvingWarpgroups) fetch_weights(p, weights, weight_slots);
-    return;
+    if (warp == kConvolvingWarpgroups) fetch_weights(p, weights, tile_memory());
   }
 
-  OutputStage output{input_slots(kConvolvingWarpgroups) + warpgroup * kPiecesPerWarpgroup * kPieceBytes, warpgroup};
-  const int channel = warp * 16 + threadIdx.x % 32 / 4 * 2;  // of the block
-  Turn<kWeightSlots> weight_turn;
-  Turn<kInputSlots> input_turn;
-  // The second warpgroup starts late, so that one multiplies while the other stores.
-  static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
-  int lead = min(min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
-  if (warpgroup == 1) asm volatile("bar.sync 1, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
-  for_each_task(p, warpgroup, [&](int a_block, int index) {
-    const int a = a_block * kWarpgroupChannels + channel % kStackChannels;
-    float bias[2] = {};
-    if (p.bias != nullptr && a < p.a_channels) {
-      EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
-    }
-    float sums[kTileHeight * 4];
-    EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
+  // Calls begin(tile) before each tile's products, and end(block of channels, tile, sums) after them.
+  template <typename Begin, typename End>
+  __device__ __forceinline__ void multiply(Begin begin, End end) const {
+    Turn<kWeightSlots> weight_turn;
+    Turn<kInputSlots> input_turn;
+    // The second warpgroup starts late, so that one multiplies while the other stores.
+    static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
+    int lead = min(min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
+    if (warpgroup == 1) asm volatile("bar.sync 4, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
+    for_each_task(
+        p, warpgroup, [&](int a_block, int index) __attribute__((always_inline)) {
+          begin(tile_at(p.tiling, index, kTileHeight));
+          const int a = a_block * kWarpgroupChannels + channel() % kStackChannels;
+          float bias[2] = {};
+          if (p.bias != nullptr && a < p.a_channels) {
+            EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
+          }
+          Sums sums;
+          EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-    for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
-      inputs[warpgroup].await(input_turn);
-      const Descriptor input =
-          describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
+          for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
+            inputs[warpgroup].await(input_turn);
+            const Descriptor input =
+                describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
 #pragma unroll 1
-      for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
-        weights.await(weight_turn);
-        const Descriptor filter_row =
-            describe(weight_slots + weight_turn.slot * kFilterRowBytes, 0, kWarpgroupChannels * 16, 8 * 16);
-        begin_products(sums);
-        EACH(step, kColumns * kChunkBytes / kStepBytes) {
-          multiply_add(sums, moved(filter_row, step * kStepBytes * kWarpgroupChannels),
-                       moved(input, row * kPitch + step * kStepBytes));
-        }
-        finish_products(sums);
-        weights.release(weight_turn);
-        if (warpgroup == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 1, %0;" ::"n"(2 * kWarpgroupThreads));
-      }
-      inputs[warpgroup].release(input_turn);
-    }
-    output.send(p, a_block, tile_at(p.tiling, index, kTileHeight), channel, sums);
-  });
-  if (output.is_sender()) await_stored_boxes();
-}
+            for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
+              weights.await(weight_turn);
+              const Descriptor filter_row =
+                  describe(tile_memory() + weight_turn.slot * kFilterRowBytes, 0, kWarpgroupChannels * 16, 8 * 16);
+              begin_products(sums);
+              EACH(step, kColumns * kChunkBytes / kStepBytes) {
+                multiply_add(sums, moved(filter_row, step * kStepBytes * kWarpgroupChannels),
+                             moved(input, row * kPitch + step * kStepBytes));
+              }
+              finish_products(sums);
+              weights.release(weight_turn);
+              if (warpgroup == 0 && lead > 0 && --lead == 0)
+                asm volatile("bar.arrive 4, %0;" ::"n"(2 * kWarpgroupThreads));
+            }
+            inputs[warpgroup].release(input_turn);
+          }
+          end(a_block, tile_at(p.tiling, index, kTileHeight), sums);
+        });
+  }
+};

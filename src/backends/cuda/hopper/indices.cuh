@@ -1,4 +1,5 @@
 // Where the tiles and the weights lie. This text is compiled at run time, after arguments.h.
+using namespace cortado::cuda;
 using namespace cortado::cuda::hopper;
 
 struct Tile {
@@ -15,11 +16,6 @@ __device__ __forceinline__ Tile tile_at(const Tiling& tiling, int index, int hei
   const int image = tiling.deep == 1 ? plane : plane / tiling.deep;
   return {image, tile_start(row % tiling.down, height, tiling.row_step),
           tile_start(index % tiling.across, kTileWidth, tiling.column_step), plane - image * tiling.deep};
-}
-
-// With groups, a block of a's channels meets only the same channels of b.
-__device__ __forceinline__ int first_b_of(const WeightLayout& layout, int a_block) {
-  return layout.groups > 1 ? a_block * kWarpgroupChannels : 0;
 }
 
 // -1 if the channels lie in different groups or past the last, or the filter has no such plane.

@@ -25,7 +25,8 @@ KernelSource one_after_the_other(KernelSource first, KernelSource second) {
 }  // namespace
 
 Suitability suitability_of(const kernels::ConvolutionOperands& c) {
-  const int depth = c.groups > 1 ? kWarpgroupChannels : c.x_channels;  // that the kernels multiply, zeros and all
+  // What the kernels multiply, zeros and all.
+  const int depth = std::max(c.x_channels / c.groups, c.groups > 1 ? kWarpgroupChannels : 0);
   const double flops = 2.0 * c.images * c.y_places * c.taps * depth * c.y_channels;
   const bool starves_cudnn = std::min(depth, c.y_channels) <= kWarpgroupChannels ||
                              (c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32);

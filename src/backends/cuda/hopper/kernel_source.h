@@ -27,6 +27,9 @@ struct Resources {
 // How these kernels compare with cuDNN's on a shape, as measured on an H200.
 enum class Suitability : uint8_t { kPoor, kWorthTiming, kGood };
 Suitability suitability_of(const kernels::ConvolutionOperands& c);
+inline bool is_worth_compiling(const kernels::ConvolutionOperands& c, bool will_be_timed) {
+  return suitability_of(c) >= (will_be_timed ? Suitability::kWorthTiming : Suitability::kGood);
+}
 
 // Nothing if the kernels do not cover this convolution.
 std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources);

@@ -1,5 +1,5 @@
-// The weight gradient of a 1 x 1 filter in tf32: the sum over all pixels of a b'. This text is compiled at run time,
-// after instructions.cuh.
+// A weight gradient in tf32, tap by tap: the sum of a b' over all pixels that the tap brings together. This text is
+// compiled at run time, after instructions.cuh.
 //
 // The tensor cores take floats only with the terms of the sum side by side, and here those are pixels. So a goes
 // through registers, and one warpgroup turns b over in shared memory. Two more multiply 128 channels of a each by 128
@@ -22,6 +22,21 @@ __device__ __forceinline__ void turn_over(unsigned box) {
   }
 }
 
+// The stretch of an axis of dy for which a tap lies inside x. Under a wide dilation that is a small part.
+struct Stretch {
+  const OuterAxis& axis;
+  int shift, first, chunks;
+
+  __device__ Stretch(const OuterAxis& axis, int tap) : axis(axis), shift(tap * axis.dilation - axis.pad) {
+    first = (max(-shift, 0) + axis.stride - 1) / axis.stride;
+    const int end = min(axis.y, (max(axis.x - shift, 0) + axis.stride - 1) / axis.stride);
+    chunks = (max(end - first, 0) + axis.in_chunk - 1) / axis.in_chunk;
+  }
+  __device__ int in_dy(int chunk) const { return first + chunk * axis.in_chunk; }
+  __device__ int in_x(int chunk) const { return in_dy(chunk) * axis.stride + shift; }
+};
+
+// The grid's z counts the taps, and then the blocks that share a tap's pixels.
 extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
     sum_pixels(const GRID_CONSTANT OuterProductArguments p) {
   __shared__ Ring<kOuterSlots> ring;
@@ -37,6 +52,9 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
 
   const int first_a = blockIdx.x * kOuterABoxes * kOuterBoxChannels,
             first_b = blockIdx.y * kOuterBBoxes * kOuterBoxChannels;
+  const int taps = p.rows.taps * p.columns.taps, tap = blockIdx.z % taps, split = blockIdx.z / taps;
+  const Stretch rows(p.rows, tap / p.columns.taps), columns(p.columns, tap % p.columns.taps);
+  const int chunks = ((p.images - 1) / p.images_in_chunk + 1) * rows.chunks * columns.chunks;
   const auto box_at = [](Turn<kOuterSlots> turn, int box) {
     return tile_memory() + turn.slot * kOuterSlotBytes + box * kOuterBoxBytes;
   };
@@ -45,16 +63,21 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   if (warp >= kOuterABoxes) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 72;");
     Turn<kOuterSlots> fetch_turn;
-    int next = blockIdx.z;
+    int next = split;
     const auto fetch = [&] {
-      if (threadIdx.x != kOuterABoxes * 32 || next >= p.chunks) return;
+      if (threadIdx.x != kOuterABoxes * 32 || next >= chunks) return;
+      const int line = next / columns.chunks, column = next % columns.chunks, row = line % rows.chunks;
+      const auto corner = [&](int channel, bool is_x) -> Tile {
+        return {channel / kOuterBoxChannels, is_x ? rows.in_x(row) : rows.in_dy(row),
+                is_x ? columns.in_x(column) : columns.in_dy(column), line / rows.chunks * p.images_in_chunk};
+      };
       Barrier& filled = ring.claim(fetch_turn, kOuterSlotBytes);
-      copy_box(box_at(fetch_turn, kOuterABoxes), p.b, 0, {0, first_b / kOuterBoxChannels, next * kOuterPixels}, filled);
-      copy_box(box_at(fetch_turn, 0), p.a, 0, {0, first_a / kOuterBoxChannels, next * kOuterPixels}, filled);
+      copy_box(box_at(fetch_turn, kOuterABoxes), p.b, 0, corner(first_b, !p.a_is_x), filled);
+      copy_box(box_at(fetch_turn, 0), p.a, 0, corner(first_a, p.a_is_x), filled);
       fetch_turn.advance(), next += p.splits;
     };
     for (int slot = 0; slot < kOuterSlots - 1; ++slot) fetch();
-    for (int chunk = blockIdx.z; chunk < p.chunks; chunk += p.splits, turn.advance()) {
+    for (int chunk = split; chunk < chunks; chunk += p.splits, turn.advance()) {
       __syncwarp();
       ring.await(turn);
       turn_over(box_at(turn, warp));
@@ -68,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   // A warp has a box of a, and a thread four neighbouring channels of it: two for each product.
   asm volatile("setmaxnreg.inc.sync.aligned.u32 216;");
   float sums[2][kSums] = {};
-  for (int chunk = blockIdx.z; chunk < p.chunks; chunk += p.splits, turn.advance()) {
+  for (int chunk = split; chunk < chunks; chunk += p.splits, turn.advance()) {
     ring.await(turn);
     uint2 a[kSteps][2][2];
     EACH(step, kSteps) EACH(odd, 2) {
@@ -85,23 +108,24 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   }
 
   const int a = first_a + warp * kOuterBoxChannels + lane / 4 * 4;
-  float* const to = p.splits == 1 ? p.result : p.partials + blockIdx.z * p.a_channels * p.b_channels;
+  float* const to = p.splits == 1 ? p.result : p.partials + split * taps * p.a_channels * p.b_channels;
   EACH(i, kSums / 4) {
     const int b = first_b + i * 8 + lane % 4 * 2;
     if (a >= p.a_channels || b >= p.b_channels) continue;
     const auto at = [&](int channel, int column) { return sums[channel / 2][4 * i + channel % 2 * 2 + column]; };
     if (p.a_is_x) {
-      EACH(j, 2) *
-          reinterpret_cast<float4*>(to + (b + j) * p.a_channels + a) = {at(0, j), at(1, j), at(2, j), at(3, j)};
+      EACH(j, 2) * reinterpret_cast<float4*>(to + ((b + j) * taps + tap) * p.a_channels + a) = {at(0, j), at(1, j),
+                                                                                                at(2, j), at(3, j)};
     } else {
-      EACH(j, 4) * reinterpret_cast<float2*>(to + (a + j) * p.b_channels + b) = {at(j, 0), at(j, 1)};
+      EACH(j, 4) * reinterpret_cast<float2*>(to + ((a + j) * taps + tap) * p.b_channels + b) = {at(j, 0), at(j, 1)};
     }
   }
 }
 
 // Adds up the blocks' partial sums in a fixed order.
 extern "C" __global__ void __launch_bounds__(kOuterMergeThreads) merge(const GRID_CONSTANT OuterProductArguments p) {
-  const int index = blockIdx.x * kOuterMergeThreads + threadIdx.x, count = p.a_channels * p.b_channels / 4;
+  const int index = blockIdx.x * kOuterMergeThreads + threadIdx.x;
+  const int count = p.rows.taps * p.columns.taps * p.a_channels * p.b_channels / 4;
   await_inputs();
   admit_successor();
   if (index >= count) return;

@@ -13,12 +13,19 @@ constexpr int kOuterABoxes = 8, kOuterBBoxes = 4, kOuterSlots = 4;
 constexpr int kOuterSlotBytes = (kOuterABoxes + kOuterBBoxes) * kOuterBoxBytes;
 constexpr int kOuterMergeThreads = 128;
 
-// a and b are x and dy, either way round. Their maps take boxes of channels for rows.
+// The rows or the columns of a convolution. A chunk has `in_chunk` of dy's.
+struct OuterAxis {
+  int x, y, taps, stride, pad, dilation, in_chunk;
+};
+
+// a and b are x and dy, either way round. The outermost axis of their maps counts boxes of channels.
 struct OuterProductArguments {
   TensorMap a, b;
   float *partials, *result;
   int a_channels, b_channels;
-  int chunks, splits;
+  OuterAxis rows, columns;
+  int images, images_in_chunk;
+  int splits;
   bool a_is_x;
 };
 

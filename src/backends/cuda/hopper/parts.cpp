@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "backends/cuda/driver.h"
@@ -47,33 +46,38 @@ std::string multiply_add_text(const Multiplication& m, bool a_in_registers) {
 
 }  // namespace
 
-TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
-  const auto element = static_cast<cuuint64_t>(size_of(images.dtype));
-  const auto innermost_first = []<typename T>(T /*type*/, auto... sizes) {
-    return std::array{static_cast<T>(sizes)...};
-  };
-  const auto sizes =
-      innermost_first(cuuint64_t{}, images.channels, images.width, images.height, images.planes, images.count);
-  const auto box_sizes = innermost_first(cuuint32_t{}, box.channels, (box.width - 1) * box.column_step + 1,
-                                         (box.height - 1) * box.row_step + 1, 1, 1);
-  const auto strides = innermost_first(cuuint64_t{}, images.pixel_bytes, images.row_bytes,
-                                       images.image_bytes / images.planes, images.image_bytes);
-  const auto steps = innermost_first(cuuint32_t{}, 1, box.column_step, box.row_step, 1, 1);
-
+TensorMap map_for_boxes(std::byte* address, DType dtype, const std::array<MapAxis, 5>& axes, bool is_swizzled,
+                        Use use) {
+  std::array<cuuint64_t, 5> sizes{}, strides{};
+  std::array<cuuint32_t, 5> box_sizes{}, steps{};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    sizes[i] = axes[i].size, strides[i] = axes[i].bytes;
+    box_sizes[i] = (axes[i].in_box - 1) * axes[i].step + 1, steps[i] = axes[i].step;
+  }
   const auto float_type = use == Use::kLoads ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-  const auto type = images.dtype == DType::kF32 ? float_type : CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  const cuuint64_t box_pixel = box.channels * element;
-  const auto swizzle = !box.is_swizzled   ? CU_TENSOR_MAP_SWIZZLE_NONE
+  const auto type = dtype == DType::kF32 ? float_type : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const int64_t box_pixel = axes[0].in_box * axes[0].bytes;
+  const auto swizzle = !is_swizzled       ? CU_TENSOR_MAP_SWIZZLE_NONE
                        : box_pixel == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
                        : box_pixel == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
                                           : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map{};
   check_driver(
-      CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), images.address, sizes.data(), strides.data(),
+      CORTADO_DRIVER(cuTensorMapEncodeTiled)(&map, type, sizes.size(), address, sizes.data(), &strides[1],
                                              box_sizes.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "the description of a tensor");
   return std::bit_cast<TensorMap>(map);
+}
+
+TensorMap map_for_boxes(const Images& images, const Box& box, Use use) {
+  return map_for_boxes(images.address, images.dtype,
+                       {{{images.channels, images.element_bytes(), box.channels},
+                         {images.width, images.pixel_bytes, box.width, box.column_step},
+                         {images.height, images.row_bytes, box.height, box.row_step},
+                         {images.planes, images.image_bytes / images.planes},
+                         {images.count, images.image_bytes}}},
+                       box.is_swizzled, use);
 }
 
 std::string preamble(DType element, Constants constants) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <utility>
 
@@ -30,6 +31,13 @@ constexpr int stack_box_channels(int stack, int element_bytes) {
 // Floats that are loaded are rounded to tf32 on their way.
 enum class Use : uint8_t { kLoads, kStores };
 TensorMap map_for_boxes(const Images& images, const Box& box, Use use);
+struct MapAxis {
+  int size;
+  int64_t bytes;  // from one index to the next
+  int in_box = 1, step = 1;
+};
+// For a tensor of any five axes, the innermost first.
+TensorMap map_for_boxes(std::byte* address, DType dtype, const std::array<MapAxis, 5>& axes, bool is_swizzled, Use use);
 
 // The product that multiply_add() does: of 64 rows and these columns.
 struct Multiplication {

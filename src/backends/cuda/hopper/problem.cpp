@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/fusion.h"
+
 namespace cortado::cuda::hopper {
 namespace {
 
@@ -9,11 +11,9 @@ using Kind = ConvolutionOp::Kind;
 using Axis = kernels::ConvolutionOperands::Axis;
 
 bool is_covered(const kernels::ConvolutionOperands& c) {
-  constexpr int kLargestFilter = 11;
-  constexpr int kLargestDilation = 8;  // the copy engine's longest step
   const auto is_covered_axis = [&](const Axis& axis) {
     return axis.stride <= std::min({c.kind == Kind::kForward ? 1 : 2, axis.kernel, axis.x}) &&
-           axis.dilation <= (axis.stride == 1 ? kLargestDilation : 1) && axis.kernel <= kLargestFilter;
+           axis.dilation <= (axis.stride == 1 ? kLargestHaloDilation : 1) && axis.kernel <= kLargestHaloFilter;
   };
   // The copy engine moves whole vectors.
   const auto has_vectors = [&](const void* images, int channels) {
@@ -23,8 +23,6 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
   if (!has_covered_rank || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + c.rank, is_covered_axis)) {
     return false;
   }
-  if (c.groups > 1 && (c.x_channels != c.y_channels || kWarpgroupChannels % (c.x_channels / c.groups) != 0))
-    return false;
   return has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) &&
          (c.kind == Kind::kWeightGradient || c.result_type == c.dtype) && (c.bias == nullptr || c.bias_type == c.dtype);
 }
@@ -58,8 +56,15 @@ struct Lattice {
 
 }  // namespace
 
-int Problem::channels_met(const Images& images) const {
-  return groups > 1 ? std::min(images.channels, kWarpgroupChannels) : images.channels;
+int Problem::channels_met(bool a_is_x) const {
+  const int a_channels = (a_is_x ? x : y).channels, b_channels = (a_is_x ? y : x).channels;
+  const WeightLayout layout = weight_layout(a_is_x, false, false);
+  int most = 0;
+  for (int block = 0; block * kWarpgroupChannels < a_channels; ++block) {
+    const int groups_begun = divide_up(std::min((block + 1) * kWarpgroupChannels, a_channels), a_channels / groups);
+    most = std::max(most, groups_begun * (b_channels / groups) - first_b_of(layout, block));
+  }
+  return most;
 }
 
 int Problem::stack_for(const Images& images) const {

@@ -30,7 +30,7 @@ struct FilterAxis {
   int turned_pad() const { return (taps - 1) * dilation - pad; }
 };
 
-// A convolution at stride 1, in any direction. Groups, if any, are as wide in x as in y, and fill blocks of channels.
+// A convolution at stride 1, in any direction.
 struct Problem {
   ConvolutionOp::Kind kind;
   Images x, y;
@@ -41,8 +41,8 @@ struct Problem {
   const void* bias;
   bool relu;
 
-  // Of `images`, the channels that a block of the other operand's meets.
-  int channels_met(const Images& images) const;
+  // How many channels of b a block of a's meets at most, from first_b_of() on.
+  int channels_met(bool a_is_x) const;
   // How many planes of `images` share a warpgroup's rows; see stack.cuh.
   int stack_for(const Images& images) const;
   // The planes are turned with the columns.

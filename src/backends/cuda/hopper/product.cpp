@@ -83,7 +83,7 @@ FusedProduct::FusedProduct(const BoundPlan& bound, std::span<const Op> fusion)
                     .a_is_transposed = false},
                    {{"kColumns", columns_},
                     {"kSteps", steps},
-                    {"kPrefetches", std::min(static_cast<int>(epilogue_.streams().size()), kMostPrefetches)},
+                    {"kPrefetches", static_cast<int>(epilogue_.streams().size())},
                     {"kHasTransposedWeights", has_transposed_weights_ ? 1 : 0}}) +
           epilogue_.text() + kKernel;
 }
@@ -108,11 +108,7 @@ std::optional<Launch> FusedProduct::launch(Device& device, int variant) const {
   const int set_rows = std::min(rows_at_once(block_channels_, epilogue_.width()) * epilogue_.unroll(), kProductPixels);
   p.tile_pixels = kProductPixels / set_rows * set_rows;
   p.tiles = divide_up(p.section_pixels, p.tile_pixels);
-  for (size_t i = 0; i < std::min<size_t>(epilogue_.streams().size(), kMostPrefetches); ++i) {
-    const Epilogue::Stream& input = epilogue_.streams()[i];
-    p.prefetches[i] = {reinterpret_cast<const char*>(input.address), input.section_bytes, input.pixel_bytes,
-                       input.element_bytes};
-  }
+  std::ranges::copy(epilogue_.streams(), p.prefetches);
   for (size_t part = 0; part < products_.size(); ++part) {
     const View &pixels = products_[part].inputs[0], &weights = products_[part].inputs[1];
     p.pixels[part] =

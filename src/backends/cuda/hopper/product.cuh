@@ -77,19 +77,9 @@ struct Block {
 
   // The epilogue's threads are too few to hide the memory's latency. The multiplying ones are a tile or two ahead.
   __device__ __forceinline__ void prefetch(int tile) const {
-    const int row = threadIdx.x % kWarpgroupThreads, channel = blockIdx.x * p.layout.block_channels;
-    if (row >= pixels_of(tile)) return;
-    EACH(i, kPrefetches) {
-      const Prefetch& input = p.prefetches[i];
-      const char* const first = input.address + blockIdx.z * input.section_bytes +
-                                static_cast<long long>(first_pixel(tile) + row) * input.pixel_bytes +
-                                channel * input.element_bytes;
-      const int bytes = min(p.layout.block_channels, p.layout.channels - channel) * input.element_bytes;
-      for (int at = -static_cast<int>(reinterpret_cast<unsigned long long>(first) % kLineBytes); at < bytes;
-           at += kLineBytes) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(first + max(at, 0)));
-      }
-    }
+    const int row = threadIdx.x % kWarpgroupThreads;
+    if (row < pixels_of(tile))
+      EACH(i, kPrefetches) prefetch_channels(p.prefetches[i], p.layout, first_pixel(tile) + row);
   }
 
   __device__ __forceinline__ void multiply() const {

@@ -13,18 +13,10 @@ constexpr int kProductSlotBytes = kProductPixels * kLineBytes;
 constexpr int kMostProductSlots = 8, kMostResultSlots = 2;
 constexpr int kEpilogueThreads = 2 * kWarpgroupThreads, kProductThreads = kEpilogueThreads + 2 * kWarpgroupThreads;
 
-// An input of the epilogue, to bring into the L2 cache beforehand.
-struct Prefetch {
-  const char* address;
-  long long section_bytes;
-  int pixel_bytes, element_bytes;
-};
-constexpr int kMostPrefetches = 4;
-
 // The sum of one or two products of pixels and weights. A chunk is kLineBytes of the terms.
 struct ProductArguments {
   TensorMap pixels[2], weights[2];
-  Prefetch prefetches[kMostPrefetches];
+  EpilogueStream prefetches[kMostPrefetches];
   EpilogueLayout layout;
   int first_chunks, chunks;
   int section_pixels;

@@ -71,7 +71,7 @@ std::optional<Design> choose_design(const Problem& p) {
         const Design design{a_is_x,
                             a,
                             b,
-                            p.channels_met(b),
+                            p.channels_met(a_is_x),
                             p.planes.taps,
                             p.rows.taps,
                             p.columns.taps,

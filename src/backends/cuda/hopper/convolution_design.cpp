@@ -1,0 +1,148 @@
+#include "backends/cuda/hopper/convolution_design.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace cortado::cuda::hopper {
+namespace {
+
+constexpr const char* kKernels =
+#include "hopper_convolution.inc"
+    ;
+
+// Each is a kernel to compile, so there are few. The last makes the widest product that there is.
+constexpr int kTileHeights[] = {8, 14, 20, 24, 28, 32};
+constexpr int kLeastSlots = 2;  // of a ring
+
+// Smaller chunks mean more waits, which pay where they spare a tenth of the products.
+int chunk_bytes_for(int bytes) { return 10 * divide_up(bytes, 32) <= 18 * divide_up(bytes, 64) ? 32 : 64; }
+
+int padded_row_bytes(const Images& output) {
+  return kTileWidth * (kWarpgroupChannels * output.element_bytes() + kPiecePadding);
+}
+
+}  // namespace
+
+ConvolutionDesign::ConvolutionDesign(const Problem& p, Ending ending, int multiprocessors)
+    : p_(p),
+      ending_(ending),
+      is_turned_(p.kind == ConvolutionOp::Kind::kDataGradient),
+      input_(is_turned_ ? p.y : p.x),
+      output_(is_turned_ ? p.x : p.y),
+      bytes_met_(p.channels_met(/*a_is_x=*/is_turned_) * input_.element_bytes()),
+      chunk_bytes_(chunk_bytes_for(bytes_met_)),
+      stack_(p.stack_for(output_)) {
+  // The height that leaves the busiest block the least to do.
+  int best = kTileHeights[0];
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (const int height : kTileHeights) {
+    tile_height_ = height;
+    const int64_t rounds = (int64_t{tile_sets()} * a_blocks() + multiprocessors - 1) / multiprocessors;
+    // A narrow product waits for the weights.
+    const int64_t cost = rounds * (std::max(height, 12) + 2);
+    if (fits() && cost < least) best = height, least = cost;
+  }
+  tile_height_ = best;
+}
+
+bool ConvolutionDesign::fits() const { return weight_slots() >= kLeastSlots && input_box().is_possible(); }
+
+int ConvolutionDesign::piece_height() const {
+  int height = kPieceBytes / (kTileWidth * kWarpgroupChannels * output_.element_bytes());
+  if (ending_ == Ending::kEpilogue) {
+    // Each piece has its own copy of the epilogue's code, and keeps the sums of the later ones in their registers. So
+    // pieces are as large as leaves the rings enough.
+    const int rings = kConvolvingWarpgroups * kLeastSlots * input_slot_bytes() + 2 * kLeastSlots * weight_slot_bytes();
+    height = std::max(height, (kTileMemoryBytes - rings) / kConvolvingWarpgroups / padded_row_bytes(output_));
+  }
+  height = std::min(height, tile_height_);
+  while (tile_height_ % height != 0) --height;
+  return height;
+}
+
+int ConvolutionDesign::output_stage_bytes() const {
+  return kConvolvingWarpgroups *
+         (ending_ == Ending::kStore ? kPiecesPerWarpgroup * kPieceBytes : piece_height() * padded_row_bytes(output_));
+}
+
+int ConvolutionDesign::input_slots() const {
+  const int least_weight_bytes = (ending_ == Ending::kStore ? 1 : 2) * kLeastSlots * weight_slot_bytes();
+  const int room = std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - output_stage_bytes() - least_weight_bytes);
+  return std::clamp(room / kConvolvingWarpgroups / input_slot_bytes(), kLeastSlots, 4);
+}
+
+int ConvolutionDesign::weight_slots() const {
+  const int others = kConvolvingWarpgroups * input_slots() * input_slot_bytes() + output_stage_bytes();
+  return std::min((kTileMemoryBytes - others) / weight_slot_bytes(), 8);
+}
+
+int ConvolutionDesign::shared_bytes() const {
+  return weight_slots() * weight_slot_bytes() + kConvolvingWarpgroups * input_slots() * input_slot_bytes() +
+         output_stage_bytes() + kSwizzleAlignment;
+}
+
+int64_t ConvolutionDesign::packed_bytes() const {
+  return int64_t{a_blocks()} * plane_taps() * chunks() * p_.rows.taps * weight_slot_bytes();
+}
+
+Tiling ConvolutionDesign::tiling() const {
+  return p_.tiling(output_.count, divide_up(output_.planes, stack_), output_.height, output_.width, tile_height_);
+}
+
+Box ConvolutionDesign::input_box() const {
+  return {tile_height_ + p_.rows.taps - 1,
+          kTileWidth + p_.columns.taps - 1,
+          chunk_bytes_ / input_.element_bytes(),
+          true,
+          p_.rows.dilation,
+          p_.columns.dilation};
+}
+
+std::string ConvolutionDesign::text() const {
+  const int columns = tile_height_ * kTileWidth;
+  return preamble({input_.dtype, columns, columns, false}, {{"kStack", stack_},
+                                                            {"kRows", p_.rows.taps},
+                                                            {"kColumns", p_.columns.taps},
+                                                            {"kTileHeight", tile_height_},
+                                                            {"kPieceHeight", piece_height()},
+                                                            {"kChunkBytes", chunk_bytes_},
+                                                            {"kInputSlots", input_slots()},
+                                                            {"kInputSlotBytes", input_slot_bytes()},
+                                                            {"kWeightSlots", weight_slots()}}) +
+         kKernels;
+}
+
+ConvolutionArguments ConvolutionDesign::arguments(std::byte* packed_weights) const {
+  const auto first_tap = [&](const FilterAxis& axis) { return -(is_turned_ ? axis.turned_pad() : axis.pad); };
+  const Box piece{piece_height(), kTileWidth,       stack_box_channels(stack_, output_.element_bytes()),
+                  true,           p_.rows.dilation, p_.columns.dilation};
+  return {.input = map_for_boxes(input_, input_box(), Use::kLoads),
+          .output = ending_ == Ending::kStore ? map_for_boxes(output_, piece, Use::kStores) : TensorMap{},
+          .weights = p_.weights,
+          .bias = p_.bias,
+          .packed_weights = packed_weights,
+          .layout = p_.weight_layout(/*a_is_x=*/is_turned_, is_turned_, is_turned_),
+          .tiling = tiling(),
+          .a_channels = output_.channels,
+          .a_blocks = a_blocks(),
+          .chunks = chunks(),
+          .planes = output_.planes,
+          .height = output_.height,
+          .width = output_.width,
+          .plane_taps = plane_taps(),
+          .plane_dilation = p_.planes.dilation,
+          .front = first_tap(p_.planes),
+          .top = first_tap(p_.rows),
+          .left = first_tap(p_.columns),
+          .relu = p_.relu};
+}
+
+std::function<void(cudaStream_t)> ConvolutionDesign::prepare_packing(KernelCompiler& compiler, const std::string& text,
+                                                                     const ConvolutionArguments& arguments) const {
+  const dim3 grid(p_.rows.taps * p_.columns.taps, plane_taps() * chunks(), a_blocks());
+  return [=, pack = compiler.get(text, "pack"), threads = tap_bytes() / 16](cudaStream_t stream) {
+    pack.launch(grid, threads, &arguments, stream, true);
+  };
+}
+
+}  // namespace cortado::cuda::hopper

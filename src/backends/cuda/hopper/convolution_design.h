@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/hopper/parts.h"
+
+namespace cortado::cuda::hopper {
+
+// The sizes with which convolution.cuh runs a Problem, forward or as the data gradient.
+class ConvolutionDesign {
+ public:
+  // Where the results go: straight to memory, or to a generated epilogue.
+  enum class Ending : uint8_t { kStore, kEpilogue };
+  ConvolutionDesign(const Problem& p, Ending ending, int multiprocessors);
+
+  bool fits() const;
+  const Images& output() const { return output_; }
+  int stack() const { return stack_; }
+  int tile_height() const { return tile_height_; }
+  // The rows of a tile whose results go through shared memory together.
+  int piece_height() const;
+  int a_blocks() const { return divide_up(output_.channels, kWarpgroupChannels); }
+  // A set has a tile for each warpgroup.
+  int tile_sets() const { return divide_up(tiling().count, kConvolvingWarpgroups); }
+  int shared_bytes() const;
+  int64_t packed_bytes() const;
+
+  // All of the kernels' text but their ending.
+  std::string text() const;
+  ConvolutionArguments arguments(std::byte* packed_weights) const;
+  // Lays the weights out, as must be done before each run. `text` is the whole one.
+  std::function<void(cudaStream_t)> prepare_packing(KernelCompiler& compiler, const std::string& text,
+                                                    const ConvolutionArguments& arguments) const;
+
+ private:
+  Tiling tiling() const;
+  int chunks() const { return divide_up(bytes_met_, chunk_bytes_); }
+  int plane_taps() const { return p_.planes.taps + stack_ - 1; }
+  Box input_box() const;
+  int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes_); }
+  int tap_bytes() const { return kWarpgroupChannels * chunk_bytes_; }
+  int weight_slot_bytes() const { return p_.columns.taps * tap_bytes(); }
+  int output_stage_bytes() const;
+  int input_slots() const;
+  int weight_slots() const;
+
+  Problem p_;
+  Ending ending_;
+  bool is_turned_;  // a data gradient is a convolution of dy, with the filter turned round and the channels' parts
+                    // swapped
+  Images input_, output_;
+  int bytes_met_, chunk_bytes_, stack_, tile_height_ = 0;
+};
+
+}  // namespace cortado::cuda::hopper

@@ -123,6 +123,40 @@ bool is_epilogue_for(const Program& program, const Op& op, const View& result) {
          std::ranges::all_of(op.outputs, is_temporary);
 }
 
+int prologue_source(const Program& program, const Op& op) {
+  const MapOp* map = op.as<MapOp>();
+  if (map == nullptr || map->reduced_axes != 0 || op.outputs.size() != 1) return -1;
+  const auto is_per_channel = [](const View& view) {
+    for (int axis = 0; axis < view.shape.rank(); ++axis) {
+      if (axis != 1 && view.shape[axis] > 1 && view.strides[axis] != 0) return false;
+    }
+    return true;
+  };
+  const auto source = std::ranges::find_if_not(op.inputs, is_per_channel);
+  if (source == op.inputs.end() || source->is_index() || !std::all_of(source + 1, op.inputs.end(), is_per_channel))
+    return -1;
+  const auto slot = static_cast<int>(source - op.inputs.begin());
+  // Memory is read for a pixel only by plain loads of the source.
+  std::vector<bool> follows_source;
+  for (const Node& node : map->nodes) {
+    const auto follows = [&](int operand) { return operand >= 0 && follows_source[operand]; };
+    follows_source.push_back(node.slot == slot || follows(node.a) || follows(node.b) || follows(node.c));
+    if (follows_source.back() && node.slot >= 0 && node.fn != Fn::kLoad) return -1;
+  }
+  const DType dtype = program.buffers[source->buffer].dtype;
+  const auto is_whole_vectors = [&](int64_t count) { return count * size_of(dtype) % 16 == 0; };
+  const bool is_fetchable = dtype == program.buffers[op.outputs[0].buffer].dtype && source->strides[1] == 1 &&
+                            source->footprint() == map->domain.count() && walks_pixels_evenly(*source, false) &&
+                            is_whole_vectors(source->offset) && is_whole_vectors(pixel_stride(*source));
+  return is_fetchable && follows_source[map->results[0].node] ? slot : -1;
+}
+
+int64_t pixel_stride(const View& images) {
+  int axis = images.shape.rank() - 1;
+  while (axis > 2 && images.shape[axis] == 1) --axis;
+  return images.strides[axis];
+}
+
 int node_that_adds(const Op& epilogue, const View& first, const View& second) {
   const MapOp& map = *epilogue.as<MapOp>();
   const int a = load_of(epilogue, first), b = load_of(epilogue, second);
@@ -142,8 +176,9 @@ bool is_small_map(const Program& program, size_t at) {
   constexpr int64_t kMostBytes = int64_t{16} << 20;
   const Op& op = program.ops[at];
   const MapOp* map = op.as<MapOp>();
-  return map != nullptr && map->reduced_axes == 0 && (at == 0 || program.ops[at - 1].fused == Fused::kNo) &&
-         map->domain.count() <= kMostBytes / 8 && cost_of(program, op).bytes <= kMostBytes;
+  return map != nullptr && map->reduced_axes == 0 && op.fused == Fused::kNo &&
+         (at == 0 || program.ops[at - 1].fused == Fused::kNo) && map->domain.count() <= kMostBytes / 8 &&
+         cost_of(program, op).bytes <= kMostBytes;
 }
 
 std::span<const Op> fusion_at(const Program& program, size_t first) {

@@ -6,8 +6,9 @@
 
 #include "ir/program.h"
 
-// A fusion is a convolution and the MapOp that reads its result, the epilogue, as neighbours in a Program. The ops keep
-// their meaning and their buffers, so a backend may run them one by one or as one kernel, whichever is faster.
+// A fusion is a convolution and the MapOp that reads its result, the epilogue, as neighbours in a Program. Before a
+// product of pixels may stand the MapOp that makes its input, the prologue. The ops keep their meaning and their
+// buffers, so a backend may run them one by one or as one kernel, whichever is faster.
 namespace cortado {
 
 constexpr int kLargestHaloFilter = 11;   // along each axis
@@ -29,6 +30,12 @@ bool is_cheap_to_repeat(const Program& program, const Op& op);
 // Whether `op` is a MapOp that can work on `result` pixel by pixel, as the convolution makes it.
 bool is_epilogue_for(const Program& program, const Op& op, const View& result);
 
+// The input of `op` that differs from pixel to pixel, if `op` is a MapOp that a product of pixels can apply to that
+// input as it loads it; else -1.
+int prologue_source(const Program& program, const Op& op);
+// From one pixel to the next, in images of more than one.
+int64_t pixel_stride(const View& images);
+
 // The node of `epilogue` that adds two results, if nothing else uses either; else -1. Such a pair of products is one
 // product with a longer sum.
 int node_that_adds(const Op& epilogue, const View& first, const View& second);
@@ -41,8 +48,8 @@ std::span<const Op> fusion_at(const Program& program, size_t first);
 // What the fusion costs when it runs as one kernel.
 OpCost cost_of(const Program& program, std::span<const Op> fusion);
 
-// A fusion's epilogue as one kernel runs it: the first convolution's result stands for the sum of all, and is also
-// among the outputs if it must be stored. That of a lone convolution only stores the result.
+// The epilogue of a fusion, less its prologue, as one kernel runs it: the first convolution's result stands for the sum
+// of all, and is also among the outputs if it must be stored. That of a lone convolution only stores the result.
 Op epilogue_of(std::span<const Op> fusion);
 
 }  // namespace cortado

@@ -181,7 +181,7 @@ using OpKind =
 
 enum class Stage : uint8_t { kForward, kBackward, kUpdate };
 
-// Whether a backend may run a convolution and the MapOp after it as one kernel. See ir/fusion.h.
+// Whether a backend may run an op and the one after it as one kernel. See ir/fusion.h.
 enum class Fused : uint8_t {
   kNo,
   kWithNext,           // no later op reads its result, which then need not be stored

@@ -104,9 +104,11 @@ std::vector<std::string> kernel_table(const Program& program, const std::vector<
                                                 "op", op_width, figure_headings(), "output")};
   for (const auto& [i, name, row] : kernels) {
     const Op& op = program.ops[i];
+    const bool is_lone_prologue = op.as<MapOp>() != nullptr && op.fused != Fused::kNo && !timings[i + 1].joins_previous;
+    const std::string& kernel = timings[is_lone_prologue ? i + 1 : i].kernel;
     lines.push_back(fmt::format("{:>5} {:<{}} {:<8} {:<{}} {}  {}{}{}", i, program.layer_name(op.layer), layer_width,
                                 stage_name(op), name, op_width, figures(row, all.milliseconds),
-                                describe_work(program, op), timings[i].kernel.empty() ? "" : "  ", timings[i].kernel));
+                                describe_work(program, op), kernel.empty() ? "" : "  ", kernel));
   }
 
   std::vector<std::pair<std::string, Row>> kinds(by_kind.begin(), by_kind.end());

@@ -36,13 +36,31 @@ class Uses {
   // Whether the convolution at `at` could run right before `reader`, with that as its epilogue.
   bool can_join(int at, int reader) const {
     const Op& op = program_.ops[at];
-    const auto is_intact = [&](const View& view) {
-      return std::ranges::none_of(writers_[view.buffer], [&](int writer) { return at < writer && writer <= reader; });
-    };
+    const auto is_intact = [&](const View& view) { return !is_written(view, at, reader); };
     return is_epilogue_for(program_, program_.ops[reader], op.outputs[0]) && std::ranges::all_of(op.inputs, is_intact);
   }
 
+  // The MapOp that can move down to the convolution at `at` and be its prologue, or -1. Its input must be needed later
+  // anyway, or it would have to last longer.
+  int prologue_of(int at) const {
+    const View& pixels = program_.ops[at].inputs[0];
+    if (writers_[pixels.buffer].size() != 1 || readers_[pixels.buffer].size() != 1) return -1;
+    const int maker = writers_[pixels.buffer][0];
+    const Op& op = program_.ops[maker];
+    if (program_.buffers[pixels.buffer].storage != Storage::kTemporary || op.outputs[0] != pixels ||
+        (maker > 0 && program_.ops[maker - 1].fused != Fused::kNo))
+      return -1;
+    const int source = prologue_source(program_, op);
+    const auto is_intact = [&](const View& view) { return view.is_index() || !is_written(view, maker, at + 1); };
+    const auto lasts = [&](BufferId id) { return !program_.buffers[id].in_arena() || readers_[id].back() > at + 1; };
+    return source >= 0 && lasts(op.inputs[source].buffer) && std::ranges::all_of(op.inputs, is_intact) ? maker : -1;
+  }
+
  private:
+  bool is_written(const View& view, int after, int last) const {
+    return std::ranges::any_of(writers_[view.buffer], [&](int writer) { return after < writer && writer <= last; });
+  }
+
   const Program& program_;
   std::vector<std::vector<int>> readers_, writers_;
 };
@@ -131,6 +149,22 @@ void repeat_cheap_convolutions(Program& program) {
   splice(program, std::move(repeats));
 }
 
+// Gives each product of pixels that has an epilogue to itself its prologue too.
+void fuse_prologues(Program& program) {
+  const Uses uses(program);
+  std::vector<std::vector<Op>> prologues(program.ops.size());
+  std::vector<int> moved;
+  for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
+    if (fusion_at(program, at).size() != 2 || !is_pixel_product(program.ops[at])) continue;
+    const int maker = uses.prologue_of(static_cast<int>(at));
+    if (maker < 0) continue;
+    prologues[at].emplace_back(program.ops[maker]).fused = Fused::kWithNext;
+    moved.push_back(maker);
+  }
+  for (const int at : moved) program.ops[at].outputs.clear();
+  splice(program, std::move(prologues));
+}
+
 }  // namespace
 
 void prepare_epilogues(Program& program) {
@@ -158,6 +192,7 @@ void fuse_epilogues(Program& program) {
     }
   }
   splice(program, std::move(convolutions));
+  fuse_prologues(program);
 }
 
 }  // namespace cortado

@@ -88,6 +88,20 @@ Case fused(const std::string& why, Epilogue epilogue, const Shape& x, int64_t ch
           }};
 }
 
+// x may be some channels of a wider tensor, as in DenseNet. A later op needs it too.
+Case with_prologue(const std::string& why, Epilogue epilogue, const Shape& x, int64_t more_channels, int64_t channels) {
+  return {fmt::format("prologue, {}, {} to {}", why, x.to_string(), channels), [=](Trial& t) {
+            const Tensor whole = t.image(x.with(1, x[1] + more_channels));
+            const Tensor source = sliced(t, whole, 1, more_channels, x[1] + more_channels);
+            const Tensor scale = reshaped(t.state("factors", {x[1]}, cycle({1, -2, 0.5, 0, 2})), {1, x[1], 1, 1});
+            const Tensor shift = reshaped(t.state("offsets", {x[1]}, cycle({1, 0, -1})), {1, x[1], 1, 1});
+            const Tensor active = rectified(t, added(t, multiplied(t, source, scale), shift));
+            epilogue(t, pixel_product(t, active, channels, false));
+            t.expect_output("later", pixel_product(t, whole, 8, false));
+            t.wanted_kernel = "fused prologue";
+          }};
+}
+
 Case fused_depthwise(const std::string& why, Epilogue epilogue, const Shape& x, int64_t stride, int64_t pad,
                      bool backward) {
   return {fmt::format("depthwise {}, {} at stride {}{}", why, x.to_string(), stride, backward ? " backward" : ""),
@@ -121,6 +135,14 @@ std::vector<Case> halo_fusion_cases() {
     cases.insert(cases.end(), more.begin(), more.end());
   }
   return cases;
+}
+
+std::vector<Case> prologue_cases() {
+  return {with_prologue("one chunk, part empty", statistics, {3, 24, 9, 11}, 0, 16),
+          with_prologue("more chunks than slots", statistics, {2, 792, 9, 8}, 0, 24),
+          with_prologue("many tiles a block", stores_and_sums, {19, 16, 31, 37}, 0, 8),
+          with_prologue("a slice, on two blocks of channels", residual, {2, 136, 10, 13}, 16, 144),
+          with_prologue("a sum for each image", sums_of_images, {3, 72, 21, 19}, 8, 48)};
 }
 
 std::vector<Case> fusion_cases() {

@@ -172,8 +172,9 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
       outcome.faults.push_back(fmt::format("the {} did not run on a halo kernel", op_name(op)));
     }
   }
-  if (trial.must_fuse && outcome.kernels.find("[fused ") == std::string::npos)
-    outcome.faults.emplace_back("nothing was fused");
+  if (trial.must_fuse && outcome.kernels.find('[' + trial.wanted_kernel) == std::string::npos) {
+    outcome.faults.push_back(fmt::format("no kernel was '{}'", trial.wanted_kernel));
+  }
   return outcome;
 }
 

@@ -101,11 +101,19 @@ TEST_P(OpTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("d
 TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"); }
 TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
 TEST_P(ChoiceTable, OuterProducts) { check_preferring<outer_product_cases>("outer 0"); }
+TEST_P(ChoiceTable, ColumnProducts) {
+  check_preferring<column_product_cases>("columns 0");
+  check_preferring<column_product_cases>("columns+bias 0");
+}
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {
   static std::vector<Case> cases = fusion_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
+}
+TEST_P(OpTable, Prologues) {
+  static std::vector<Case> cases = prologue_cases();
   check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
 }
 TEST_P(OpTable, HaloFusions) {

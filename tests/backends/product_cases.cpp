@@ -220,6 +220,15 @@ std::vector<Case> halo_volume_cases() {
       with_bias("bias and ReLU on a stack", {{1, 8, 5, 4, 7}, {24, 8, 3, 3, 3}, {1}, {1}}, true)};
 }
 
+// A GPU can run these as im2col and products. The last two need several parts.
+std::vector<Case> column_product_cases() {
+  return {directions("one axis", {{2, 8, 37}, {5, 8, 4}, {3}, {2}}),
+          directions("a wide dilation", {{2, 16, 15, 14}, {24, 16, 3, 3}, {1}, {12}, {12}}),
+          with_bias("bias and ReLU", {{3, 8, 5, 7}, {16, 8, 3, 2}, {2, 1}, {1}}, true),
+          directions("three axes", {{2, 8, 9, 10, 11}, {3, 8, 5, 5, 5}, {1}, {2}}),
+          directions("a large filter at a stride", {{3, 8, 61, 47}, {2, 8, 13, 13}, {2}, {6}})};
+}
+
 // On Hopper, their weight gradients in tf32 can run tap by tap.
 std::vector<Case> outer_product_cases() {
   const auto gradient = [](const std::string& why, const Convolution& c) -> Case {

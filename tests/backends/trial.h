@@ -76,9 +76,10 @@ class Trial {
   Builder builder;
   std::vector<Given> given;
   std::vector<Expected> expected;
-  bool tune = false;                // let the backend time its algorithms, which is slow
-  bool must_fuse = false;           // some convolution must run as one kernel with its epilogue
-  bool is_on_halo_kernels = false;  // the backend was told to prefer them, so any other is a fault
+  bool tune = false;                     // let the backend time its algorithms, which is slow
+  bool must_fuse = false;                // some convolution must run as one kernel with its epilogue
+  std::string wanted_kernel = "fused ";  // how the name of that kernel starts
+  bool is_on_halo_kernels = false;       // the backend was told to prefer them, so any other is a fault
 
  private:
   Tensor fill(Value value, const std::string& name, bool is_state, const Filler& filler);
@@ -107,9 +108,11 @@ std::vector<Case> nan_cases();
 std::vector<Case> halo_cases();
 std::vector<Case> fusion_cases();
 std::vector<Case> halo_fusion_cases();
+std::vector<Case> prologue_cases();
 std::vector<Case> depthwise_cases();
 std::vector<Case> halo_volume_cases();
 std::vector<Case> outer_product_cases();
+std::vector<Case> column_product_cases();
 std::vector<Case> general_depthwise_cases();
 std::vector<Case> recurrence_cases();
 std::vector<Case> attention_cases();

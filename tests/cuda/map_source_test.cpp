@@ -96,6 +96,28 @@ TEST(Epilogues, CompileForHopper) {
   }
 }
 
+TEST(Prologues, CompileForHopper) {
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+    Builder builder("test", {.gpu = true, .precision = precision});
+    const DType type = builder.target().activation_type();
+    const Value x = builder.input("x", {{32, 256, 28, 28}, type, true}),
+                w = builder.input("w", {{128, 256, 1, 1}, type, true});
+    const Moments m = moments(x, {0, 2, 3});
+    const Value y = convolution(minimum(relu((x - m.mean) * rsqrt(m.variance + 1e-5)), 6), w, {{1, 1}, {0, 0}, {1, 1}});
+    const Value variance = moments(y, {0, 2, 3}).variance;
+    builder.output("later", x * sum(variance, {1}));
+
+    const PlacedProgram placed(builder);
+    const std::vector<Op>& ops = placed.plan.program.ops;
+    const auto first = std::ranges::find(ops, Fused::kWithNext, &Op::fused);
+    ASSERT_NE(first, ops.end());
+    ASSERT_NE(first->as<MapOp>(), nullptr);
+    const hopper::FusedProduct product(placed.bound, fusion_at(placed.plan.program, first - ops.begin()));
+    ASSERT_FALSE(product.text().empty());
+    EXPECT_FALSE(compile_kernels(product.text(), 90).empty());
+  }
+}
+
 // Five layers' weights are converted in one launch, although each conversion was written down before its product.
 TEST(MapBundle, TakesTheConversionsOfWeightsAndCompiles) {
   Builder builder("test", {.gpu = true, .precision = Precision::kBf16});

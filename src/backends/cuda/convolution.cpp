@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "backends/cuda/checked_choice.h"
+#include "backends/cuda/column_products.h"
 #include "backends/cuda/cudnn_engines.h"
 #include "backends/cuda/depthwise/family.h"
 #include "backends/cuda/hopper/depthwise.h"
@@ -184,6 +185,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
     add_plain(cublas_family(device, *product, operands, limit));
   }
   if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
+  if (views.weights.shape.count(2, views.weights.shape.rank()) > 1)
+    add_plain(column_products_family(device, operands, limit));
   if (!widens) add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
 

@@ -1,8 +1,6 @@
 // What a convolution's kernel and its generated epilogue agree on. This text is compiled at run time, after
 // epilogue_layout.h.
 
-#define INLINED __attribute__((always_inline))
-
 // A predicate keeps the rows of a thread in one stretch of code, which a branch would cut up.
 template <typename T, int N>
 __device__ __forceinline__ void store_if(bool is_wanted, T* to, const float (&x)[N]) {

@@ -19,36 +19,58 @@ namespace cortado::cuda {
 Fusion::Fusion(const Device& device, const BoundPlan& bound, std::span<const Op> ops, bool tune)
     : bound_(bound), ops_(ops), tune_(tune) {
   if (device.properties().major != 9) return;
-  if (is_pixel_product(ops[0])) {
-    kernel_ = std::make_unique<hopper::FusedProduct>(bound, ops);
-  } else if (is_small_depthwise(ops[0])) {
-    kernel_ = hopper::depthwise_kernel(bound, ops);
-  } else if (bound.program().target.always_fuse ||
-             hopper::is_worth_compiling(kernel_operands(*ops[0].as<ConvolutionOp>(), ops[0], bound), tune)) {
-    kernel_ = hopper::fused_convolution(bound, ops, device.properties().multiProcessorCount);
+  const bool always = bound.program().target.always_fuse;
+  const std::span<const Op> body = ops.subspan(ops[0].as<MapOp>() != nullptr ? 1 : 0);
+  if (is_pixel_product(body[0])) {
+    add(body.size(), std::make_unique<hopper::FusedProduct>(bound, body));
+  } else if (is_small_depthwise(body[0])) {
+    add(body.size(), hopper::depthwise_kernel(bound, body));
+  } else if (always ||
+             hopper::is_worth_compiling(kernel_operands(*body[0].as<ConvolutionOp>(), body[0], bound), tune)) {
+    add(body.size(), hopper::fused_convolution(bound, body, device.properties().multiProcessorCount));
   }
+  // Each block of channels repeats a prologue, so only timing tells whether it pays.
+  if (body.size() < ops.size() && (tune || always)) add(ops.size(), std::make_unique<hopper::FusedProduct>(bound, ops));
 }
 
-std::string Fusion::text() const { return kernel_ ? kernel_->text() : ""; }
+void Fusion::add(size_t ops, std::unique_ptr<FusedKernel> kernel) {
+  if (kernel && !kernel->text().empty()) candidates_.push_back({ops, std::move(kernel)});
+}
+
+std::vector<std::string> Fusion::texts() const {
+  std::vector<std::string> texts;
+  texts.reserve(candidates_.size());
+  for (const Candidate& candidate : candidates_) texts.push_back(candidate.kernel->text());
+  return texts;
+}
+
+// The kernel's text identifies the Maps except for their sizes, so the tuner's key adds the shapes.
+std::string Fusion::problem_of(const Candidate& candidate) const {
+  std::string problem = fmt::format("fusion/{}/{}/{}", name_of(bound_.program().target.precision),
+                                    fingerprint(candidate.kernel->text()), ops_.back().as<MapOp>()->domain.to_string());
+  for (const Op& op : ops_) {
+    const auto* convolution = op.as<ConvolutionOp>();
+    if (convolution == nullptr) continue;
+    problem += fmt::format("/{}/d{}g{}", op.inputs[0].shape.to_string(), join(convolution->geometry.dilation),
+                           convolution->geometry.groups);
+  }
+  return problem;
+}
 
 void Fusion::replace_if_faster(Device& device, std::span<Launch> launches) const {
-  if (text().empty()) return;
   constexpr const char* kUnfused = "unfused";
-  const auto one_by_one = [each = std::vector(launches.begin(), launches.end())](cudaStream_t stream) {
-    for (const Launch& launch : each) launch.enqueue(stream);
-  };
-  const Family unfused{kUnfused, [] { return 1; }, [&](int /*index*/) { return Launch{one_by_one, kUnfused}; }};
-
-  // The kernel's text identifies the epilogue except for its sizes, so the tuner's key adds the shapes.
-  std::string problem = fmt::format("fusion/{}/{}/{}", name_of(bound_.program().target.precision), fingerprint(text()),
-                                    ops_[0].outputs[0].shape.to_string());
-  for (const Op& op : ops_.first(ops_.size() - 1)) problem += fmt::format("/{}", op.inputs[0].shape.to_string());
-  const ConvolutionGeometry& g = ops_[0].as<ConvolutionOp>()->geometry;
-  problem += fmt::format("/d{}g{}", join(g.dilation), g.groups);
-  Launch chosen = *device.tuner().choose(problem, {family_of("fused", *kernel_, device), unfused}, tune_);
-  if (chosen.kernel == kUnfused) return;
-  std::ranges::fill(launches, Launch::joined());
-  launches[0] = std::move(chosen);
+  for (const Candidate& candidate : candidates_) {
+    const std::span<Launch> own = launches.last(candidate.ops);
+    const auto one_by_one = [each = std::vector(own.begin(), own.end())](cudaStream_t stream) {
+      for (const Launch& launch : each) launch.enqueue(stream);
+    };
+    const Family unfused{kUnfused, [] { return 1; }, [&](int /*index*/) { return Launch{one_by_one, kUnfused}; }};
+    Launch chosen =
+        *device.tuner().choose(problem_of(candidate), {family_of("fused", *candidate.kernel, device), unfused}, tune_);
+    if (chosen.kernel == kUnfused) continue;
+    std::ranges::fill(own, Launch::joined());
+    own[0] = std::move(chosen);
+  }
 }
 
 }  // namespace cortado::cuda

@@ -43,7 +43,7 @@ Generated generate(Device& device, const BoundPlan& bound, bool tune) {
   for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
     if (program.ops[at].fused == Fused::kNo) continue;
     const Fusion& fusion = generated.fusions.try_emplace(at, device, bound, fusion_at(program, at), tune).first->second;
-    if (!fusion.text().empty()) texts.push_back(fusion.text());
+    std::ranges::move(fusion.texts(), std::back_inserter(texts));
   }
   // Before Volta, each thread would make its own copy of a bundle's arguments.
   if (program.target.optimize && device.properties().major >= 7)

@@ -55,7 +55,9 @@ dim3 GeneratedMap::share_out(const MapOp& map, int64_t wave) {
     // One wave of blocks sweeps the rows together. It goes backwards, to start with what the op before left in the
     // cache, and to leave there what the next one starts with.
     const int64_t most = std::min(passes / schedule.unroll, most_reduction_splits(map) / schedule.reduced_places());
-    splits = splits_that_fill(wave, tiles, std::max<int64_t>(most, 1));
+    // With many results and few rows, as in sums over each image, merging splits would take longer than they save.
+    const bool is_wide = 3 * tiles >= wave && passes <= 2 * kMostRowsPerThread;
+    splits = is_wide ? 1 : splits_that_fill(wave, tiles, std::max<int64_t>(most, 1));
     set(MapSource::kBlockStep, schedule.block_rows);
     set(MapSource::kRowStep, splits * schedule.block_rows);
     set(MapSource::kBlockSpan, schedule.rows());

@@ -131,7 +131,47 @@ class EpilogueWriter : MapWriter {
   }
 };
 
+class PrologueWriter : MapWriter {
+ public:
+  PrologueWriter(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given)
+      : MapWriter(bound, op, schedule, given), map_(*op.as<MapOp>()) {}
+
+  PrologueSource write() && {
+    std::vector<int> factors, constants;
+    for (const int node : lasting_nodes()) (map_.nodes[node].fn == Fn::kConstant ? constants : factors).push_back(node);
+    const int count = std::max(static_cast<int>(factors.size()), 1);
+    line("constexpr int kWidth = {}, kFactors = {};\ntypedef float Factors[kFactors][kWidth];", s_.width, count);
+
+    line("__device__ __forceinline__ void find_factors(const Arguments& a, int place, Factors& factors) {{");
+    write_declarations();
+    write_place();
+    for (size_t k = 0; k < factors.size(); ++k) line("EACH(v, kWidth) factors[{}][v] = {};", k, value(factors[k]));
+    line("}}");
+
+    line("template <typename Given>");
+    line(
+        "__device__ __forceinline__ void apply(const Arguments& a, const Factors& factors, const Given& given, float "
+        "(&y)[kWidth]) {{");
+    for (const int node : constants) line("const float n{} = {};", node, formula(node));
+    for (size_t k = 0; k < factors.size(); ++k) {
+      line("const auto& n{} = factors[{}]{};", factors[k], k, differs_by_lane(factors[k]) ? "" : "[0]");
+    }
+    write_nodes(true);
+    line("EACH(v, kWidth) y[v] = {};\n}}", value(map_.results[0].node));
+    MapSource source = finished();
+    source.text = fmt::format("namespace prologue {{\n{}}}\n", source.text);
+    return {std::move(source), count};
+  }
+
+ private:
+  const MapOp& map_;
+};
+
 }  // namespace
+
+PrologueSource write_prologue_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given) {
+  return PrologueWriter(bound, op, schedule, given).write();
+}
 
 std::vector<uint64_t> MapSource::packed_arguments() const {
   std::vector<uint64_t> words(pointers.size() + (numbers.size() + 1) / 2);

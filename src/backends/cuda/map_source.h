@@ -51,4 +51,13 @@ MapSource write_map_source(const BoundPlan& bound, const Op& op, const MapSchedu
 // `given`. A row that is not real is computed and dropped, which spares a branch. It must still be one that exists.
 MapSource write_epilogue_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given);
 
+// For an op whose prologue_source() is its input `given`. The namespace `prologue` gets Arguments, Factors for what
+// stays the same through the rows of a place, find_factors(arguments, place, factors), and
+// apply(arguments, factors, pack, results).
+struct PrologueSource {
+  MapSource map;
+  int factors = 0;  // for each channel
+};
+PrologueSource write_prologue_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule, int given);
+
 }  // namespace cortado::cuda

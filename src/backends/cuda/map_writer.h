@@ -12,8 +12,9 @@ namespace cortado::cuda {
 
 // Writes the parts of a MapOp's CUDA text that its own kernel and a convolution's epilogue have in common.
 //
-// In the text, n3 is node 3, x2 what was loaded of operand 2, at2 its address, and p2 and r2 its offsets for the place
-// and for the row. Operands with equal strides share those offsets. u counts a thread's rows, and v its lanes.
+// In the text, n3 is node 3, g3 what was gathered for it, x2 what was loaded of operand 2, at2 its address, and p2 and
+// r2 its offsets for the place and for the row. Operands with equal strides share those offsets. u counts a thread's
+// rows, and v its lanes.
 class MapWriter {
  protected:
   // Input `given`, if not -1, is not loaded: the text finds it in a Pack of that name.
@@ -41,6 +42,14 @@ class MapWriter {
   // Computes, stores and accumulates row u.
   void write_row();
 
+  // Computes the nodes that change from row to row, or the others.
+  void write_nodes(bool by_row);
+  // Of those others, the ones that a row needs.
+  std::vector<int> lasting_nodes() const;
+  bool differs_by_lane(int node) const { return variations_[node].by_lane; }
+  std::string value(int node) const;
+  std::string formula(size_t node);
+
   // Defines store0, store1...: each puts an accumulator's merged total at the result of that number. Also defines
   // partials0, partials1..., the tables of what the blocks leave for `finish`.
   void write_result_stores();
@@ -65,11 +74,12 @@ class MapWriter {
   std::string offset_in(const std::vector<Loop>& loops, size_t operand);
   size_t twin_of(size_t operand) const;
   std::string offset(size_t operand, bool by_lane);
-  std::string value(int node) const;
   bool is_stored_load(const Node& node) const;
   void declare_loads(bool by_row);
-  std::string formula(const Node& node);
-  void write_nodes(bool by_row);
+  bool is_steady_gather(const Node& node) const;
+  bool chooses_between_gathers(const Node& node) const;
+  int gathered_ahead(const Node& node) const;
+  std::string gathered_place(const Node& node);
   void write_stores();
   int partials_before(const AccumulatorKey& key) const;
 

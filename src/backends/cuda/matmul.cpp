@@ -54,7 +54,8 @@ class Descriptors {
     }
     b_ = layout(type, product.b, product.k, product.n);
     a_ = layout(type, product.a, product.m, product.k);
-    c_ = layout(result_type_, {product.c, false, product.n, product.m * product.n}, product.m, product.n);
+    c_ = layout(result_type_, {product.c, false, std::max(product.c_leading, product.n), product.m * product.n},
+                product.m, product.n);
     find_algorithms(scratch_limit);
   }
 

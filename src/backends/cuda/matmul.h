@@ -15,6 +15,7 @@ struct Product {
   Matrix a, b;
   std::byte* c = nullptr;
   const std::byte* bias = nullptr;  // [n], in the type of c, or null
+  int64_t c_leading = 0;            // n, unless given
 };
 
 // cuBLASLt's deterministic algorithms for a product in the op's storage type.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backends/cuda/operands.h"
+#include "kernels/columns.h"
 
 // The kernels that are compiled ahead of time.
 namespace cortado::cuda {
@@ -17,6 +18,7 @@ Launch prepare(const SegmentOp& segment, const Operands& operands);
 
 // Any convolution, slowly. For shapes that cuDNN declines.
 Launch prepare_plain_convolution(const ConvolutionOp& convolution, const Operands& operands);
+Launch prepare_columns(const kernels::WriteColumns& kernel, const Operands& operands);
 // Nothing unless the convolution has one filter for each channel, in a form that the kernels cover.
 std::optional<Launch> prepare_depthwise_convolution(const ConvolutionOp& convolution, const Operands& operands);
 

@@ -17,7 +17,7 @@ constexpr const char* kEnding =
 std::optional<KernelSource> convolution_source(const Problem& p, const Resources& resources) {
   const ConvolutionDesign design(p, ConvolutionDesign::Ending::kStore, resources.multiprocessors);
   if (!design.fits() || design.packed_bytes() > resources.scratch_bytes) return std::nullopt;
-  const dim3 grid(std::min<int64_t>(int64_t{design.tile_sets()} * design.a_blocks(), resources.multiprocessors));
+  const dim3 grid = design.grid(resources.multiprocessors, resources.multiprocessors);
   const std::string text = design.text() + kEnding;
   const auto finish = [=](KernelCompiler& compiler, std::byte* scratch) {
     const ConvolutionArguments arguments = design.arguments(scratch);

@@ -6,7 +6,8 @@
 // product. The planes of a filter with three axes are taken one after the other, each with a tile of its own.
 //
 // The host defines Element, kStack, kRows and kColumns of the filter, kTileHeight, kPieceHeight, kChunkBytes of the
-// input's channels that are taken at a time, the rings' sizes, and multiply_add().
+// input's channels that are taken at a time, the rings' sizes, kKeepsWeights, and multiply_add(). A block that keeps
+// its weights has one block of channels, and a slot for each row of its filter.
 
 constexpr int kChunk = kChunkBytes / sizeof(Element);
 constexpr int kPitch = (kTileWidth + kColumns - 1) * kChunkBytes;
@@ -32,8 +33,7 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const GRID_CONST
   EACH(i, kVector) {
     const int at = weight_at(p.layout, a, first_b + i, plane, blockIdx.x / kColumns, blockIdx.x % kColumns);
     vector[i] = at >= 0 ? widen(static_cast<const Element*>(p.weights)[at]) : 0;
-    // The tensor cores would cut the last bits off.
-    if (kIsFloat) asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(vector[i]));
+    if (kIsFloat) vector[i] = rounded_to_tf32(vector[i]);
   }
   const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
   store(static_cast<Element*>(p.packed_weights) + (block * kPackThreads + threadIdx.x) * kVector, vector);
@@ -51,13 +51,14 @@ __device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int
 
 __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Ring<kWeightSlots>& ring, unsigned slots) {
   Turn<kWeightSlots> turn;
-  for_each_task(p, 0, [&](int a_block, int) {
+  const auto fetch = [&](int a_block, int) {
     const int rows = p.plane_taps * p.chunks * kRows;
     for (int row = 0; row < rows; ++row, turn.advance()) {
       const char* from = static_cast<const char*>(p.packed_weights) + (a_block * rows + row) * kFilterRowBytes;
       copy_bytes(slots + turn.slot * kFilterRowBytes, from, kFilterRowBytes, ring.claim(turn, kFilterRowBytes));
     }
-  });
+  };
+  kKeepsWeights ? fetch(blockIdx.x, 0) : for_each_task(p, 0, fetch);
 }
 
 __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int warpgroup, Ring<kInputSlots>& ring,
@@ -93,6 +94,7 @@ struct Convolver {
     __shared__ Ring<kWeightSlots> weights;
     __shared__ Ring<kInputSlots> inputs[kConvolvingWarpgroups];
     if (threadIdx.x == 0) {
+      prefetch_map(p.input);
       weights.set_up(4 * kConvolvingWarpgroups);
       EACH(warpgroup, kConvolvingWarpgroups) inputs[warpgroup].set_up(4);
       publish_shared_writes();
@@ -124,45 +126,53 @@ struct Convolver {
   // Calls begin(tile) before each tile's products, and end(block of channels, tile, sums) after them.
   template <typename Begin, typename End>
   __device__ __forceinline__ void multiply(Begin begin, End end) const {
-    Turn<kWeightSlots> weight_turn;
-    Turn<kInputSlots> input_turn;
+    Turn<kWeightSlots> weight_turn, last_weights;
+    Turn<kInputSlots> input_turn, last_input;
     // The second warpgroup starts late, so that one multiplies while the other stores.
-    static_assert(kWeightSlots >= 2, "without a lead, nothing would wake it");
-    int lead = min(min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
+    static_assert(kKeepsWeights || kWeightSlots >= 2, "without a lead, nothing would wake it");
+    int lead = min(kKeepsWeights ? kWeightSlots : min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
     if (warpgroup == 1) asm volatile("bar.sync 4, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
-    for_each_task(
-        p, warpgroup, [&](int a_block, int index) __attribute__((always_inline)) {
-          begin(tile_at(p.tiling, index, kTileHeight));
-          const int a = a_block * kWarpgroupChannels + channel() % kStackChannels;
-          float bias[2] = {};
-          if (p.bias != nullptr && a < p.a_channels) {
-            EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
-          }
-          Sums sums;
-          EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
+    for_each_task(p, warpgroup, [&](int a_block, int index) INLINED {
+      begin(tile_at(p.tiling, index, kTileHeight));
+      const int a = a_block * kWarpgroupChannels + channel() % kStackChannels;
+      float bias[2] = {};
+      if (p.bias != nullptr && a < p.a_channels) {
+        EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
+      }
+      Sums sums;
+      EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-          for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
-            inputs[warpgroup].await(input_turn);
-            const Descriptor input =
-                describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
+      for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
+        inputs[warpgroup].await(input_turn);
+        const Descriptor input =
+            describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
 #pragma unroll 1
-            for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
-              weights.await(weight_turn);
-              const Descriptor filter_row =
-                  describe(tile_memory() + weight_turn.slot * kFilterRowBytes, 0, kWarpgroupChannels * 16, 8 * 16);
-              begin_products(sums);
-              EACH(step, kColumns * kChunkBytes / kStepBytes) {
-                multiply_add(sums, moved(filter_row, step * kStepBytes * kWarpgroupChannels),
-                             moved(input, row * kPitch + step * kStepBytes));
-              }
-              finish_products(sums);
-              weights.release(weight_turn);
-              if (warpgroup == 0 && lead > 0 && --lead == 0)
-                asm volatile("bar.arrive 4, %0;" ::"n"(2 * kWarpgroupThreads));
-            }
-            inputs[warpgroup].release(input_turn);
+        for (int row = 0; row < kRows; ++row, weight_turn.advance()) {
+          weights.await(weight_turn);
+          const Descriptor filter_row =
+              describe(tile_memory() + weight_turn.slot * kFilterRowBytes, 0, kWarpgroupChannels * 16, 8 * 16);
+          begin_products(sums);
+          EACH(step, kColumns * kChunkBytes / kStepBytes) {
+            multiply_add(sums, moved(filter_row, step * kStepBytes * kWarpgroupChannels),
+                         moved(input, row * kPitch + step * kStepBytes));
           }
-          end(a_block, tile_at(p.tiling, index, kTileHeight), sums);
-        });
+          // These products run while the next row is awaited. Those of the row before have ended.
+          finish_earlier_products();
+          if (!kKeepsWeights && chunk + row > 0) weights.release(last_weights);
+          if (chunk > 0 && row == 0) inputs[warpgroup].release(last_input);
+          last_weights = weight_turn;
+          if (warpgroup == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 4, %0;" ::"n"(2 * kWarpgroupThreads));
+        }
+        last_input = input_turn;
+      }
+      finish_products(sums);
+      inputs[warpgroup].release(last_input);
+      if (kKeepsWeights) {
+        weight_turn = {};
+      } else {
+        weights.release(last_weights);
+      }
+      end(a_block, tile_at(p.tiling, index, kTileHeight), sums);
+    });
   }
 };

@@ -45,15 +45,31 @@ ConvolutionDesign::ConvolutionDesign(const Problem& p, Ending ending, int multip
   tile_height_ = best;
 }
 
-bool ConvolutionDesign::fits() const { return weight_slots() >= kLeastSlots && input_box().is_possible(); }
+bool ConvolutionDesign::fits() const {
+  return (keeps_weights() || weight_slots() >= kLeastSlots) && input_box().is_possible();
+}
+
+bool ConvolutionDesign::keeps_weights() const {
+  constexpr int kMostRows = 16, kMostBlocks = 16;  // the blocks of channels must share the card evenly
+  const int least_stage_bytes = kConvolvingWarpgroups * 2 * (kPieceBytes + kPieceBytes / 8);
+  return filter_rows() <= kMostRows && a_blocks() <= kMostBlocks &&
+         filter_rows() * weight_slot_bytes() + least_input_bytes() + least_stage_bytes <= kTileMemoryBytes;
+}
+
+int ConvolutionDesign::least_input_bytes() const { return kConvolvingWarpgroups * kLeastSlots * input_slot_bytes(); }
+
+// While one warpgroup runs an epilogue, the other needs some rows to go on with.
+int ConvolutionDesign::wanted_weight_bytes() const {
+  return (keeps_weights() ? filter_rows() : (ending_ == Ending::kStore ? 1 : 2) * kLeastSlots) * weight_slot_bytes();
+}
 
 int ConvolutionDesign::piece_height() const {
   int height = kPieceBytes / (kTileWidth * kWarpgroupChannels * output_.element_bytes());
   if (ending_ == Ending::kEpilogue) {
     // Each piece has its own copy of the epilogue's code, and keeps the sums of the later ones in their registers. So
     // pieces are as large as leaves the rings enough.
-    const int rings = kConvolvingWarpgroups * kLeastSlots * input_slot_bytes() + 2 * kLeastSlots * weight_slot_bytes();
-    height = std::max(height, (kTileMemoryBytes - rings) / kConvolvingWarpgroups / padded_row_bytes(output_));
+    const int room = kTileMemoryBytes - least_input_bytes() - wanted_weight_bytes();
+    height = std::max(height, room / kConvolvingWarpgroups / padded_row_bytes(output_));
   }
   height = std::min(height, tile_height_);
   while (tile_height_ % height != 0) --height;
@@ -66,14 +82,22 @@ int ConvolutionDesign::output_stage_bytes() const {
 }
 
 int ConvolutionDesign::input_slots() const {
-  const int least_weight_bytes = (ending_ == Ending::kStore ? 1 : 2) * kLeastSlots * weight_slot_bytes();
-  const int room = std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - output_stage_bytes() - least_weight_bytes);
+  const int room = std::min(kTileMemoryBytes * 3 / 5, kTileMemoryBytes - output_stage_bytes() - wanted_weight_bytes());
   return std::clamp(room / kConvolvingWarpgroups / input_slot_bytes(), kLeastSlots, 4);
 }
 
 int ConvolutionDesign::weight_slots() const {
+  if (keeps_weights()) return filter_rows();
   const int others = kConvolvingWarpgroups * input_slots() * input_slot_bytes() + output_stage_bytes();
   return std::min((kTileMemoryBytes - others) / weight_slot_bytes(), 8);
+}
+
+dim3 ConvolutionDesign::grid(int multiprocessors, int most_splits) const {
+  if (ending_ == Ending::kStore && !keeps_weights()) {
+    return static_cast<unsigned>(std::min<int64_t>(int64_t{tile_sets()} * a_blocks(), multiprocessors));
+  }
+  const int splits = std::clamp(multiprocessors / a_blocks(), 1, std::min(tile_sets(), most_splits));
+  return {static_cast<unsigned>(a_blocks()), static_cast<unsigned>(splits)};
 }
 
 int ConvolutionDesign::shared_bytes() const {
@@ -81,9 +105,7 @@ int ConvolutionDesign::shared_bytes() const {
          output_stage_bytes() + kSwizzleAlignment;
 }
 
-int64_t ConvolutionDesign::packed_bytes() const {
-  return int64_t{a_blocks()} * plane_taps() * chunks() * p_.rows.taps * weight_slot_bytes();
-}
+int64_t ConvolutionDesign::packed_bytes() const { return int64_t{a_blocks()} * filter_rows() * weight_slot_bytes(); }
 
 Tiling ConvolutionDesign::tiling() const {
   return p_.tiling(output_.count, divide_up(output_.planes, stack_), output_.height, output_.width, tile_height_);
@@ -108,7 +130,8 @@ std::string ConvolutionDesign::text() const {
                                                             {"kChunkBytes", chunk_bytes_},
                                                             {"kInputSlots", input_slots()},
                                                             {"kInputSlotBytes", input_slot_bytes()},
-                                                            {"kWeightSlots", weight_slots()}}) +
+                                                            {"kWeightSlots", weight_slots()},
+                                                            {"kKeepsWeights", keeps_weights() ? 1 : 0}}) +
          kKernels;
 }
 

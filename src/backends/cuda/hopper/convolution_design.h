@@ -19,9 +19,8 @@ class ConvolutionDesign {
   int tile_height() const { return tile_height_; }
   // The rows of a tile whose results go through shared memory together.
   int piece_height() const;
-  int a_blocks() const { return divide_up(output_.channels, kWarpgroupChannels); }
-  // A set has a tile for each warpgroup.
-  int tile_sets() const { return divide_up(tiling().count, kConvolvingWarpgroups); }
+  // With an epilogue, its x counts the blocks of channels, and at most `most_splits` blocks share each.
+  dim3 grid(int multiprocessors, int most_splits) const;
   int shared_bytes() const;
   int64_t packed_bytes() const;
 
@@ -34,12 +33,19 @@ class ConvolutionDesign {
 
  private:
   Tiling tiling() const;
+  int a_blocks() const { return divide_up(output_.channels, kWarpgroupChannels); }
+  // A set has a tile for each warpgroup.
+  int tile_sets() const { return divide_up(tiling().count, kConvolvingWarpgroups); }
   int chunks() const { return divide_up(bytes_met_, chunk_bytes_); }
   int plane_taps() const { return p_.planes.taps + stack_ - 1; }
+  int filter_rows() const { return plane_taps() * chunks() * p_.rows.taps; }
   Box input_box() const;
   int input_slot_bytes() const { return swizzle_aligned(input_box().height * input_box().width * chunk_bytes_); }
   int tap_bytes() const { return kWarpgroupChannels * chunk_bytes_; }
   int weight_slot_bytes() const { return p_.columns.taps * tap_bytes(); }
+  bool keeps_weights() const;
+  int least_input_bytes() const;
+  int wanted_weight_bytes() const;
   int output_stage_bytes() const;
   int input_slots() const;
   int weight_slots() const;

@@ -52,6 +52,7 @@ class Walker {
         pixel_bytes_(p.layout.block_channels * sizeof(Element)),
         worker_(min(thread.block_row, p.workers - 1)) {
     if (threadIdx.x == 0) {
+      prefetch_map(p.input);
       ring.set_up(kDepthwiseThreads / 32);
       publish_shared_writes();
     }

@@ -29,7 +29,7 @@ std::pair<int, int> size_epilogue(const EpilogueNeeds& needs, const ConvolutionD
   const int sums = 4 * design.tile_height(), later_sums = sums - 4 * design.piece_height();
   const int width = design.output().element_bytes() == 2 && sums + 8 * needs.lasting_registers <= kRegisters ? 8 : 4;
   const int spare = kRegisters - later_sums - width * needs.lasting_registers;
-  const int most = std::clamp(spare / (width * needs.loaded_bytes / 4 + 6), 2, 8);
+  const int most = std::clamp(spare / (width * needs.loaded_bytes / 4 + 4), 2, 8);
   const int rows = divide_up(design.piece_height() * kTileWidth * design.stack(),
                              kWarpgroupThreads / (epilogue_channels(design) / width));
   return {width, divide_up(rows, divide_up(rows, most))};
@@ -60,10 +60,8 @@ class FusedConvolution final : public FusedKernel {
     Kernel kernel = device.compiler().get(text_, "convolve");
     constexpr int kTableBytes = kConvolvingWarpgroups * kWarpgroupThreads * 8 * 16;  // of partial results, at most
     kernel.reserve_shared_memory(std::max(design_.shared_bytes(), kTableBytes + kSwizzleAlignment));
-    const int splits = std::clamp(device.properties().multiProcessorCount / design_.a_blocks(), 1,
-                                  std::min(design_.tile_sets(), epilogue_.most_splits()));
-    Launch launch = epilogue_.launch(device, text_, kernel, dim3(design_.a_blocks(), splits), kConvolutionThreads,
-                                     std::as_bytes(std::span(&p, 1)));
+    const dim3 grid = design_.grid(device.properties().multiProcessorCount, epilogue_.most_splits());
+    Launch launch = epilogue_.launch(device, text_, kernel, grid, kConvolutionThreads, std::as_bytes(std::span(&p, 1)));
     launch.enqueue = [pack = design_.prepare_packing(device.compiler(), text_, p.convolution),
                       convolve = std::move(launch.enqueue)](cudaStream_t stream) {
       pack(stream);

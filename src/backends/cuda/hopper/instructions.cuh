@@ -22,6 +22,12 @@ __device__ __forceinline__ T& shared_at(unsigned address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+// The tensor cores would cut the last bits off.
+__device__ __forceinline__ float rounded_to_tf32(float x) {
+  asm("{ .reg .b32 t; cvt.rna.tf32.f32 t, %0; mov.b32 %0, t; }" : "+f"(x));
+  return x;
+}
+
 // The same number in all lanes of a warp, in a way that the compiler can tell.
 __device__ __forceinline__ int warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
@@ -83,6 +89,11 @@ struct Ring {
 // Shows this thread's writes to shared memory to the copies and products.
 __device__ __forceinline__ void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The first copy would wait for this, which can come while the kernel before is still running.
+__device__ __forceinline__ void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // What lies outside the images arrives as zeros.
 __device__ __forceinline__ void copy_box(unsigned to, const TensorMap& map, int channel, Tile corner, Barrier& done) {
   asm volatile(
@@ -132,6 +143,9 @@ template <int N>
 __device__ __forceinline__ void begin_products(float (&sums)[N]) {
   EACH(i, N) asm volatile("" : "+f"(sums[i])::"memory");
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+__device__ __forceinline__ void finish_earlier_products() {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 template <int N>
 __device__ __forceinline__ void finish_products(float (&sums)[N]) {

@@ -42,6 +42,7 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
   __shared__ Ring<kOuterSlots> ring;
   __shared__ Barrier turned[kOuterSlots];
   if (threadIdx.x == 0) {
+    prefetch_map(p.a), prefetch_map(p.b);
     ring.set_up(8);
     EACH(slot, kOuterSlots) turned[slot].set_up(kOuterBBoxes);
     publish_shared_writes();

@@ -28,8 +28,8 @@ struct Box {
 constexpr int stack_box_channels(int stack, int element_bytes) {
   return std::min(kWarpgroupChannels / stack, kLineBytes / element_bytes);
 }
-// Floats that are loaded are rounded to tf32 on their way.
-enum class Use : uint8_t { kLoads, kStores };
+// Floats that are loaded are rounded to tf32 on their way, unless they are wanted exact.
+enum class Use : uint8_t { kLoads, kExactLoads, kStores };
 TensorMap map_for_boxes(const Images& images, const Box& box, Use use);
 struct MapAxis {
   int size;

@@ -3,10 +3,10 @@
 //
 // A block keeps one block of channels, and takes tiles of pixels. One thread fetches them, one warpgroup multiplies,
 // and two run the epilogue. The results reach those through shared memory, so that each of their threads has a vector
-// of neighbouring channels, as in a Map's own kernel.
+// of neighbouring channels, as in a Map's own kernel. If there is a prologue, three more warps run that.
 //
-// The host defines Element, kColumns of the product, kSteps of it in a chunk, kHasTransposedWeights, kPrefetches, and
-// multiply_add().
+// The host defines Element, kColumns of the product, kSteps of it in a chunk, kHasTransposedWeights, kPrefetches,
+// kFetcherRegisters, and multiply_add().
 
 constexpr int kChunkTerms = kLineBytes / sizeof(Element);
 constexpr int kHalfBytes = kProductSlotBytes / 2;  // of a tile, which one instruction takes
@@ -14,6 +14,9 @@ constexpr int kTransposedBoxBytes = kChunkTerms * kLineBytes;
 
 struct ProductLaunch {
   ProductArguments p;
+#ifdef HAS_PROLOGUE
+  prologue::Arguments prologue;
+#endif
   Arguments a;
 };
 
@@ -21,6 +24,7 @@ struct Block {
   const ProductArguments& p;
   Ring<kMostProductSlots>& operands;
   Ring<kMostResultSlots>& results;
+  Barrier (&transformed)[kMostProductSlots];  // by the prologue, if there is one
 
   __device__ int first_pixel(int tile) const { return (p.goes_backwards ? p.tiles - 1 - tile : tile) * p.tile_pixels; }
   __device__ int pixels_of(int tile) const { return min(p.tile_pixels, p.section_pixels - first_pixel(tile)); }
@@ -53,6 +57,22 @@ struct Block {
       }
     }
   }
+
+#ifdef HAS_PROLOGUE
+  __device__ __forceinline__ void run_prologue(const prologue::Arguments& a, int index) const {
+    const PrologueThread thread{a, index, p.terms, result_slot(p.result_slots)};
+    thread.fill_table();
+    Turn<kMostProductSlots> turn;
+    for (int tile = blockIdx.y; tile < p.tiles; tile += gridDim.y) {
+      for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance(p.slots)) {
+        operands.await(turn);
+        thread.transform(pixel_slot(turn.slot), chunk);
+        publish_shared_writes();
+        transformed[turn.slot].arrive();
+      }
+    }
+  }
+#endif
 
   // Puts 64 rows of results in their slot. A thread holds two neighbouring columns of every eight, in two rows.
   __device__ __forceinline__ void hand_over(const float (&sums)[kColumns / 2], unsigned rows) const {
@@ -92,6 +112,9 @@ struct Block {
       float sums[2][kColumns / 2] = {};
       for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance(p.slots)) {
         operands.await(turn);
+#ifdef HAS_PROLOGUE
+        transformed[turn.slot].wait(turn.phase);
+#endif
         const Descriptor pixels = describe(pixel_slot(turn.slot), kLineBytes, 0, 8 * kLineBytes);
         const Descriptor weights = describe(weight_slot(p.keeps_weights ? chunk : turn.slot), kLineBytes,
                                             kHasTransposedWeights ? kTransposedBoxBytes : 0, 8 * kLineBytes);
@@ -101,7 +124,7 @@ struct Block {
                        moved(weights, step * kWeightStep));
         }
         // These products run while the next chunk is awaited.
-        asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+        finish_earlier_products();
         if (chunk > 0) operands.release(last);
         last = turn;
       }
@@ -140,7 +163,14 @@ struct Block {
 extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const GRID_CONSTANT ProductLaunch launch) {
   __shared__ Ring<kMostProductSlots> operands;
   __shared__ Ring<kMostResultSlots> results;
+  __shared__ Barrier transformed[kMostProductSlots];
   if (threadIdx.x == 0) {
+#ifdef HAS_PROLOGUE
+    EACH(slot, kMostProductSlots) transformed[slot].set_up(kPrologueWarps);
+#endif
+    EACH(part, 2) if (part == 0 || launch.p.chunks > launch.p.first_chunks) {
+      prefetch_map(launch.p.pixels[part]), prefetch_map(launch.p.weights[part]);
+    }
     operands.set_up(4);
     EACH(slot, kMostResultSlots) results.filled[slot].set_up(4), results.freed[slot].set_up(kEpilogueThreads / 32);
     publish_shared_writes();
@@ -149,16 +179,20 @@ extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const G
   await_inputs();
   admit_successor();
 
-  const Block block{launch.p, operands, results};
+  const Block block{launch.p, operands, results, transformed};
   const int warpgroup = warp_number() / 4;
   if (warpgroup == 3) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-    if (threadIdx.x % kWarpgroupThreads == 0) block.fetch();
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFetcherRegisters));
+    const int index = threadIdx.x % kWarpgroupThreads;
+    if (index == 0) block.fetch();
+#ifdef HAS_PROLOGUE
+    if (index >= 32) block.run_prologue(launch.prologue, index - 32);
+#endif
   } else if (warpgroup == 2) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 168;");
     block.multiply();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((512 - 168 - kFetcherRegisters) / 2));
     // The partial results take the place of the pixels, which are all multiplied by then.
     const EpilogueThread thread(launch.p.layout, kWidth, threadIdx.x, kEpilogueThreads,
                                 &shared_at<char>(tile_memory()));

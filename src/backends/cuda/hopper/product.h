@@ -8,7 +8,7 @@
 
 namespace cortado::cuda::hopper {
 
-// One or two 1 x 1 convolutions and their epilogue as one kernel.
+// One or two 1 x 1 convolutions and their epilogue as one kernel. The fusion may start with a prologue.
 class FusedProduct final : public FusedKernel {
  public:
   FusedProduct(const BoundPlan& bound, std::span<const Op> fusion);
@@ -20,13 +20,17 @@ class FusedProduct final : public FusedKernel {
 
  private:
   int element_bytes() const { return static_cast<int>(size_of(dtype_)); }
+  // What the kernel fetches as the pixels of a product.
+  const View& fetched(size_t part) const;
 
   const BoundPlan& bound_;
+  const Op* prologue_;  // or null
   std::span<const Op> products_;
   DType dtype_;
   bool has_transposed_weights_, reduces_;
   int block_channels_, columns_;
   Epilogue epilogue_;
+  PrologueSource prologue_source_;
   std::string text_;
 };
 

@@ -19,6 +19,7 @@ struct ProductArguments {
   EpilogueStream prefetches[kMostPrefetches];
   EpilogueLayout layout;
   int first_chunks, chunks;
+  int terms;  // of the first product
   int section_pixels;
   int tile_pixels, tiles;  // a tile ends where the epilogue's threads all have a whole set of rows
   int slots, weight_slot_bytes, result_slots, result_pitch;

@@ -97,6 +97,7 @@ extern "C" __global__ void __launch_bounds__((kBandColumns + 1) * kWarpgroupThre
   __shared__ Barrier turned[kSlots];
   const Band band = last_band_where(p, [](const Band& each) { return each.first_block <= blockIdx.x; });
   if (threadIdx.x == 0) {
+    prefetch_map(p.a), prefetch_map(p.b);
     ring.set_up(4 * band.columns);
     EACH(slot, kSlots) turned[slot].set_up(kTurningWarps);
     publish_shared_writes();

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/cuda/device.h"
+
+namespace cortado::cuda {
+
+// A forward convolution or its weight gradient as im2col and cuBLAS's products, in as many parts as the scratch calls
+// for. The columns are many times the size of x, so this pays only where the others lack a good kernel, as for large
+// filters on volumes and for wide dilations. It applies no bias.
+Family column_products_family(Device& device, const Operands& operands, int64_t scratch_limit);
+
+}  // namespace cortado::cuda

@@ -1,0 +1,53 @@
+// Applies a generated prologue to the pixels of product.cuh, where they lie in shared memory. This text is compiled at
+// run time, after the prologue's and before product.cuh.
+#define HAS_PROLOGUE
+
+constexpr int kPrologueWarps = 3;
+
+// One of the threads that run it. Of each chunk it takes the same vector of channels, in several pixels.
+struct PrologueThread {
+  static constexpr int kVector = prologue::kWidth, kVectors = kLineBytes / 16, kCount = 32 * kPrologueWarps;
+
+  const prologue::Arguments& a;
+  int index, channels;
+  unsigned table;  // of each channel's factors, which a block works out only once
+
+  __device__ __forceinline__ float* factors_at(int factor, int channel) const {
+    return &shared_at<float>(table + (factor * channels + channel) * 4);
+  }
+
+  __device__ __forceinline__ void fill_table() const {
+    for (int place = index; place * kVector < channels; place += kCount) {
+      prologue::Factors factors = {};
+      prologue::find_factors(a, place, factors);
+      EACH(k, prologue::kFactors) store(factors_at(k, place * kVector), factors[k]);
+    }
+    asm volatile("bar.sync 2, %0;" ::"n"(kCount) : "memory");
+  }
+
+  // Past the last channel the pixels stay zero.
+  __device__ __forceinline__ void transform(unsigned pixels, int chunk) const {
+    constexpr int kRowStep = kCount / kVectors, kRowsAtOnce = 4;
+    const int channel = (chunk * kVectors + index % kVectors) * kVector;
+    if (channel >= channels) return;
+    prologue::Factors factors;
+    EACH(k, prologue::kFactors) {
+      Pack<f32, kVector> pack;
+      load(pack, factors_at(k, channel));
+      EACH(v, kVector) factors[k][v] = lane(pack, v);
+    }
+#pragma unroll 1
+    for (int top = index / kVectors; top < kProductPixels; top += kRowsAtOnce * kRowStep) {
+      const auto row = [&](int u) { return top + u * kRowStep; };
+      const auto place = [&](int u) { return &shared_at<Element>(pixels + swizzled(row(u), index % kVectors * 16)); };
+      Pack<Element, kVector> given[kRowsAtOnce] = {};
+      EACH(u, kRowsAtOnce) if (row(u) < kProductPixels) load(given[u], place(u));
+      EACH(u, kRowsAtOnce) {
+        float y[kVector];
+        prologue::apply(a, factors, given[u], y);
+        if (kIsFloat) EACH(v, kVector) y[v] = rounded_to_tf32(y[v]);
+        if (row(u) < kProductPixels) store(place(u), y);
+      }
+    }
+  }
+};

@@ -105,6 +105,8 @@ bool is_epilogue_for(const Program& program, const Op& op, const View& result) {
     return false;
   }
   for (const Node& node : map->nodes) {
+    // An epilogue has too few threads to wait for a gather from each pixel.
+    if (node.fn == Fn::kGather && op.inputs[node.slot].footprint() >= result.shape.with(1, 1).count()) return false;
     if (node.slot < 0 || op.inputs[node.slot].buffer != result.buffer) continue;
     if (node.fn != Fn::kLoad || op.inputs[node.slot] != result) return false;
   }

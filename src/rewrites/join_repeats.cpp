@@ -21,9 +21,15 @@ bool can_host(const Op& host, const Op& repeat) {
       map->nodes.size() + guest.nodes.size() > kMostMapNodes) {
     return false;
   }
-  return std::all_of(repeat.inputs.begin(), repeat.inputs.end(), [&](const View& view) {
-    return std::find(host.inputs.begin(), host.inputs.end(), view) != host.inputs.end();
-  });
+  // A number for each channel costs the host nothing to read.
+  const auto is_small = [&](const View& view) {
+    return view.is_index() || 256 * view.footprint() <= map->domain.count();
+  };
+  const auto is_shared = [&](const View& view) { return std::ranges::count(host.inputs, view) > 0; };
+  const auto is_free = [&](const View& view) {
+    return is_shared(view) || (is_small(view) && !std::ranges::all_of(repeat.inputs, is_small));
+  };
+  return std::ranges::all_of(repeat.inputs, is_free);
 }
 
 // Merges the repeat at `at` into a later MapOp, and moves the ops between them that need its result behind that MapOp.

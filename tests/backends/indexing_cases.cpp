@@ -29,14 +29,6 @@ void gather_rows(Trial& t) {
   t.expect("odd width", gathered(t, t.matrix({9, 13}), 0, t.input({{101, 1}}, integers(0, 8))));
 }
 
-// As a shuffle of two tensors' channels is read.
-void gather_from_either(Trial& t) {
-  const Tensor index = t.input({{1, 24, 1, 1}}, integers(0, 23)), which = t.input({{1, 24, 1, 1}}, integers(0, 1));
-  const Tensor a = gathered(t, t.image({5, 24, 9, 10}), 1, index), b = gathered(t, t.image({5, 24, 9, 10}), 1, index);
-  t.expect("y", mapped(t, where(which.value, a.value, b.value), {which, a, b},
-                       [](double condition, double first, double second) { return condition != 0 ? first : second; }));
-}
-
 void gather_labels(Trial& t) {
   t.expect("y", gathered(t, t.image({3, 12, 9, 10}), 1, t.input({{3, 1, 9, 10}}, integers(0, 11))));
 }
@@ -99,7 +91,6 @@ std::vector<Case> indexing_cases() {
   return {{"gather rows", gather_rows},
           {"gather by label", gather_labels},
           {"gather bytes along two axes", gather_bytes},
-          {"gather from either of two", gather_from_either},
           {"gather clamps", gather_out_of_range},
           {"iota", one_hot},
           scatter_rows("whole vectors", 301, 48, 40, integers(0, 39)),

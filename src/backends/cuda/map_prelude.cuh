@@ -28,11 +28,11 @@ __device__ __forceinline__ void put(f16& to, float x) { to.bits = to_f16(x); }
 
 // For tables, which no thread of the kernel writes.
 template <typename T>
-__device__ __forceinline__ T look_up(const T* at) {
-  return __ldg(at);
+__device__ __forceinline__ float look_up(const T* at) {
+  return widen(__ldg(at));
 }
-__device__ __forceinline__ bf16 look_up(const bf16* at) { return {__ldg(&at->bits)}; }
-__device__ __forceinline__ f16 look_up(const f16* at) { return {__ldg(&at->bits)}; }
+__device__ __forceinline__ float look_up(const bf16* at) { return from_bf16(__ldg(&at->bits)); }
+__device__ __forceinline__ float look_up(const f16* at) { return from_f16(__ldg(&at->bits)); }
 
 // N neighbours, moved as whole words. They stay packed until they are used, which saves registers.
 template <typename T, int N>

@@ -36,26 +36,20 @@ bool is_vector(const BoundPlan& bound, const Op& op, const std::vector<Loop>& lo
                      [&](const Loop& loop) { return loop.strides[operand] * element % alignment == 0; });
 }
 
-// By node, whether it follows any of the loops.
-std::vector<bool> varies_along(const MapOp& map, std::span<const Loop> loops) {
-  std::vector<bool> varies;
-  for (const Node& node : map.nodes) {
-    const auto moves = [&](const Loop& loop) { return node.slot >= 0 && loop.strides[node.slot] != 0; };
-    const auto is_varying = [&](int operand) { return operand >= 0 && varies[operand]; };
-    varies.push_back(is_varying(node.a) || is_varying(node.b) || is_varying(node.c) ||
-                     std::ranges::any_of(loops, moves));
-  }
-  return varies;
-}
-
 // The registers that each lane of a thread holds through all its rows: accumulators, and what is computed only once.
 // The rows are all loops but the last.
 int64_t lasting_registers(const MapOp& map, std::span<const Loop> loops) {
-  const std::vector<bool> by_row = varies_along(map, loops.first(loops.size() - 1)),
-                          by_lane = varies_along(map, loops.last(1));
+  std::vector<bool> by_row(map.nodes.size());
+  std::vector<bool> by_lane(map.nodes.size());
   std::vector<bool> lasts(map.nodes.size());
   for (size_t i = 0; i < map.nodes.size(); ++i) {
     const Node& node = map.nodes[i];
+    const auto moves = [&](const Loop& loop) { return node.slot >= 0 && loop.strides[node.slot] != 0; };
+    const auto inherits = [&](const std::vector<bool>& trait) {
+      return (node.a >= 0 && trait[node.a]) || (node.b >= 0 && trait[node.b]) || (node.c >= 0 && trait[node.c]);
+    };
+    by_row[i] = inherits(by_row) || std::any_of(loops.begin(), loops.end() - 1, moves);
+    by_lane[i] = inherits(by_lane) || moves(loops.back());
     for (const int operand : {node.a, node.b, node.c}) {
       if (operand >= 0 && by_row[i] && !by_row[operand] && by_lane[operand]) lasts[operand] = true;
     }
@@ -129,18 +123,13 @@ void assign_lanes(const BoundPlan& bound, const Op& op, std::vector<Loop>& loops
 // What the loads of one row take.
 int64_t row_registers(const BoundPlan& bound, const Op& op, const MapSchedule& s) {
   int64_t registers = 0;
-  bool gathers = false;  // several gathers mostly come to one choice
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     if (!s.moves(i) || op.inputs[i].is_index()) continue;
-    if (is_gathered(*op.as<MapOp>(), i)) {
-      gathers = true;
-      continue;
-    }
     registers += s.lanes[i] == MapSchedule::Lanes::kVector ? s.width * size_of(bound.dtype(op.inputs[i])) / 4
                  : s.lanes[i] == MapSchedule::Lanes::kSame ? 1
                                                            : s.width;
   }
-  return registers + (gathers ? s.width : 0);
+  return registers;
 }
 
 // Whether the loops are images, pixels and channels, and some input has one number for each image and channel, as the
@@ -229,8 +218,7 @@ MapSchedule schedule_epilogue(const BoundPlan& bound, const Op& op, int given, c
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const bool is_loaded =
         static_cast<int>(i) != given && !op.inputs[i].is_index() && loops[loops.size() - 2].strides[i] != 0;
-    // What is gathered takes a register for each lane.
-    if (is_loaded) needs.loaded_bytes += is_gathered(map, i) ? 4 : static_cast<int>(size_of(bound.dtype(op.inputs[i])));
+    if (is_loaded) needs.loaded_bytes += static_cast<int>(size_of(bound.dtype(op.inputs[i])));
   }
   MapSchedule s;
   std::tie(s.width, s.unroll) = size(needs);

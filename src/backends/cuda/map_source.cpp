@@ -152,7 +152,7 @@ class PrologueWriter : MapWriter {
     line(
         "__device__ __forceinline__ void apply(const Arguments& a, const Factors& factors, const Given& given, float "
         "(&y)[kWidth]) {{");
-    for (const int node : constants) line("const float n{} = {};", node, formula(node));
+    for (const int node : constants) line("const float n{} = {};", node, formula(map_.nodes[node]));
     for (size_t k = 0; k < factors.size(); ++k) {
       line("const auto& n{} = factors[{}]{};", factors[k], k, differs_by_lane(factors[k]) ? "" : "[0]");
     }

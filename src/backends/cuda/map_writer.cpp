@@ -114,44 +114,9 @@ void MapWriter::write_loads(bool by_row) {
            offset(node.slot, true));
     }
   }
-  for (size_t i = 0; by_row && i < map_.nodes.size(); ++i) {
-    const int slot = gathered_ahead(map_.nodes[i]);
-    if (slot < 0) continue;
-    line("EACH(v, {}) g{}[u][v] = look_up({} + {});", s_.width, i, gathered_place(map_.nodes[i]), offset(slot, false));
-  }
 }
 
-// A shuffle of two tensors' channels is such a choice. Its speed is that of its loads, and one does for both.
-bool MapWriter::chooses_between_gathers(const Node& node) const {
-  if (node.fn != Fn::kSelect || variations_[node.a].by_row) return false;
-  const Node &b = map_.nodes[node.b], &c = map_.nodes[node.c];
-  return is_steady_gather(b) && is_steady_gather(c) && twin_of(b.slot) == twin_of(c.slot) &&
-         bound_.dtype(view(b.slot)) == bound_.dtype(view(c.slot));
-}
-
-// One that picks the same places of each row, so that its loads need not wait for any other.
-bool MapWriter::is_steady_gather(const Node& node) const {
-  return node.fn == Fn::kGather && s_.moves(node.slot) && s_.lanes[node.slot] == Lanes::kSame &&
-         !variations_[node.a].by_row && variations_[node.a].by_lane;
-}
-
-// The operand from which a node is loaded ahead of its row's arithmetic, into g<node>; or -1.
-int MapWriter::gathered_ahead(const Node& node) const {
-  return is_steady_gather(node) ? node.slot : chooses_between_gathers(node) ? map_.nodes[node.b].slot : -1;
-}
-
-std::string MapWriter::gathered_place(const Node& node) {
-  if (node.fn == Fn::kSelect) {
-    const std::string first = gathered_place(map_.nodes[node.b]);
-    return fmt::format("({} != 0 ? {} : {})", value(node.a), first, gathered_place(map_.nodes[node.c]));
-  }
-  const std::string extent = number(node.extent);
-  return fmt::format("at{} + clamp_index({}, {}) * {}", node.slot, value(node.a), extent, number(node.stride));
-}
-
-std::string MapWriter::formula(size_t i) {
-  const Node& node = map_.nodes[i];
-  if (gathered_ahead(node) >= 0) return fmt::format("widen(g{}[u][v])", i);
+std::string MapWriter::formula(const Node& node) {
   switch (node.fn) {
     case Fn::kConstant:
       return fmt::format("float_of({})", number(std::bit_cast<int32_t>(node.constant)));
@@ -163,8 +128,8 @@ std::string MapWriter::formula(size_t i) {
     case Fn::kGather: {
       const std::string start = offset(node.slot, true);
       const std::string extent = number(node.extent);
-      return fmt::format("widen(look_up(at{} + ({} + clamp_index({}, {}) * {})))", node.slot, start, value(node.a),
-                         extent, number(node.stride));
+      return fmt::format("look_up(at{} + ({} + clamp_index({}, {}) * {}))", node.slot, start, value(node.a), extent,
+                         number(node.stride));
     }
     case Fn::kRandom: {
       const std::string index = offset(node.slot, true);
@@ -180,9 +145,9 @@ void MapWriter::write_nodes(bool by_row) {
   for (size_t i = 0; i < map_.nodes.size(); ++i) {
     if (variations_[i].by_row != by_row) continue;
     if (variations_[i].by_lane) {
-      line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = {2};", i, s_.width, formula(i));
+      line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = {2};", i, s_.width, formula(map_.nodes[i]));
     } else {
-      line("const float n{} = {};", i, formula(i));
+      line("const float n{} = {};", i, formula(map_.nodes[i]));
     }
   }
 }
@@ -232,10 +197,6 @@ void MapWriter::declare_rows() {
     if (twin_of(i) == i && s_.moves(i)) line("int r{}[{}];", i, s_.unroll);
   }
   declare_loads(true);
-  for (size_t i = 0; i < map_.nodes.size(); ++i) {
-    const int slot = gathered_ahead(map_.nodes[i]);
-    if (slot >= 0) line("{} g{}[{}][{}];", type(slot), i, s_.unroll, s_.width);
-  }
 }
 
 void MapWriter::write_row_offsets() {
@@ -255,9 +216,8 @@ std::vector<int> MapWriter::lasting_nodes() const {
   for (size_t i = 0; i < map_.nodes.size(); ++i) {
     const Node& node = map_.nodes[i];
     for (const int operand : {node.a, node.b, node.c}) {
-      if (operand >= 0 && variations_[i].by_row && !variations_[operand].by_row &&
-          std::ranges::count(found, operand) == 0)
-        found.push_back(operand);
+      const bool lasts = operand >= 0 && variations_[i].by_row && !variations_[operand].by_row;
+      if (lasts && std::ranges::count(found, operand) == 0) found.push_back(operand);
     }
   }
   return found;

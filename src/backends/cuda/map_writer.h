@@ -12,9 +12,8 @@ namespace cortado::cuda {
 
 // Writes the parts of a MapOp's CUDA text that its own kernel and a convolution's epilogue have in common.
 //
-// In the text, n3 is node 3, g3 what was gathered for it, x2 what was loaded of operand 2, at2 its address, and p2 and
-// r2 its offsets for the place and for the row. Operands with equal strides share those offsets. u counts a thread's
-// rows, and v its lanes.
+// In the text, n3 is node 3, x2 what was loaded of operand 2, at2 its address, and p2 and r2 its offsets for the place
+// and for the row. Operands with equal strides share those offsets. u counts a thread's rows, and v its lanes.
 class MapWriter {
  protected:
   // Input `given`, if not -1, is not loaded: the text finds it in a Pack of that name.
@@ -48,7 +47,7 @@ class MapWriter {
   std::vector<int> lasting_nodes() const;
   bool differs_by_lane(int node) const { return variations_[node].by_lane; }
   std::string value(int node) const;
-  std::string formula(size_t node);
+  std::string formula(const Node& node);
 
   // Defines store0, store1...: each puts an accumulator's merged total at the result of that number. Also defines
   // partials0, partials1..., the tables of what the blocks leave for `finish`.
@@ -76,10 +75,6 @@ class MapWriter {
   std::string offset(size_t operand, bool by_lane);
   bool is_stored_load(const Node& node) const;
   void declare_loads(bool by_row);
-  bool is_steady_gather(const Node& node) const;
-  bool chooses_between_gathers(const Node& node) const;
-  int gathered_ahead(const Node& node) const;
-  std::string gathered_place(const Node& node);
   void write_stores();
   int partials_before(const AccumulatorKey& key) const;
 

@@ -24,9 +24,7 @@ constexpr const char* kKernel =
 
 constexpr int kWidestProduct = 128;  // whose sums fit one warpgroup's registers
 constexpr int kMostFactorRegisters = 32;
-
-// Of each thread of the warpgroup that fetches. The epilogue's two get less by half of that.
-int fetcher_registers(const Op* prologue) { return prologue != nullptr ? 72 : 24; }
+constexpr int kEpilogueRegisters = 112;
 
 // Shared memory is taken from the L1 cache, through which the epilogue's loads pass.
 struct Variant {
@@ -41,16 +39,14 @@ int block_channels_for(int channels, int element_bytes) {
   return divide_up(divide_up(channels, divide_up(channels, kWidestProduct)), sector) * sector;
 }
 
-int rows_at_once(int block_channels, int width) { return kEpilogueThreads / (block_channels / width); }
+int rows_at_once(int threads, int block_channels, int width) { return threads / (block_channels / width); }
 
 // A thread's rows of a tile go in as few equal sets as its registers allow.
-std::pair<int, int> size_epilogue(const EpilogueNeeds& needs, int block_channels, int element_bytes,
-                                  int fetcher_registers) {
-  const int registers = 124 - fetcher_registers / 2;  // beside addresses and counts
-  const int width = element_bytes == 2 && 8 * needs.lasting_registers <= registers * 3 / 4 ? 8 : 4;
-  const int spare = registers - width * needs.lasting_registers;
+std::pair<int, int> size_epilogue(const EpilogueNeeds& needs, int threads, int block_channels, int element_bytes) {
+  const int width = element_bytes == 2 && 8 * needs.lasting_registers <= kEpilogueRegisters * 3 / 4 ? 8 : 4;
+  const int spare = kEpilogueRegisters - width * needs.lasting_registers;
   const int most = std::clamp(spare / (width * needs.loaded_bytes / 4 + 2), 2, 8);
-  const int rows = std::max(kProductPixels / rows_at_once(block_channels, width), 1);
+  const int rows = std::max(kProductPixels / rows_at_once(threads, block_channels, width), 1);
   return {width, rows / divide_up(rows, most)};
 }
 
@@ -84,7 +80,7 @@ FusedProduct::FusedProduct(const BoundPlan& bound, std::span<const Op> fusion)
       block_channels_(block_channels_for(static_cast<int>(products_[0].outputs[0].shape[1]), element_bytes())),
       columns_(divide_up(block_channels_, 32) * 32),
       epilogue_(bound, fusion.last(products_.size() + 1), [&](const EpilogueNeeds& needs) {
-        return size_epilogue(needs, block_channels_, element_bytes(), fetcher_registers(prologue_));
+        return size_epilogue(needs, epilogue_threads(), block_channels_, element_bytes());
       }) {
   int64_t most_terms = 0;
   for (const Op& op : products_) most_terms = std::max(most_terms, op.inputs[0].shape[1]);
@@ -107,10 +103,12 @@ FusedProduct::FusedProduct(const BoundPlan& bound, std::span<const Op> fusion)
                    {{"kColumns", columns_},
                     {"kSteps", steps},
                     {"kPrefetches", static_cast<int>(epilogue_.streams().size())},
-                    {"kFetcherRegisters", fetcher_registers(prologue_)},
+                    {"kEpilogueThreads", epilogue_threads()},
                     {"kHasTransposedWeights", has_transposed_weights_ ? 1 : 0}}) +
           epilogue_.text() + kArguments + prologue_text + kKernel;
 }
+
+int FusedProduct::epilogue_threads() const { return (prologue_ != nullptr ? 1 : 2) * kWarpgroupThreads; }
 
 const View& FusedProduct::fetched(size_t part) const {
   return prologue_ != nullptr ? prologue_->inputs[prologue_source(bound_.program(), *prologue_)]
@@ -135,7 +133,8 @@ std::optional<Launch> FusedProduct::launch(Device& device, int variant) const {
       .goes_backwards = reduces_};
   p.prefetching = kTried[variant].prefetching;
   if (p.prefetching && epilogue_.streams().empty()) return std::nullopt;
-  const int set_rows = std::min(rows_at_once(block_channels_, epilogue_.width()) * epilogue_.unroll(), kProductPixels);
+  const int set_rows = std::min(
+      rows_at_once(epilogue_threads(), block_channels_, epilogue_.width()) * epilogue_.unroll(), kProductPixels);
   p.tile_pixels = kProductPixels / set_rows * set_rows;
   p.tiles = divide_up(p.section_pixels, p.tile_pixels);
   std::ranges::copy(epilogue_.streams(), p.prefetches);

@@ -3,10 +3,11 @@
 //
 // A block keeps one block of channels, and takes tiles of pixels. One thread fetches them, one warpgroup multiplies,
 // and two run the epilogue. The results reach those through shared memory, so that each of their threads has a vector
-// of neighbouring channels, as in a Map's own kernel. If there is a prologue, three more warps run that.
+// of neighbouring channels, as in a Map's own kernel. If there is a prologue, it gets one of those two, and three more
+// warps.
 //
 // The host defines Element, kColumns of the product, kSteps of it in a chunk, kHasTransposedWeights, kPrefetches,
-// kFetcherRegisters, and multiply_add().
+// kEpilogueThreads, and multiply_add().
 
 constexpr int kChunkTerms = kLineBytes / sizeof(Element);
 constexpr int kHalfBytes = kProductSlotBytes / 2;  // of a tile, which one instruction takes
@@ -71,6 +72,7 @@ struct Block {
         transformed[turn.slot].arrive();
       }
     }
+    asm volatile("bar.arrive 3, %0;" ::"n"(kEpilogueThreads + PrologueThread::kCount) : "memory");
   }
 #endif
 
@@ -157,6 +159,10 @@ struct Block {
       }
       results.release(turn);
     }
+#ifdef HAS_PROLOGUE
+    // The prologue has long ended, which compute-sanitizer cannot tell through the other barriers.
+    asm volatile("bar.sync 3, %0;" ::"n"(kEpilogueThreads + PrologueThread::kCount) : "memory");
+#endif
   }
 };
 
@@ -181,18 +187,23 @@ extern "C" __global__ void __launch_bounds__(kProductThreads, 1) product(const G
 
   const Block block{launch.p, operands, results, transformed};
   const int warpgroup = warp_number() / 4;
-  if (warpgroup == 3) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFetcherRegisters));
-    const int index = threadIdx.x % kWarpgroupThreads;
-    if (index == 0) block.fetch();
 #ifdef HAS_PROLOGUE
-    if (index >= 32) block.run_prologue(launch.prologue, index - 32);
+  if (warpgroup % 2 == 1) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
+    // The last warp only fetches.
+    const int index = threadIdx.x - (warpgroup + 1) / 2 * kWarpgroupThreads;
+    if (index < PrologueThread::kCount) block.run_prologue(launch.prologue, index);
+    if (index == PrologueThread::kCount) block.fetch();
+#else
+  if (warpgroup == 3) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+    if (threadIdx.x % kWarpgroupThreads == 0) block.fetch();
 #endif
   } else if (warpgroup == 2) {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 168;");
     block.multiply();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((512 - 168 - kFetcherRegisters) / 2));
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
     // The partial results take the place of the pixels, which are all multiplied by then.
     const EpilogueThread thread(launch.p.layout, kWidth, threadIdx.x, kEpilogueThreads,
                                 &shared_at<char>(tile_memory()));

@@ -20,6 +20,7 @@ class FusedProduct final : public FusedKernel {
 
  private:
   int element_bytes() const { return static_cast<int>(size_of(dtype_)); }
+  int epilogue_threads() const;
   // What the kernel fetches as the pixels of a product.
   const View& fetched(size_t part) const;
 

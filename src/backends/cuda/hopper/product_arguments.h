@@ -11,7 +11,7 @@ namespace cortado::cuda::hopper {
 constexpr int kProductPixels = 128;  // of a tile, at most
 constexpr int kProductSlotBytes = kProductPixels * kLineBytes;
 constexpr int kMostProductSlots = 8, kMostResultSlots = 2;
-constexpr int kEpilogueThreads = 2 * kWarpgroupThreads, kProductThreads = kEpilogueThreads + 2 * kWarpgroupThreads;
+constexpr int kProductThreads = 4 * kWarpgroupThreads;
 
 // The sum of one or two products of pixels and weights. A chunk is kLineBytes of the terms.
 struct ProductArguments {

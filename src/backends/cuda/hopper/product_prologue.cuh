@@ -2,11 +2,11 @@
 // run time, after the prologue's and before product.cuh.
 #define HAS_PROLOGUE
 
-constexpr int kPrologueWarps = 3;
+constexpr int kPrologueWarps = 7;
 
 // One of the threads that run it. Of each chunk it takes the same vector of channels, in several pixels.
 struct PrologueThread {
-  static constexpr int kVector = prologue::kWidth, kVectors = kLineBytes / 16, kCount = 32 * kPrologueWarps;
+  static constexpr int kVector = prologue::kWidth, kVectors = 2 * kSteps, kCount = 32 * kPrologueWarps;
 
   const prologue::Arguments& a;
   int index, channels;
@@ -27,8 +27,8 @@ struct PrologueThread {
 
   // Past the last channel the pixels stay zero.
   __device__ __forceinline__ void transform(unsigned pixels, int chunk) const {
-    constexpr int kRowStep = kCount / kVectors, kRowsAtOnce = 4;
-    const int channel = (chunk * kVectors + index % kVectors) * kVector;
+    constexpr int kRowStep = kCount / kVectors, kRows = (kProductPixels - 1) / kRowStep + 1;
+    const int channel = chunk * kBoxChannels + index % kVectors * kVector;
     if (channel >= channels) return;
     prologue::Factors factors;
     EACH(k, prologue::kFactors) {
@@ -36,18 +36,16 @@ struct PrologueThread {
       load(pack, factors_at(k, channel));
       EACH(v, kVector) factors[k][v] = lane(pack, v);
     }
-#pragma unroll 1
-    for (int top = index / kVectors; top < kProductPixels; top += kRowsAtOnce * kRowStep) {
-      const auto row = [&](int u) { return top + u * kRowStep; };
-      const auto place = [&](int u) { return &shared_at<Element>(pixels + swizzled(row(u), index % kVectors * 16)); };
-      Pack<Element, kVector> given[kRowsAtOnce] = {};
-      EACH(u, kRowsAtOnce) if (row(u) < kProductPixels) load(given[u], place(u));
-      EACH(u, kRowsAtOnce) {
-        float y[kVector];
-        prologue::apply(a, factors, given[u], y);
-        if (kIsFloat) EACH(v, kVector) y[v] = rounded_to_tf32(y[v]);
-        if (row(u) < kProductPixels) store(place(u), y);
-      }
+    const auto row = [&](int u) { return index / kVectors + u * kRowStep; };
+    const auto exists = [&](int u) { return u < kRows - 1 || row(u) < kProductPixels; };
+    const auto place = [&](int u) { return &shared_at<Element>(pixels + swizzled(row(u), index % kVectors * 16)); };
+    Pack<Element, kVector> given[kRows] = {};
+    EACH(u, kRows) if (exists(u)) load(given[u], place(u));
+    EACH(u, kRows) {
+      float y[kVector];
+      prologue::apply(a, factors, given[u], y);
+      if (kIsFloat) EACH(v, kVector) y[v] = rounded_to_tf32(y[v]);
+      if (exists(u)) store(place(u), y);
     }
   }
 };

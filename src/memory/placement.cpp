@@ -193,7 +193,18 @@ void place_buffers(Plan& plan, int64_t limit) {
     if (arena_bytes >= plan.arena_bytes) continue;
     plan.arena_bytes = arena_bytes;
     all.adopt_offsets(slots);
-    if (arena_bytes <= good_enough) break;
+    if (arena_bytes <= good_enough) return;
+  }
+
+  // Where holes still take a hundredth, the buffers that found none low enough get an earlier turn, again and again.
+  const int64_t tolerable = plan.peak_live_bytes + plan.peak_live_bytes / 101;
+  for (Slot& slot : slots) slot.priority = priority_of(slot, 0);
+  for (size_t round = 0; limit == 0 && round < std::min<size_t>(3 * attempts, 16) && plan.arena_bytes > tolerable;
+       ++round) {
+    const int64_t arena_bytes = place_in_order(slots, INT64_MAX);
+    if (arena_bytes < plan.arena_bytes) all.adopt_offsets(slots);
+    plan.arena_bytes = std::min(plan.arena_bytes, arena_bytes);
+    for (Slot& slot : slots) slot.priority *= slot.offset + slot.bytes > good_enough ? 2 : 1;
   }
 }
 

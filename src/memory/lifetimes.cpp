@@ -115,8 +115,12 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
     if (is_workspace && life.bytes <= kUsualWorkspaceBytes) margin = kWorkspaceMargin;
     if (life.overwrites == kNoBuffer && !is_workspace) life.first = std::max(life.first - margin, 0);
     const int last = std::min(life.last + margin, static_cast<int>(live.size()) - 1);
-    // A fusion or a large product fills the card by itself, so an overlap with it is not worth a higher peak.
-    if (is_workspace && life.bytes > small_bytes && any_fills_card(program, life.first, last) &&
+    // A fusion or a large product fills the card by itself, and a forward op's successor mostly waits for it
+    // anyway. An overlap with those is not worth a higher peak.
+    const auto gains_little = [&] {
+      return program.ops[life.last].stage == Stage::kForward || any_fills_card(program, life.first, last);
+    };
+    if (is_workspace && life.bytes > small_bytes && gains_little() &&
         *std::max_element(&live[life.last], &live[last] + 1) + life.bytes > peak) {
       continue;
     }

@@ -16,13 +16,13 @@ TOTALS = {
     "resnet50": (5771, 3063),
     "mobilenet_v2": (2045, 1049),
     "densenet121": (1953, 1052),
-    "segnet_384x512": (1291, 577),
-    "segnet_769x1025": (616, 309),
+    "segnet_384x512": (1291, 576),
+    "segnet_769x1025": (616, 308),
     "efficientnet_b0": (2103, 1106),
     "shufflenet_v2": (1277, 697),
     "deeplab": (1418, 832),
     "vdsr": (557, 288),
-    "vnet": (2611, 1295),
+    "vnet": (2611, 1279),
     "lstm": (255, 161),
 }
 # The lowest peak of live tensors that PyTorch 2.11 reached in tf32, in MiB.

@@ -75,7 +75,7 @@ std::map<size_t, MapBundle> MapBundle::take_from(std::map<size_t, GeneratedMap>&
 // The texts are sorted, so that bundles of the same kinds of Map share one kernel.
 MapBundle::MapBundle(std::vector<Member> members) : members_(std::move(members)), text_(kPrelude) {
   std::map<std::string, int> kinds;
-  for (const Member& member : members_) kinds[member.map.source.callable_text];
+  for (const Member& member : members_) kinds[member.map.source.callable_text()];
   std::string cases;
   for (int next = 0; auto& [text, kind] : kinds) {
     kind = next++;
@@ -86,7 +86,7 @@ MapBundle::MapBundle(std::vector<Member> members) : members_(std::move(members))
         kind);
   }
   text_ += fmt::format(kKernel, kMapThreads, cases);
-  for (Member& member : members_) member.kind = kinds.at(member.map.source.callable_text);
+  for (Member& member : members_) member.kind = kinds.at(member.map.source.callable_text());
 }
 
 Launch MapBundle::prepare(Device& device) && {

@@ -5,6 +5,7 @@
 #include <span>
 #include <tuple>
 
+#include "ir/fusion.h"
 #include "memory/workspace.h"
 #include "rewrites/map_composer.h"
 
@@ -148,17 +149,15 @@ bool gains_from_image_places(const MapOp& map, const std::vector<Loop>& loops, s
 std::vector<Loop> image_loops(const Op& op) {
   const MapOp& map = *op.as<MapOp>();
   const Shape& shape = map.domain;
-  int pixel_axis = shape.rank() - 1;
-  while (pixel_axis > 2 && shape[pixel_axis] == 1) --pixel_axis;
   const bool reduces = map.reduced_axes != 0;
   std::vector<Loop> loops{{shape[0], reduces && (shape[0] == 1 || (map.reduced_axes & 1) != 0), {}},
                           {shape.count(2, shape.rank()), reduces, {}},
                           {shape[1], false, {}}};
   for (size_t i = 0; i < op.inputs.size() + op.outputs.size(); ++i) {
-    const Strides& strides = operand_of(op, i).strides;
-    loops[0].strides.push_back(shape[0] == 1 ? strides[pixel_axis] * loops[1].size : strides[0]);
-    loops[1].strides.push_back(strides[pixel_axis]);
-    loops[2].strides.push_back(strides[1]);
+    const View& view = operand_of(op, i);
+    loops[0].strides.push_back(shape[0] == 1 ? pixel_stride(view) * loops[1].size : view.strides[0]);
+    loops[1].strides.push_back(pixel_stride(view));
+    loops[2].strides.push_back(view.strides[1]);
   }
   return loops;
 }

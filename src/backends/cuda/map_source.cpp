@@ -8,6 +8,11 @@
 namespace cortado::cuda {
 namespace {
 
+std::string kernel_head() {
+  return fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 2) map(const GRID_CONSTANT Arguments a)",
+                     kMapThreads);
+}
+
 class KernelWriter : MapWriter {
  public:
   KernelWriter(const BoundPlan& bound, const Op& op, const MapSchedule& schedule) : MapWriter(bound, op, schedule) {}
@@ -16,21 +21,10 @@ class KernelWriter : MapWriter {
     if (!accumulators_.empty()) write_result_stores();
     write_map_kernel();
     if (!accumulators_.empty()) write_finish_kernel();
-    MapSource source = finished();
-    if (accumulators_.empty()) {
-      source.callable_text = source.text;
-      source.callable_text.replace(source.text.find(kernel_head()), kernel_head().size(),
-                                   "__device__ __forceinline__ void run(const Arguments& a, const uint2 blockIdx)");
-    }
-    return source;
+    return finished();
   }
 
  private:
-  static std::string kernel_head() {
-    return fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 2) map(const GRID_CONSTANT Arguments a)",
-                       kMapThreads);
-  }
-
   void write_row_loop() {
     const std::string rows = number(s_.rows());
     const std::string step = launcher(MapSource::kRowStep);
@@ -178,6 +172,12 @@ std::vector<uint64_t> MapSource::packed_arguments() const {
   std::memcpy(words.data(), pointers.data(), pointers.size() * sizeof(void*));
   std::memcpy(words.data() + pointers.size(), numbers.data(), numbers.size() * sizeof(int32_t));
   return words;
+}
+
+std::string MapSource::callable_text() const {
+  const std::string head = kernel_head();
+  return std::string(text).replace(text.find(head), head.size(),
+                                   "__device__ __forceinline__ void run(const Arguments& a, const uint2 blockIdx)");
 }
 
 MapSource write_map_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule) {

@@ -31,8 +31,6 @@ struct MapSource {
   };
 
   std::string text;
-  // Without a reduction: the same, but with `run(arguments, blockIdx)` for another kernel to call in place of `map`.
-  std::string callable_text;
   // The kernels' one argument is a struct of these two arrays. The last pointer is for the partial results.
   std::vector<void*> pointers;
   std::vector<int32_t> numbers;
@@ -41,6 +39,8 @@ struct MapSource {
   int accumulators = 0;
 
   std::vector<uint64_t> packed_arguments() const;
+  // Without a reduction: the text, but with `run(arguments, blockIdx)` for another kernel to call in place of `map`.
+  std::string callable_text() const;
 };
 
 MapSource write_map_source(const BoundPlan& bound, const Op& op, const MapSchedule& schedule);

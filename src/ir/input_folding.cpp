@@ -27,6 +27,9 @@ AxisOrder storage_order(Value x) {
   return x.builder().view(x).is_dense(row_major(rank)) ? row_major(rank) : channels_last(rank);
 }
 
+// Makes any sum of offsets negative.
+constexpr double kOutside = -0x1p26;
+
 // An image as one axis [N, all the rest, 1...], in whichever order it is stored, with the strides of its own axes.
 struct FlatImage {
   Value elements;
@@ -36,19 +39,29 @@ struct FlatImage {
     elements = along(rows(permute(x, storage_order(x)), 1), 0, x.shape().rank());
   }
   Value offset(int axis, Value position) const { return position * real(strides[axis]); }
+
+  // The elements at the sum of these offsets, and 0 where one is kOutside.
+  Value at(std::vector<Value> parts) const {
+    // Many samples share one table of indices. For a few it would outweigh them, so each axis has a small one.
+    const bool shares_table = elements.shape()[0] >= 8;
+    if (!shares_table) std::ranges::transform(parts, parts.begin(), exact);
+    Value index = std::accumulate(parts.begin() + 1, parts.end(), parts[0]);
+    if (shares_table) index = exact(index);
+    return where(less(index, 0), 0, gather(elements, 1, index));
+  }
 };
 
 }  // namespace
 
-std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, const Shape& y,
+std::optional<InputFolding> InputFolding::choose(Builder& builder, const Shape& x, const Shape& weights, const Shape& y,
                                                  const ConvolutionGeometry& geometry) {
-  const Target& target = x.builder().target();
+  const Target& target = builder.target();
   const int rank = weights.rank();
   const auto all_ones = [](const std::vector<int64_t>& sizes) {
     return std::ranges::all_of(sizes, [](int64_t size) { return size == 1; });
   };
   if (!target.gpu || !target.optimize || rank > 5 || geometry.groups != 1 || weights[1] > kMostInputChannels ||
-      !all_ones(geometry.dilation) || x.shape().count() == 0 || x.shape().count(1, rank) > kMostElementsPerImage) {
+      !all_ones(geometry.dilation) || x.count() == 0 || x.count(1, rank) > kMostElementsPerImage) {
     return std::nullopt;
   }
 
@@ -62,13 +75,13 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
     if (y.count(2, rank) < kLargeImage) return std::nullopt;
     // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
     Axis& columns = folding.axes_.back();
-    if (2 * weights[1] * columns.kernel <= weights[0] && x.builder().may_trade_memory_for_speed()) {
+    if (2 * weights[1] * columns.kernel <= weights[0] && builder.may_trade_memory_for_speed()) {
       columns.block = columns.kernel;
     }
   }
 
   const int64_t vector = 16 / size_of(target.activation_type());
-  int64_t channels = weights[1], pixels = x.shape()[0];
+  int64_t channels = weights[1], pixels = x[0];
   for (const Axis& axis : folding.axes_) channels *= axis.block, pixels *= axis.outputs + axis.taps();
   folding.folded_channels_ = (channels + vector - 1) / vector * vector;
   // Patches that do not overlap, as a ViT's, fold into a 1 x 1 filter without any waste.
@@ -80,6 +93,19 @@ std::optional<InputFolding> InputFolding::choose(Value x, const Shape& weights, 
     return std::nullopt;
   }
   return folding;
+}
+
+std::optional<InputFolding> InputFolding::for_data_gradient(Builder& builder, const Shape& x, const Shape& weights,
+                                                            const Shape& y, const ConvolutionGeometry& geometry) {
+  if (std::ranges::max(geometry.stride) == 1) return std::nullopt;
+  std::optional<InputFolding> folding = choose(builder, x, weights, y, geometry);
+  return folding && folding->input_shape(1).count() <= kMostElementsPerImage ? folding : std::nullopt;
+}
+
+Shape InputFolding::input_shape(int64_t batch) const {
+  Shape shape{batch, folded_channels_};
+  for (const Axis& axis : axes_) shape = shape.append(axis.size());
+  return shape;
 }
 
 Shape InputFolding::weights_shape() const {
@@ -105,8 +131,6 @@ Value InputFolding::fold(Value source, const std::vector<Sampling>& samplings) c
     return number - rest * real(base);
   };
   const FlatImage image(source);
-  // Each axis adds its part to an element's index. One that lies outside makes the sum negative.
-  constexpr double kOutside = -0x1p26;
   const Value channel = image.offset(1, take_digit(from[1]));
   std::vector<Value> parts;
   for (int axis = from.rank() - 1; axis >= 2; --axis) {
@@ -117,18 +141,13 @@ Value InputFolding::fold(Value source, const std::vector<Sampling>& samplings) c
     parts.push_back(where(is_within, image.offset(axis, position), kOutside));
   }
   parts[0] = parts[0] + where(less(rest, 1), channel, kOutside);
-  // Many samples share one table of indices. For a few it would outweigh them, so each axis has a small one.
-  const bool shares_table = from[0] >= 8;
-  if (!shares_table) std::ranges::transform(parts, parts.begin(), exact);
-  Value index = std::accumulate(parts.begin() + 1, parts.end(), parts[0]);
-  if (shares_table) index = exact(index);
-  return where(less(index, 0), 0, gather(image.elements, 1, index));
+  return image.at(std::move(parts));
 }
 
 Value InputFolding::fold_input(Value x) const {
   std::vector<Sampling> samplings;
   samplings.reserve(axes_.size());
-  for (const Axis& axis : axes_) samplings.push_back({axis.outputs + axis.taps() - 1, axis.stride, axis.pad});
+  for (const Axis& axis : axes_) samplings.push_back({axis.size(), axis.stride, axis.pad});
   return fold(x.builder().dense(x, storage_order(x), x.builder().target().activation_type()), samplings);
 }
 
@@ -137,6 +156,22 @@ Value InputFolding::fold_weights(Value weights) const {
   samplings.reserve(axes_.size());
   for (const Axis& axis : axes_) samplings.push_back({axis.taps(), axis.block, 0});
   return fold(weights, samplings);
+}
+
+Value InputFolding::unfold_input(Value folded, const Shape& shape) const {
+  const FlatImage image(folded);
+  std::vector<Value> parts;
+  int64_t unit = shape[1];  // of the folded channel's next digit
+  for (int i = shape.rank() - 1; i >= 2; --i) {
+    const Axis& axis = axes_[i - 2];
+    const Value position = iota(folded, shape, i) + real(axis.pad), pixel = quotient(position, axis.stride);
+    const Value digit = position - pixel * real(axis.stride);
+    parts.push_back(where(less(digit, real(axis.block)) * less(pixel, real(axis.size())),
+                          image.offset(i, pixel) + image.offset(1, digit * real(unit)), kOutside));
+    unit *= axis.block;
+  }
+  parts[0] = parts[0] + image.offset(1, iota(folded, shape, 1));
+  return image.at(std::move(parts));
 }
 
 Value InputFolding::unfold_weights(Value folded) const {

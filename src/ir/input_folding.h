@@ -13,13 +13,19 @@ namespace cortado {
 class InputFolding {
  public:
   // Nothing where folding would not pay.
-  static std::optional<InputFolding> choose(Value x, const Shape& weights, const Shape& y,
+  static std::optional<InputFolding> choose(Builder& builder, const Shape& x, const Shape& weights, const Shape& y,
                                             const ConvolutionGeometry& geometry);
+  // Only at a stride, where no pixel lies in two blocks.
+  static std::optional<InputFolding> for_data_gradient(Builder& builder, const Shape& x, const Shape& weights,
+                                                       const Shape& y, const ConvolutionGeometry& geometry);
 
   Value fold_input(Value x) const;
   Value fold_weights(Value weights) const;
   Value unfold_weights(Value folded) const;
+  // The gradient of an input of `shape`, from that of the folded one.
+  Value unfold_input(Value folded, const Shape& shape) const;
 
+  Shape input_shape(int64_t batch) const;
   Shape weights_shape() const;
   ConvolutionGeometry geometry() const;
 
@@ -29,6 +35,7 @@ class InputFolding {
   struct Axis {
     int64_t kernel, stride, pad, block, outputs;
     int64_t taps() const { return (kernel + block - 1) / block; }
+    int64_t size() const { return outputs + taps() - 1; }
   };
   // One axis of a folded tensor, whose `size` pixels start `step` apart in the source, from `-pad` on.
   struct Sampling {

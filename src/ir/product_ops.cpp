@@ -107,7 +107,7 @@ Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
     return convolution(x, plain.spread(weights), plain.geometry());
   }
   if (runs_group_by_group(x, weights.shape(), geometry)) return group_by_group(x, weights, 0, 1, geometry, convolution);
-  if (const auto folding = InputFolding::choose(x, weights.shape(), shape, geometry)) {
+  if (const auto folding = InputFolding::choose(x.builder(), x.shape(), weights.shape(), shape, geometry)) {
     return emit_convolution(ConvolutionOp::Kind::kForward, folding->fold_input(x), folding->fold_weights(weights),
                             shape, folding->geometry());
   }
@@ -128,6 +128,13 @@ Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, c
       return convolution_data_gradient(dy_part, weights_part, x_shape.with(1, weights.shape()[1]), dense);
     });
   }
+  if (const auto folding =
+          InputFolding::for_data_gradient(dy.builder(), x_shape, weights.shape(), dy.shape(), geometry)) {
+    return folding->unfold_input(
+        emit_convolution(ConvolutionOp::Kind::kDataGradient, dy, folding->fold_weights(weights),
+                         folding->input_shape(x_shape[0]), folding->geometry()),
+        x_shape);
+  }
   if (const Value dx = narrow_side::data_gradient(dy, weights, geometry)) return dx;
   return emit_convolution(ConvolutionOp::Kind::kDataGradient, dy, weights, x_shape, geometry);
 }
@@ -146,7 +153,7 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape,
       return convolution_weight_gradient(x_part, dy_part, weights_shape.with(0, dy_part.shape()[1]), dense);
     });
   }
-  if (const auto folding = InputFolding::choose(x, weights_shape, dy.shape(), geometry)) {
+  if (const auto folding = InputFolding::choose(x.builder(), x.shape(), weights_shape, dy.shape(), geometry)) {
     return folding->unfold_weights(emit_convolution(ConvolutionOp::Kind::kWeightGradient, folding->fold_input(x), dy,
                                                     folding->weights_shape(), folding->geometry()));
   }

@@ -5,22 +5,45 @@
 
 namespace cortado::kernels {
 
+// How many rows a cell takes where windows of any size overlap, so that those share their loads.
+constexpr int kCellRows = 4;
+CORTADO_HOST_DEVICE int cell_rows(const PoolingWindow& w) { return w.kernel_h > w.stride_h ? kCellRows : 1; }
+
 // Any window. One that misses the image gives 0.
 template <typename T, int V, typename Rule>
 struct PoolAnyWindow {
   PoolingOperands p;
 
-  Grid grid() const { return {p.pooled.count, p.pooled.height, p.pooled.width, p.pooled.channels / V}; }
+  Grid grid() const {
+    return {p.pooled.count, divide_up(p.pooled.height, cell_rows(p.window)), p.pooled.width, p.pooled.channels / V};
+  }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
-    const WindowInImage inside = p.window_at(cell.row, cell.column);
+    const PoolingWindow& w = p.window;
+    const int first = cell.row * cell_rows(w), count = least(cell_rows(w), w.out_h - first);
+    const WindowInImage inside = p.window_at(first, cell.column);
     const Patch<T, V> x(p.image, cell.image, inside.top, inside.left, cell.group);
-    Rule result = Rule::of(splat_stored<T, V>(inside.empty() ? 0 : Rule::kPadding));
-    for (int row = inside.first_row; row < inside.end_row; ++row) {
+    const Rule nothing = Rule::of(splat_stored<T, V>(Rule::kPadding));
+    Rule results[kCellRows];
+    CORTADO_UNROLL
+    for (Rule& result : results) result = nothing;
+    const int end_row = least((count - 1) * w.stride_h + w.kernel_h, p.image.height - inside.top);
+    for (int row = inside.first_row; row < end_row; ++row) {
+      Rule line = nothing;
       for (int column = inside.first_column; column < inside.end_column; ++column) {
-        result.merge(Rule::of(load_bits<Stored<T, V>>(x.at(row, column))), row * p.window.kernel_w + column);
+        line.merge(Rule::of(load_bits<Stored<T, V>>(x.at(row, column))), column);
+      }
+      CORTADO_UNROLL
+      for (int i = 0; i < kCellRows; ++i) {
+        const int own_row = row - i * w.stride_h;
+        if (own_row >= 0 && own_row < w.kernel_h) results[i].merge(line, own_row * w.kernel_w);
       }
     }
-    result.write(p, cell.image, cell.row, cell.column, cell.group);
+    CORTADO_UNROLL
+    for (int i = 0; i < kCellRows; ++i) {
+      if (i >= count) break;
+      if (p.window_at(first + i, cell.column).empty()) results[i] = Rule::of(splat_stored<T, V>(0));
+      results[i].write(p, cell.image, first + i, cell.column, cell.group);
+    }
   }
 };
 
@@ -56,20 +79,35 @@ template <typename T, int V, typename Rule>
 struct SpreadAnyWindow {
   PoolingOperands p;
 
-  Grid grid() const { return {p.image.count, p.image.height, p.image.width, p.image.channels / V}; }
+  Grid grid() const {
+    return {p.image.count, divide_up(p.image.height, kCellRows), p.image.width, p.image.channels / V};
+  }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     const PoolingWindow& w = p.window;
-    const int y = cell.row + w.pad_h, x = cell.column + w.pad_w;
-    const int first_row = first_window(y, w.kernel_h, w.stride_h);
-    const int first_column = first_window(x, w.kernel_w, w.stride_w);
-    Floats<V> element = splat<V>(0);
-    for (int row = first_row; row < w.out_h && row * w.stride_h <= y; ++row) {
-      for (int column = first_column; column < w.out_w && column * w.stride_w <= x; ++column) {
-        Rule::read(p, cell.image, row, column, cell.group)
-            .give(element, (y - row * w.stride_h) * w.kernel_w + x - column * w.stride_w);
+    const int y = cell.row * kCellRows + w.pad_h, x = cell.column + w.pad_w;
+    const int first_column = first_window(x, w.kernel_w, w.stride_w), end_column = least(w.out_w, x / w.stride_w + 1);
+    Floats<V> elements[kCellRows] = {};
+    for (int row = first_window(y, w.kernel_h, w.stride_h); row < w.out_h && row * w.stride_h < y + kCellRows; ++row) {
+      const int top = y - row * w.stride_h;  // of the cell, in the window
+      const auto read = [&](int column) { return Rule::read(p, cell.image, row, column, cell.group); };
+      const auto give = [&](const auto& window, int column) {
+        CORTADO_UNROLL
+        for (int i = 0; i < kCellRows; ++i) {
+          if (top + i >= 0 && top + i < w.kernel_h)
+            window.give(elements[i], (top + i) * w.kernel_w + x - column * w.stride_w);
+        }
+      };
+      if constexpr (Rule::kIsEven) {
+        SumToAll<V> windows = {};
+        for (int column = first_column; column < end_column; ++column) read(column).give(windows.total, 0);
+        give(windows, 0);
+      } else {
+        for (int column = first_column; column < end_column; ++column) give(read(column), column);
       }
     }
-    Patch<T, V>(p.image, cell.image, cell.row, cell.column, cell.group).write(0, 0, pack<T, V>(element));
+    const Patch<T, V> dx(p.image, cell.image, cell.row * kCellRows, cell.column, cell.group);
+    CORTADO_UNROLL
+    for (int i = 0; i < kCellRows; ++i) dx.write(i, 0, pack<T, V>(elements[i]));
   }
 };
 
@@ -122,15 +160,21 @@ auto launch_for_window(const PoolingOperands& p, const Device& device) {
            w.stride_w == stride;
   };
   if (is(2, 2)) return device.launch("pooling 2x2/2", Fixed<T, V, Rule, 2, 2, 2>{p});
-  if constexpr (V > 1) {
+  if constexpr (V > 1 && V == Device::template kLanes<T>) {
     if (is(3, 2)) return device.launch("pooling 3x3/2", Fixed<T, V, Rule, 3, 2, 2>{p});
     if (is(3, 1)) return device.launch("pooling 3x3/1", Fixed<T, V, Rule, 3, 1, 4>{p});
   }
   return device.launch(V > 1 ? "pooling" : "pooling, scalar", Any<T, V, Rule>{p});
 }
 
+// With V channels to a cell, or with the most that the tensors allow.
 template <typename T, int V, typename Device>
 auto launch_pooling_with_lanes(PoolOp::Kind kind, const PoolingOperands& p, const Device& device) {
+  if constexpr (V > 1) {
+    if (!Device::can_use(V, p.image.channels, p.image.data, p.pooled.data, p.taps.data)) {
+      return launch_pooling_with_lanes<T, V / 2>(kind, p, device);
+    }
+  }
   switch (kind) {
     case PoolOp::Kind::kMax:
       return launch_for_window<T, V, Winner<T, V, uint8_t>, PoolFixedWindow, PoolAnyWindow>(p, device);
@@ -157,10 +201,7 @@ auto launch_pooling(PoolOp::Kind kind, const PoolingOperands& p, const Device& d
     return kind == PoolOp::Kind::kMax ? device.launch(scalar, PoolAnyWindow<T, 1, Winner<T, 1, int32_t>>{p})
                                       : device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, int32_t>>{p});
   }
-  constexpr int kLanes = Device::template kLanes<T>;
-  return Device::can_use(kLanes, p.image.channels, p.image.data, p.pooled.data, p.taps.data)
-             ? launch_pooling_with_lanes<T, kLanes>(kind, p, device)
-             : launch_pooling_with_lanes<T, 1>(kind, p, device);
+  return launch_pooling_with_lanes<T, Device::template kLanes<T>>(kind, p, device);
 }
 
 }  // namespace cortado::kernels

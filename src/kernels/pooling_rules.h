@@ -145,7 +145,7 @@ struct Average {
 };
 
 // Backward rules. A rule reads one window's gradient, which is 0 if there is no such window, and gives the element at
-// `tap` its part.
+// `tap` its part. One that `kIsEven` gives all taps the same.
 
 template <typename Tap, int V, typename = void>
 struct Taps {
@@ -181,6 +181,7 @@ struct Taps<uint8_t, V, std::enable_if_t<V % 4 == 0>> {
 
 template <typename T, int V, typename Tap, bool kReplace = false>
 struct ToWinner {
+  static constexpr bool kIsEven = false;
   Stored<T, V> gradient;
   Taps<Tap, V> taps;
 
@@ -203,6 +204,7 @@ struct ToWinner {
 
 template <typename T, int V>
 struct ToAll {
+  static constexpr bool kIsEven = true;
   Stored<T, V> gradient;
   float share;
 
@@ -213,6 +215,17 @@ struct ToAll {
     const Floats<V> whole = unpack<T, V>(gradient);
     CORTADO_UNROLL
     for (int i = 0; i < V; ++i) element[i] += whole[i] * share;
+  }
+};
+
+// What several even windows give together.
+template <int V>
+struct SumToAll {
+  Floats<V> total;
+
+  CORTADO_HOST_DEVICE void give(Floats<V>& element, int /*tap*/) const {
+    CORTADO_UNROLL
+    for (int i = 0; i < V; ++i) element[i] += total[i];
   }
 };
 

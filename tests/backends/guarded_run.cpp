@@ -130,7 +130,7 @@ std::string compare(const Trial::Expected& expected, const std::vector<std::byte
                      offsets.size(), worst);
 }
 
-bool suits_halo_kernels(const Op& op) {
+bool suits_preferred_kernel(const Op& op) {
   const auto* convolution = op.as<ConvolutionOp>();
   return convolution != nullptr &&
          (convolution->kind != ConvolutionOp::Kind::kForward || std::ranges::max(convolution->geometry.stride) == 1);
@@ -163,13 +163,13 @@ Outcome run_guarded(Backend& backend, Trial& trial) {
     const std::string fault = compare(expected, outcome.results.at(expected.name));
     if (!fault.empty()) outcome.faults.push_back(fault);
   }
-  if (outcome.faults.empty() && !trial.is_on_halo_kernels && !trial.must_fuse) return outcome;
+  if (outcome.faults.empty() && trial.preferred_kernel.empty() && !trial.must_fuse) return outcome;
   const std::vector<OpTiming> timings = engine.profile(0, inputs, 1);
   for (size_t i = 0; i < timings.size(); ++i) {
     const Op& op = engine.plan(0).program.ops[i];
     outcome.kernels += fmt::format("{} [{}]; ", op_name(op), timings[i].kernel);
-    if (trial.is_on_halo_kernels && suits_halo_kernels(op) && !timings[i].kernel.starts_with("halo")) {
-      outcome.faults.push_back(fmt::format("the {} did not run on a halo kernel", op_name(op)));
+    if (suits_preferred_kernel(op) && !timings[i].kernel.starts_with(trial.preferred_kernel)) {
+      outcome.faults.push_back(fmt::format("the {} did not run on a {} kernel", op_name(op), trial.preferred_kernel));
     }
   }
   if (trial.must_fuse && outcome.kernels.find('[' + trial.wanted_kernel) == std::string::npos) {

@@ -1,7 +1,7 @@
 // One table of cases for every op, run on every backend in every precision against a reference in double.
 #include <gtest/gtest.h>
 
-#include <algorithm>
+#include <map>
 
 #include "backends/gpu_logic_backend.h"
 #include "backends/guarded_run.h"
@@ -19,9 +19,10 @@ Backend& backend_for(Place place) {
   return *cuda;
 }
 
-bool is_hopper(const DeviceInfo& device) {
-  return std::ranges::count(device.properties, std::pair<std::string, std::string>("Major revision number", "9")) > 0;
+int major_capability(const DeviceInfo& device) {
+  return std::stoi(std::map(device.properties.begin(), device.properties.end()).at("Major revision number"));
 }
+bool is_hopper(const DeviceInfo& device) { return major_capability(device) == 9; }
 
 struct Row {
   Place place;
@@ -41,7 +42,8 @@ class OpTable : public testing::TestWithParam<Row> {
   }
 
   struct Options {
-    bool is_on_halo_kernels, always_fuse, must_fuse;
+    std::string preferred_kernel;
+    bool always_fuse, must_fuse;
   };
   static void check(std::vector<Case>& cases, Backend& backend, const Options& options = {}) {
     const auto [place, precision] = GetParam();
@@ -51,7 +53,7 @@ class OpTable : public testing::TestWithParam<Row> {
         Trial trial({.gpu = place != Place::kCpu, .precision = precision, .always_fuse = options.always_fuse}, c.memo);
         trial.must_fuse =
             options.must_fuse && place == Place::kCuda && precision != Precision::kFp32 && is_hopper(backend.info());
-        trial.is_on_halo_kernels = options.is_on_halo_kernels;
+        trial.preferred_kernel = options.preferred_kernel;
         c.build(trial);
         ASSERT_FALSE(trial.expected.empty());
         const Outcome outcome = run_guarded(backend, trial);
@@ -73,12 +75,12 @@ class OpTable : public testing::TestWithParam<Row> {
 
   // A GPU takes `choice`, a family and a member of it, wherever that applies.
   template <std::vector<Case> (*kMake)()>
-  static void check_preferring(const std::string& choice, bool is_on_halo_kernels = false) {
+  static void check_preferring(const std::string& choice, bool must_apply = false) {
     static std::vector<Case> cases = kMake();
     if (GetParam().place != Place::kCuda) return check(cases, backend_for(GetParam().place));
     const std::unique_ptr<Backend> backend = make_cuda_backend(0);
     backend->adopt_choices(backend->choices() + "* " + choice + "\n");
-    check(cases, *backend, {.is_on_halo_kernels = is_on_halo_kernels});
+    check(cases, *backend, {.preferred_kernel = must_apply ? choice.substr(0, choice.find(' ')) : ""});
   }
 
   static bool has_halo_kernels() {
@@ -106,6 +108,13 @@ TEST_P(ChoiceTable, ColumnProducts) {
   check_preferring<column_product_cases>("columns+bias 0");
 }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
+TEST_P(ChoiceTable, BandedDepthwise) {
+  const Precision precision = GetParam().precision;
+  if (precision != Precision::kBf16 && precision != Precision::kFp16) GTEST_SKIP() << "these take 16-bit types";
+  if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";
+  check_preferring<banded_cases>("banded 0", true);
+  check_preferring<banded_cases>("banded 1", true);
+}
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {

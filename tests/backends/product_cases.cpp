@@ -148,6 +148,8 @@ std::vector<Case> convolution_cases() {
           directions("LeNet's channels", {{2, 20, 7, 6}, {50, 20, 5, 5}}),
           directions("a first layer on gray", {{3, 1, 12, 13}, {20, 1, 5, 5}}),
           directions("a strided first layer", {{2, 3, 19, 18}, {16, 3, 7, 7}, {2}, {3}}),
+          directions("few channels at a stride that leaves gaps and an edge",
+                     {{9, 3, 12, 15}, {8, 3, 2, 5}, {3, 4}, {1, 0}}),
           directions("groups", {{2, 16, 6, 7}, {24, 8, 3, 3}, {1}, {1}, {}, 2}),
           directions("two filters a channel", {{2, 5, 6, 6}, {10, 1, 3, 3}, {1}, {1}, {}, 5}),
           directions("dilated, nothing square", {{2, 8, 11, 12}, {8, 8, 3, 2}, {1, 3}, {2, 0}, {2, 3}}),
@@ -256,6 +258,19 @@ std::vector<Case> general_depthwise_cases() {
           directions("dilated at a stride", {{1, 8, 12, 13}, {8, 1, 3, 3}, {2}, {2}, {2}, 8}),
           directions("one axis", {{3, 34, 50}, {34, 1, 15}, {1}, {7}, {}, 34}),
           directions("three axes", {{2, 12, 5, 6, 7}, {12, 1, 3, 3, 3}, {2, 1, 2}, {1}, {}, 12})};
+}
+
+// These can run on tensor cores.
+std::vector<Case> banded_cases() {
+  return {depthwise("7x7, on two and a half slices", {3, 40, 15, 19}, 7, 1, 3),
+          depthwise("several tiles for each block", {70, 64, 33, 18}, 5, 1, 2),
+          depthwise("an even filter without padding", {2, 16, 21, 30}, 10, 1, 0),
+          depthwise("more padding than filter", {2, 8, 6, 5}, 3, 1, 4),
+          depthwise("a span of three runs", {2, 24, 14, 28}, 13, 1, 6),
+          depthwise("a filter in several bands, larger than the image", {2, 8, 9, 18}, 21, 1, 10),
+          directions("dilated", {{2, 16, 11, 14}, {16, 1, 3, 5}, {1}, {3, 2}, {3, 2}, 16}),
+          directions("one axis", {{3, 32, 50}, {32, 1, 15}, {1}, {7}, {}, 32}),
+          directions("three axes", {{2, 24, 5, 6, 9}, {24, 1, 3, 5, 4}, {1}, {2, 2, 1}, {2, 1, 1}, 24})};
 }
 
 std::vector<Case> depthwise_cases() {

@@ -79,7 +79,7 @@ class Trial {
   bool tune = false;                     // let the backend time its algorithms, which is slow
   bool must_fuse = false;                // some convolution must run as one kernel with its epilogue
   std::string wanted_kernel = "fused ";  // how the name of that kernel starts
-  bool is_on_halo_kernels = false;       // the backend was told to prefer them, so any other is a fault
+  std::string preferred_kernel;          // the backend was told to run convolutions on it, so any other is a fault
 
  private:
   Tensor fill(Value value, const std::string& name, bool is_state, const Filler& filler);
@@ -114,6 +114,7 @@ std::vector<Case> halo_volume_cases();
 std::vector<Case> outer_product_cases();
 std::vector<Case> column_product_cases();
 std::vector<Case> general_depthwise_cases();
+std::vector<Case> banded_cases();
 std::vector<Case> recurrence_cases();
 std::vector<Case> attention_cases();
 std::vector<Case> large_attention_cases();

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "backends/cuda/depthwise/banded_design.h"
 #include "backends/cuda/depthwise/design.h"
 #include "backends/cuda/kernel_compiler.h"
 
@@ -30,6 +31,27 @@ TEST(DepthwiseKernels, CoverEveryFilterAndChannelCount) {
     for (int kernel = 3; kernel <= 51; kernel += 2) {
       for (const int stride : {1, 2}) {
         EXPECT_FALSE(designs_for(square(kind, DType::kBF16, 3 * kernel, kernel, stride), 132).empty()) << kernel;
+      }
+    }
+  }
+}
+
+constexpr int kAmpereSharedBytes = 99 << 10, kHopperSharedBytes = 227 << 10;
+
+TEST(BandedKernels, CompileForAmpere) {
+  for (const auto& c : {square(Kind::kForward, DType::kBF16, 8, 7), square(Kind::kDataGradient, DType::kF16, 40, 13),
+                        square(Kind::kWeightGradient, DType::kBF16, 32, 13)}) {
+    EXPECT_FALSE(compile_kernels(banded::designs_for(c, 132, kAmpereSharedBytes).at(0).text, 80).empty());
+  }
+}
+
+TEST(BandedKernels, CoverLargeFiltersWithinTheCardsSharedMemory) {
+  for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
+    for (int kernel = 5; kernel <= 31; kernel += 2) {
+      const kernels::ConvolutionOperands c = square(kind, DType::kBF16, 24, kernel);
+      EXPECT_FALSE(banded::designs_for(c, 132, kHopperSharedBytes).empty()) << kernel;
+      for (const banded::Design& design : banded::designs_for(c, 132, kAmpereSharedBytes)) {
+        EXPECT_LE(design.shared_bytes, kAmpereSharedBytes) << kernel;
       }
     }
   }

@@ -139,7 +139,7 @@ Family halo_family(Device& device, const Operands& operands, hopper::Suitability
 }  // namespace
 
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
-  std::vector<std::string> texts = depthwise::kernel_texts(operands, tune);
+  std::vector<std::string> texts = depthwise::kernel_texts(device, operands, tune);
   if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
   if (!hopper::is_worth_compiling(kernel_operands_of(operands), tune)) return texts;
   return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;

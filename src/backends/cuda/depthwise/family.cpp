@@ -1,7 +1,10 @@
 #include "backends/cuda/depthwise/family.h"
 
 #include <algorithm>
+#include <climits>
 
+#include "backends/cuda/depthwise/banded_design.h"
+#include "backends/cuda/depthwise/banded_layout.h"
 #include "backends/cuda/depthwise/design.h"
 #include "backends/cuda/own_kernels.h"
 #include "backends/kernel_operands.h"
@@ -15,8 +18,12 @@ std::optional<Launch> ready_launch(const Operands& operands) {
   return prepare_depthwise_convolution(*operands.op.as<ConvolutionOp>(), operands);
 }
 
+kernels::ConvolutionOperands convolution_of(const Operands& operands) {
+  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+}
+
 std::vector<Design> designs_of(const Operands& operands) {
-  const kernels::ConvolutionOperands c = kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+  const kernels::ConvolutionOperands c = convolution_of(operands);
   // A 3 x 3 filter waits for memory, which leaves too little to gain for the time that compiling takes.
   if (c.taps <= 9 && ready_launch(operands)) return {};
   return designs_for(c, operands.multiprocessors);
@@ -49,12 +56,21 @@ Launch prepare_convolution(Device& device, const Operands& operands, const Desig
   return {enqueue, design.name, int64_t{4} * weights};
 }
 
+// `sum_tiles` leaves a weight gradient for each part in the scratch.
+Launch summed_and_merged(Device& device, const std::string& text, const Kernel& sum_tiles, dim3 grid, int threads,
+                         const Arguments& arguments, int weights) {
+  const auto enqueue = [=, merge = device.compiler().get(text, "merge")](cudaStream_t stream) {
+    sum_tiles.launch(grid, threads, &arguments, stream, false);
+    merge.launch(divide_up(weights, kMergedWeights), kMergedWeights * kMergeLanes, &arguments, stream, true);
+  };
+  return {.enqueue = enqueue, .scratch_bytes = int64_t{4} * weights * arguments.parts};
+}
+
 // All workers get about as many tiles, and run at once.
 Launch prepare_weight_gradient(Device& device, const Operands& operands, const Design& design, int weights,
                                int64_t most_parts) {
   const Part& part = design.parts[0];
-  const Kernel sum_tiles = device.compiler().get(part.text, "sum_tiles"),
-               merge = device.compiler().get(part.text, "merge");
+  const Kernel sum_tiles = device.compiler().get(part.text, "sum_tiles");
   Arguments arguments = with_scratch(part.arguments, operands);
   const int slices = divide_up(part.groups, part.slice), rounds = divide_up(arguments.tiles, kThreads / part.slice);
   const int resident = sum_tiles.resident_blocks(kThreads) * operands.multiprocessors;
@@ -63,11 +79,10 @@ Launch prepare_weight_gradient(Device& device, const Operands& operands, const D
             wanted = fitting >= 6 ? fitting : 6 * resident / (slices * part.bands);
   const auto room = static_cast<int>(std::clamp<int64_t>(wanted, 1, most_parts));
   arguments.parts = divide_up(rounds, divide_up(rounds, room));
-  const auto enqueue = [=, grid = dim3(slices, part.bands, arguments.parts)](cudaStream_t stream) {
-    sum_tiles.launch(grid, kThreads, &arguments, stream, false);
-    merge.launch(divide_up(weights, kMergedWeights), kMergedWeights * kMergeLanes, &arguments, stream, true);
-  };
-  return {enqueue, design.name, int64_t{4} * weights * arguments.parts};
+  Launch launch = summed_and_merged(device, part.text, sum_tiles, dim3(slices, part.bands, arguments.parts), kThreads,
+                                    arguments, weights);
+  launch.kernel = design.name;
+  return launch;
 }
 
 Family compiled_family(Device& device, const Operands& operands, const std::vector<Design>& designs,
@@ -86,14 +101,58 @@ Family compiled_family(Device& device, const Operands& operands, const std::vect
   return {"depthwise", [size] { return size; }, build, size};
 }
 
+std::vector<banded::Design> banded_designs_of(const Device& device, const Operands& operands) {
+  if (device.properties().major < 8) return {};
+  return banded::designs_for(convolution_of(operands), operands.multiprocessors,
+                             static_cast<int>(device.properties().sharedMemPerBlockOptin));
+}
+
+// Into how many parts to cut the tiles. A block's start takes about as long as two tiles.
+int fastest_parts(const banded::Design& design, int resident_blocks, int most_parts) {
+  const auto time = [&](int parts) {
+    return int64_t{divide_up(design.slices * design.bands * parts, resident_blocks)} *
+           (divide_up(design.arguments.tiles, parts) + 2);
+  };
+  int best = 1;
+  for (int parts = 2; parts <= std::min({most_parts, design.arguments.tiles, resident_blocks}); ++parts) {
+    if (time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
+
+std::optional<Launch> prepare_banded(Device& device, const Operands& operands, const banded::Design& design,
+                                     int64_t scratch_limit) {
+  const kernels::ConvolutionOperands c = convolution_of(operands);
+  const bool is_weight_gradient = c.kind == ConvolutionOp::Kind::kWeightGradient;
+  const int weights = c.taps * c.groups;
+  const auto most_parts =
+      static_cast<int>(is_weight_gradient ? std::min<int64_t>(scratch_limit / 4 / weights, INT_MAX) : INT_MAX);
+  if (most_parts == 0) return std::nullopt;
+  Kernel kernel = device.compiler().get(design.text, is_weight_gradient ? "sum_tiles" : "convolve");
+  kernel.reserve_shared_memory(design.shared_bytes);
+  Arguments arguments = with_scratch(design.arguments, operands);
+  arguments.parts =
+      fastest_parts(design, kernel.resident_blocks(banded::kBlockThreads) * operands.multiprocessors, most_parts);
+  const dim3 grid(design.slices, design.bands, arguments.parts);
+  Launch launch =
+      is_weight_gradient
+          ? summed_and_merged(device, design.text, kernel, grid, banded::kBlockThreads, arguments, weights)
+          : Launch{[=](cudaStream_t stream) { kernel.launch(grid, banded::kBlockThreads, &arguments, stream, false); }};
+  launch.kernel = design.name;
+  return launch;
+}
+
 }  // namespace
 
-std::vector<std::string> kernel_texts(const Operands& operands, bool tune) {
+std::vector<std::string> kernel_texts(const Device& device, const Operands& operands, bool tune) {
   std::vector<std::string> texts;
   if (!tune && ready_launch(operands)) return texts;
   for (const Design& design : designs_of(operands)) {
     for (const Part& part : design.parts) texts.push_back(part.text);
     if (!tune) break;
+  }
+  if (tune && banded::is_worth_timing(convolution_of(operands))) {
+    for (const banded::Design& design : banded_designs_of(device, operands)) texts.push_back(design.text);
   }
   return texts;
 }
@@ -105,6 +164,15 @@ std::vector<Family> families(Device& device, const Operands& operands, int64_t s
   }
   if (const std::vector<Design> designs = designs_of(operands); !designs.empty()) {
     result.push_back(compiled_family(device, operands, designs, scratch_limit));
+  }
+  // These come last, so that no choice by rule compiles a kernel for each shape.
+  if (const std::vector<banded::Design> designs = banded_designs_of(device, operands); !designs.empty()) {
+    const auto size = static_cast<int>(designs.size());
+    const auto build = [&device, &operands, designs, scratch_limit](int index) {
+      return prepare_banded(device, operands, designs[index], scratch_limit);
+    };
+    result.push_back(
+        {"banded", [size] { return size; }, build, banded::is_worth_timing(convolution_of(operands)) ? size : 0});
   }
   return result;
 }

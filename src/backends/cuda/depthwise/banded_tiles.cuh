@@ -1,0 +1,130 @@
+// Moves the tiles of the banded kernels between channels-last tensors and planes in shared memory. This text is
+// compiled at run time, after arguments.h and banded_layout.h.
+//
+// All images stand one below the other as sheets, kPeriod rows apart, with zeros between them. Each plane of a volume
+// is a sheet, and so is each lattice of a dilation. A tile is a rectangle of that one tall image.
+//
+// The host defines Element, kChannels, kImages, kPeriod, kStripRows, kTileRuns, kBandRows, and the axes Depth, Rows and
+// Columns with their kInputs, kOutputs, kTaps, kPad and kDilation.
+using namespace cortado::cuda::depthwise;
+using namespace cortado::cuda::depthwise::banded;
+
+constexpr int kSpan = span_of(Columns::kTaps), kInputRuns = kTileRuns + kSpan - 1;
+constexpr int kTileRows = kStrips * kStripRows, kTileColumns = 8 * kTileRuns;
+constexpr int kTilesAcross = (Columns::kOutputs - 1) / (Columns::kDilation * kTileColumns) + 1;
+
+extern __shared__ uint4 shared[];
+
+template <bool kIsInput>
+class Tile {
+ public:
+  __device__ static constexpr Planes planes() {
+    return kIsInput ? Planes{kStripRows, kTileRows + kBandRows - 1, kInputRuns}
+                    : Planes{kStripRows, kTileRows, kTileRuns};
+  }
+  // The output follows the input.
+  __device__ static uint4* plane(int channel) {
+    return shared + (kIsInput ? 0 : Tile<true>::planes().runs()) + planes().channel_offset(channel);
+  }
+
+  // Into registers, where it arrives while the block works on the tile before.
+  __device__ __forceinline__ void fetch(const void* tensor, int tile, int plane_tap = 0, int first_row = 0) {
+    EACH(i, kPieces) {
+      for_each_pixel(Piece(i), tile, plane_tap, first_row, [&](int pixel, int offset, bool exists) INLINED {
+        pixels_[i][pixel] = {};
+        if (exists) load(pixels_[i][pixel], static_cast<const Element*>(tensor) + offset);
+      });
+    }
+  }
+
+  __device__ __forceinline__ void share() const {
+    EACH(i, kPieces) {
+      const Piece piece(i);
+      const auto& pixels = pixels_[i];
+      if (!piece.exists()) continue;
+      EACH(channel, 8) {
+        const auto pair = [&](int first) INLINED {
+          return halves(pixels[first].words[channel / 2], pixels[first + 1].words[channel / 2], channel % 2);
+        };
+        *piece.in_plane(channel) = make_uint2(pair(0), pair(2));
+      }
+    }
+  }
+
+  __device__ __forceinline__ static void write(void* tensor, int tile) {
+    EACH(i, kPieces) {
+      const Piece piece(i);
+      if (!piece.exists()) continue;
+      uint2 channels[8];
+      EACH(channel, 8) channels[channel] = *piece.in_plane(channel);
+      for_each_pixel(piece, tile, 0, 0, [&](int pixel, int offset, bool exists) INLINED {
+        const auto pair = [&](int first) INLINED {
+          const uint2 a = channels[first], b = channels[first + 1];
+          return pixel < 2 ? halves(a.x, b.x, pixel % 2) : halves(a.y, b.y, pixel % 2);
+        };
+        uint4* const to = reinterpret_cast<uint4*>(static_cast<Element*>(tensor) + offset);
+        if (exists) *to = make_uint4(pair(0), pair(2), pair(4), pair(6));
+      });
+    }
+  }
+
+ private:
+  static constexpr int kPieces = Tile::planes().pieces_of_thread();
+
+  struct Piece {
+    int row, column, channel;
+
+    __device__ explicit Piece(int i) {
+      constexpr unsigned kAcross = planes().row_runs * 8 / kPiecePixels;
+      const unsigned index = i * kBlockThreads + threadIdx.x;
+      row = index / 2 / kAcross, column = index / 2 % kAcross * kPiecePixels, channel = index % 2 * 8;
+    }
+    __device__ bool exists() const { return row < planes().rows; }
+    __device__ uint2* in_plane(int own) const {
+      return reinterpret_cast<uint2*>(plane(channel) + planes().channel_offset(own) + planes().row_offset(row)) +
+             column / kPiecePixels;
+    }
+  };
+
+  // The lower or the upper half of each word.
+  __device__ static unsigned halves(unsigned a, unsigned b, int which) {
+    return __byte_perm(a, b, which == 0 ? 0x5410 : 0x7632);
+  }
+
+  template <typename Visit>
+  __device__ __forceinline__ static void for_each_pixel(const Piece& piece, unsigned tile, int plane_tap, int first_row,
+                                                        Visit visit) {
+    constexpr unsigned kPlanes = kIsInput ? Depth::kInputs : Depth::kOutputs;
+    constexpr unsigned kHeight = kIsInput ? Rows::kInputs : Rows::kOutputs;
+    constexpr unsigned kWidth = kIsInput ? Columns::kInputs : Columns::kOutputs;
+    constexpr int kAbove = kIsInput ? Rows::kPad / Rows::kDilation : 0;
+    constexpr int kNeededColumns = kTileColumns + (kIsInput ? Columns::kTaps - 1 : 0);
+
+    // One period more keeps the padding above the first sheet from being negative.
+    unsigned index = tile / kTilesAcross * kTileRows + piece.row + first_row + (kPeriod - kAbove);
+    const auto take = [&](unsigned count) INLINED {
+      const unsigned digit = index % count;
+      index /= count;
+      return digit;
+    };
+    unsigned y = take(kPeriod) * Rows::kDilation;
+    index -= 1;
+    const unsigned x = (tile % kTilesAcross * kTileColumns + piece.column) * Columns::kDilation +
+                       take(Columns::kDilation) - (kIsInput ? Columns::kPad : 0);
+    y += take(Rows::kDilation);
+    const unsigned z = take(Depth::kOutputs) + (kIsInput ? plane_tap * Depth::kDilation - Depth::kPad : 0);
+    const unsigned channel = blockIdx.x * kSlice + piece.channel;
+
+    const bool has_row = piece.exists() && index < kImages && z < kPlanes && y < kHeight && channel < kChannels;
+    const unsigned first = (((index * kPlanes + z) * kHeight + y) * kWidth + x) * kChannels + channel;
+    EACH(pixel, kPiecePixels) {
+      visit(pixel, static_cast<int>(first + pixel * Columns::kDilation * kChannels),
+            has_row && x + pixel * Columns::kDilation < kWidth && piece.column + pixel < kNeededColumns);
+    }
+  }
+
+  Pack<Element, 8> pixels_[kPieces][kPiecePixels];
+};
+
+typedef Tile<true> InputTile;
+typedef Tile<false> OutputTile;

@@ -89,15 +89,26 @@ OffsetPairs leading_terms(const Op& op, int64_t first_index, int64_t second_inde
   return terms;
 }
 
-int64_t sum_of_products(std::span<const OffsetPairs> nest, int64_t first, int64_t second) {
+// A kernel that loses the end of a long sum is off by less than rounding is. So the last pixel of a weight gradient's
+// dy has this size.
+int64_t last_pixel_size(const Op& op) {
+  const bool is_long =
+      op.as<ConvolutionOp>()->kind == Kind::kWeightGradient && op.inputs[1].shape.with(1, 1).count() >= 256;
+  return is_long ? 512 : 1;
+}
+int64_t last_pixel_offset(const Op& op) { return op.inputs[1].shape.count() - op.inputs[1].shape[1]; }
+
+int64_t sum_of_products(const Op& op, std::span<const OffsetPairs> nest, int64_t first, int64_t second) {
   int64_t sum = 0;
   if (nest.size() > 1) {
-    for (const auto& [a, b] : nest[0]) sum += sum_of_products(nest.subspan(1), first + a, second + b);
+    for (const auto& [a, b] : nest[0]) sum += sum_of_products(op, nest.subspan(1), first + a, second + b);
     return sum;
   }
   const int8_t *firsts = pattern(0).data(), *seconds = pattern(1).data();
+  const int64_t last_pixel = last_pixel_offset(op);
   for (const auto& [a, b] : nest[0]) {
-    sum += firsts[(first + a) % kPeriods[0]] == seconds[(second + b) % kPeriods[1]] ? 1 : -1;
+    const int64_t size = second + b >= last_pixel ? last_pixel_size(op) : 1;
+    sum += firsts[(first + a) % kPeriods[0]] == seconds[(second + b) % kPeriods[1]] ? size : -size;
   }
   return sum;
 }
@@ -141,12 +152,13 @@ ConvolutionCheck::ConvolutionCheck(const BoundPlan& bound, const Op& op, Copy co
     for (const OffsetPairs& each : nest) terms *= std::ssize(each);
     all_terms += terms;
 
-    int64_t value = sum_of_products(nest, 0, 0);
+    int64_t value = sum_of_products(op, nest, 0, 0);
     if (op.inputs.size() > 2) value += pattern(2)[index[1] % kPeriods[2]];
     sample.value = static_cast<double>(op.as<ConvolutionOp>()->relu ? std::max<int64_t>(value, 0) : value);
     // A sum is typically the root of its terms in size. A tenth of that is far above the rounding of any algorithm,
     // also where it keeps partial sums in 16 bits.
-    sample.tolerance = 0.25 + 0.1 * std::sqrt(static_cast<double>(terms)) + std::abs(sample.value) / 64;
+    sample.tolerance = 0.25 + 0.1 * std::sqrt(static_cast<double>(terms)) + std::abs(sample.value) / 64 +
+                       static_cast<double>(last_pixel_size(op)) / 32;
     samples_.push_back(sample);
   }
 }
@@ -159,19 +171,24 @@ void ConvolutionCheck::fill(size_t input) {
     copy_(saved_state_.emplace_back(device, std::vector<std::byte>(bytes)).second.data(), device, bytes);
   }
 
-  std::vector<std::byte> period(std::min(bytes, kPeriods[input] * element));
-  kernels::with_float_type(bound_.dtype(view), [&]<typename T>(T /*element*/) {
-    const T one = kernels::narrow<T>(1), minus_one = kernels::narrow<T>(-1);
-    const int8_t* signs = pattern(input).data();
-    for (size_t at = 0; at < period.size(); at += sizeof(T)) {
-      std::memcpy(&period[at], signs[at / sizeof(T)] > 0 ? &one : &minus_one, sizeof(T));
-    }
-    return 0;
-  });
-  copy_(device, period.data(), period.size());
-  for (int64_t done = std::ssize(period); done < bytes; done *= 2) {
+  const auto write = [&](int64_t first, int64_t count, int64_t size) {
+    std::vector<std::byte> host(count * element);
+    kernels::with_float_type(bound_.dtype(view), [&]<typename T>(T /*element*/) {
+      const T plus = kernels::narrow<T>(static_cast<float>(size)),
+              minus = kernels::narrow<T>(static_cast<float>(-size));
+      const int8_t* signs = pattern(input).data();
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(&host[i * element], signs[(first + i) % kPeriods[input]] > 0 ? &plus : &minus, sizeof(T));
+      }
+      return 0;
+    });
+    copy_(device + first * element, host.data(), host.size());
+  };
+  write(0, std::min(view.shape.count(), kPeriods[input]), 1);
+  for (int64_t done = kPeriods[input] * element; done < bytes; done *= 2) {
     copy_(device + done, device, std::min(done, bytes - done));
   }
+  if (input == 1 && last_pixel_size(op_) > 1) write(last_pixel_offset(op_), view.shape[1], last_pixel_size(op_));
 }
 
 std::string ConvolutionCheck::fault_of(const std::function<void()>& run) const {

@@ -26,7 +26,8 @@ kernels::PoolingOperands kernel_operands(const PoolOp& pool, const Op& op, const
   const std::vector<View>& pooled_side = forward ? op.outputs : op.inputs;
   CORTADO_ASSERT(bound.dtype(image_side[0]) == bound.dtype(pooled_side[0]));
   return {images(image_side[0], bound), images(pooled_side[0], bound),
-          pooled_side.size() > 1 ? images(pooled_side[1], bound) : kernels::Images{}, pool.window};
+          pooled_side.size() > 1 ? images(pooled_side[1], bound) : kernels::Images{}, pool.window,
+          forward && op.inputs.size() > 1 ? reinterpret_cast<const float*>(bound.address(op.inputs[1])) : nullptr};
 }
 
 kernels::LrnOperands kernel_operands(const LrnOp& lrn, const Op& op, const BoundPlan& bound) {

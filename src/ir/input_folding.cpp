@@ -60,8 +60,9 @@ std::optional<InputFolding> InputFolding::choose(Builder& builder, const Shape& 
   const auto all_ones = [](const std::vector<int64_t>& sizes) {
     return std::ranges::all_of(sizes, [](int64_t size) { return size == 1; });
   };
-  if (!target.gpu || !target.optimize || rank > 5 || geometry.groups != 1 || weights[1] > kMostInputChannels ||
-      !all_ones(geometry.dilation) || x.count() == 0 || x.count(1, rank) > kMostElementsPerImage) {
+  if (!target.gpu || !target.optimize || rank > 5 || geometry.groups != 1 || weights[0] * weights[1] == 1 ||
+      weights[1] > kMostInputChannels || !all_ones(geometry.dilation) || x.count() == 0 ||
+      x.count(1, rank) > kMostElementsPerImage) {
     return std::nullopt;
   }
 

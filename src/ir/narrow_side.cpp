@@ -75,7 +75,8 @@ struct Product {
     const int64_t narrow = weights.shape()[1], wide = weights.shape()[0];
     const int64_t image = wide * x.shape().count(2, x.shape().rank());
     if (narrow % 8 != 0 || wide % 8 != 0 || wide < 2 * narrow || pixels_of(x) <= 1) return false;
-    return target.always_fuse || (image >= kLeastImageElements && wide * narrow * narrow <= kMostGramTerms);
+    const int64_t gram_terms = wide * narrow * narrow;
+    return target.always_fuse || (image >= kLeastImageElements && gram_terms <= std::min(kMostGramTerms, 1024 * image));
   }
 
   Value dense(Value image) const {

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/dtype.h"
 #include "cortado/ops.h"
 #include "ir/expression.h"
 #include "ir/view.h"
@@ -61,11 +62,22 @@ struct MatmulOp {
 //   kMax: x -> y, optional taps      kMaxGradient:     dy, taps -> dx, summing where windows overlap
 //   kAverage: x -> y                 kAverageGradient: dy -> dx
 //   kUnpool: as kMaxGradient, but of two values for one place, that of the later window stays
+// With u8 taps and channels that fill vectors, kMax may have a second input: dense f32 slopes [C]. It then picks the
+// element that is largest when multiplied by its channel's slope.
 struct PoolOp {
   enum class Kind : uint8_t { kMax, kAverage, kMaxGradient, kAverageGradient, kUnpool };
   Kind kind = Kind::kMax;
   PoolingWindow window;
 };
+
+inline DType tap_type(const PoolingWindow& window) {
+  return int64_t{window.kernel_h} * window.kernel_w <= 256 ? DType::kU8 : DType::kI32;
+}
+
+// Whether the last window along an axis starts after the image of this shape.
+inline bool has_empty_window(const PoolingWindow& w, const Shape& x) {
+  return (w.out_h - 1) * w.stride_h - w.pad_h >= x[2] || (w.out_w - 1) * w.stride_w - w.pad_w >= x[3];
+}
 
 // Channels-last. x -> y, or with `gradient`, x, dy -> dx.
 struct LrnOp {

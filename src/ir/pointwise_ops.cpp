@@ -1,5 +1,6 @@
 // The pointwise ops of cortado/ops.h.
 #include "ir/primitives.h"
+#include "ir/subsampling.h"
 #include "ir/tape.h"
 
 namespace cortado {
@@ -16,6 +17,9 @@ Value call(Fn fn, const std::vector<Operand>& x) {
   if ((fn == Fn::kAdd || fn == Fn::kSubtract) && is_number(x[1], 0)) return x[0].value;
   if ((fn == Fn::kMultiply || fn == Fn::kDivide || fn == Fn::kPow) && is_number(x[1], 1)) return x[0].value;
   if (fn == Fn::kPow && is_number(x[1], 2)) return x[0] * x[0];
+  if (fn == Fn::kAdd && x[0].value && x[1].value) {
+    if (const Value total = Subsampling::sum_of(x[0].value, x[1].value)) return total;
+  }
   return pointwise(fn, x);
 }
 
@@ -72,6 +76,7 @@ Value relu_gradient(Value y, Value dy) {
       return max_pool_gradient(relu_gradient(pooled, pooled_dy), taps, y.shape(), window);
     }
   }
+  if (const Value dx = Subsampling::relu_gradient_of(y, dy)) return dx;
   return pointwise(Fn::kReluGradient, {y, dy});
 }
 

@@ -6,6 +6,7 @@
 #include "ir/input_folding.h"
 #include "ir/narrow_side.h"
 #include "ir/primitives.h"
+#include "ir/subsampling.h"
 #include "ir/tape.h"
 #include "ir/zero_padding.h"
 
@@ -102,7 +103,10 @@ Value convolution(Value x, Value weights, const ConvolutionGeometry& geometry) {
     return taped(x, {Call::kConvolution, {x, weights}, {}, geometry},
                  [&] { return convolution(x, weights, geometry); });
   const Shape shape = convolved_shape(x.shape(), weights.shape(), geometry);
-  if (BlockDiagonal::pays(x, weights.shape(), geometry)) {
+  if (const auto subsampling = Subsampling::choose(x.builder(), x.shape(), weights.shape(), geometry)) {
+    return convolution(subsampling->pick(x), weights, Subsampling::geometry());
+  }
+  if (BlockDiagonal::pays(x.builder(), weights.shape(), shape, geometry)) {
     const BlockDiagonal plain(weights.shape(), geometry);
     return convolution(x, plain.spread(weights), plain.geometry());
   }
@@ -119,7 +123,11 @@ Value convolution_data_gradient(Value dy, Value weights, const Shape& x_shape, c
     return taped(dy, {Call::kConvolutionDataGradient, {dy, weights}, {}, geometry},
                  [&] { return convolution_data_gradient(dy, weights, x_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x_shape, weights.shape(), geometry));
-  if (BlockDiagonal::pays(dy, weights.shape(), geometry)) {
+  if (const auto subsampling = Subsampling::choose(dy.builder(), x_shape, weights.shape(), geometry)) {
+    return subsampling->spread(
+        convolution_data_gradient(dy, weights, subsampling->picked_shape(), Subsampling::geometry()));
+  }
+  if (BlockDiagonal::pays(dy.builder(), weights.shape(), dy.shape(), geometry)) {
     const BlockDiagonal plain(weights.shape(), geometry);
     return convolution_data_gradient(dy, plain.spread(weights), x_shape, plain.geometry());
   }
@@ -144,7 +152,10 @@ Value convolution_weight_gradient(Value x, Value dy, const Shape& weights_shape,
     return taped(x, {Call::kConvolutionWeightGradient, {x, dy}, {}, geometry},
                  [&] { return convolution_weight_gradient(x, dy, weights_shape, geometry); });
   CORTADO_ASSERT(dy.shape() == convolved_shape(x.shape(), weights_shape, geometry));
-  if (BlockDiagonal::pays(x, weights_shape, geometry)) {
+  if (const auto subsampling = Subsampling::choose(x.builder(), x.shape(), weights_shape, geometry)) {
+    return convolution_weight_gradient(subsampling->pick(x), dy, weights_shape, Subsampling::geometry());
+  }
+  if (BlockDiagonal::pays(x.builder(), weights_shape, dy.shape(), geometry)) {
     const BlockDiagonal plain(weights_shape, geometry);
     return plain.blocks_of(convolution_weight_gradient(x, dy, plain.weights_shape(), plain.geometry()));
   }

@@ -5,6 +5,7 @@
 #include "cortado/error.h"
 #include "ir/narrow_side.h"
 #include "ir/primitives.h"
+#include "ir/subsampling.h"
 #include "ir/tape.h"
 
 namespace cortado {
@@ -67,15 +68,16 @@ Value without_constant_factors(Value x, const Axes& axes, std::vector<Value>& fa
   return factors.size() == known ? x : rest_of_a * rest_of_b;
 }
 
-// Max pooling's gradient only moves numbers within a plane, so a sum over planes can be taken before it.
+// The gradients of max pooling and of subsampling only move numbers within a plane, so a sum over planes can be taken
+// before them.
 Value before_spreading(Value x, const Axes& axes) {
+  if (x.shape().rank() != 4 || !axes.has(2) || !axes.has(3)) return x;
+  if (Value picked; Subsampling::behind(x, picked)) return picked;
   const Op* op = defining_op(x);
   const PoolOp* pool = op != nullptr ? op->as<PoolOp>() : nullptr;
-  if (pool == nullptr || pool->kind != PoolOp::Kind::kMaxGradient || !axes.has(2) || !axes.has(3)) return x;
-  const PoolingWindow& w = pool->window;
-  const bool has_empty_window =
-      (w.out_h - 1) * w.stride_h - w.pad_h >= x.shape()[2] || (w.out_w - 1) * w.stride_w - w.pad_w >= x.shape()[3];
-  return has_empty_window ? x : x.builder().wrap(op->inputs[0]);
+  if (pool == nullptr || pool->kind != PoolOp::Kind::kMaxGradient || has_empty_window(pool->window, x.shape()))
+    return x;
+  return x.builder().wrap(op->inputs[0]);
 }
 
 // The pieces of a concatenation along an axis that is not reduced, or nothing.

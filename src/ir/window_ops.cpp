@@ -14,10 +14,6 @@ Value image(Value x) { return image(x, float_type(x)); }
 
 Shape pooled_shape(const Shape& x, const PoolingWindow& window) { return {x[0], x[1], window.out_h, window.out_w}; }
 
-DType tap_type(const PoolingWindow& window) {
-  return int64_t{window.kernel_h} * window.kernel_w <= 256 ? DType::kU8 : DType::kI32;
-}
-
 std::vector<Value> emit_pool(PoolOp::Kind kind, const PoolingWindow& w, const std::vector<Value>& inputs,
                              const Shape& shape) {
   std::vector<Builder::OutputSpec> outputs{{shape, float_type(inputs[0]), channels_last(4)}};

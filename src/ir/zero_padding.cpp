@@ -49,21 +49,31 @@ Value padded_matmul(Value a, Value b) {
   return slice(slice(matmul(left, right), 0, 0, m), 1, 0, n);
 }
 
-bool BlockDiagonal::pays(Value peer, const Shape& weights, const ConvolutionGeometry& geometry) {
-  const Target& target = peer.builder().target();
+bool BlockDiagonal::pays(const Builder& builder, const Shape& weights, const Shape& y,
+                         const ConvolutionGeometry& geometry) {
+  const Target& target = builder.target();
   const int64_t groups = geometry.groups, depth = weights[1], channels = depth * groups, filters = weights[0];
   const int64_t taps = weights.count(2, weights.rank());
-  // The depthwise and the halo kernels take these as they are.
-  const bool has_own_kernel = filters == channels && (depth == 1 || (taps > 1 && 64 % depth == 0));
-  if (!target.gpu || !target.optimize || target.precision == Precision::kFp32 || groups == 1 || has_own_kernel)
+  if (!target.gpu || !target.optimize || target.precision == Precision::kFp32 || groups == 1 ||
+      (depth == 1 && filters == channels) || real(weights.count()) * real(groups) > 0x1p22) {
     return false;
+  }
+  // On small images the launches of a few groups take longer than the zeros, at the usual batch sizes.
+  constexpr double kProductsOfLaunch = 0x1p26;
+  const bool can_go_one_by_one = groups <= 8 && depth >= 16;
+  if (can_go_one_by_one && real(y.count(1, y.rank())) * real(taps * depth) <= kProductsOfLaunch) return true;
+  // The halo kernels take these as they are, and at a stride so do cuDNN's engines for two axes.
+  if (filters == channels && taps > 1 && 64 % depth == 0 && channels % 8 == 0 &&
+      (weights.rank() == 4 || suits_halo_kernels(weights, geometry))) {
+    return false;
+  }
   // Products for each element that is moved. About 200 take as long as the moving. A few wide groups can also run one
   // by one, at the cost of copies.
   const double intensity = real(taps) * real(channels) * real(filters) / real(channels + filters);
   // The halo kernels pass over most of the zeros between many groups.
   const bool has_alternative =
-      groups <= 8 ? depth >= 16 : suits_halo_kernels(weights, geometry) && channels % 8 == 0 && filters % 8 == 0;
-  return intensity <= (has_alternative ? 600 : 3000) && real(weights.count()) * real(groups) <= 0x1p22;
+      groups <= 8 ? can_go_one_by_one : suits_halo_kernels(weights, geometry) && channels % 8 == 0 && filters % 8 == 0;
+  return intensity <= (has_alternative ? 600 : 3000);
 }
 
 BlockDiagonal::BlockDiagonal(const Shape& weights, const ConvolutionGeometry& geometry)

@@ -15,7 +15,7 @@ Value padded_matmul(Value a, Value b);
 // added products cost nothing, while cuDNN's grouped engines can take a hundred times as long as a copy.
 class BlockDiagonal {
  public:
-  static bool pays(Value peer, const Shape& weights, const ConvolutionGeometry& geometry);
+  static bool pays(const Builder& builder, const Shape& weights, const Shape& y, const ConvolutionGeometry& geometry);
 
   BlockDiagonal(const Shape& weights, const ConvolutionGeometry& geometry);
 

@@ -63,7 +63,7 @@ std::optional<typename Device::Launch> launch_depthwise(const ConvolutionOperand
       c.bias != nullptr || c.relu || !one_type) {
     return std::nullopt;
   }
-  if (stride > 2 && c.kind == ConvolutionOp::Kind::kDataGradient) return device.launch("upsampling", Upsampling(c));
+  if (stride > 2 && c.kind == ConvolutionOp::Kind::kDataGradient) return launch_upsampling(c, device);
   if ((kernel != 3 && kernel != 5) || stride > 2) return std::nullopt;
   return with_float_type(c.dtype, [&](auto element) {
     using T = decltype(element);

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "ir/op.h"
 #include "kernels/pooling_rules.h"
 
+// The ways to walk the windows of a pooling. kernels/pooling_launch.h chooses among them.
 namespace cortado::kernels {
 
-// How many rows a cell takes where windows of any size overlap, so that those share their loads.
-constexpr int kCellRows = 4;
-CORTADO_HOST_DEVICE int cell_rows(const PoolingWindow& w) { return w.kernel_h > w.stride_h ? kCellRows : 1; }
+// Loads that are issued together, which hides their latency.
+constexpr int kRowsAtOnce = 4;
 
 // Any window. One that misses the image gives 0.
 template <typename T, int V, typename Rule>
@@ -15,13 +14,13 @@ struct PoolAnyWindow {
   PoolingOperands p;
 
   Grid grid() const {
-    return {p.pooled.count, divide_up(p.pooled.height, cell_rows(p.window)), p.pooled.width, p.pooled.channels / V};
+    return {p.pooled.count, divide_up(p.pooled.height, p.windows_of_cell()), p.pooled.width, p.pooled.channels / V};
   }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     const PoolingWindow& w = p.window;
-    const int first = cell.row * cell_rows(w), count = least(cell_rows(w), w.out_h - first);
+    const int first = cell.row * p.windows_of_cell(), count = least(p.windows_of_cell(), w.out_h - first);
     const WindowInImage inside = p.window_at(first, cell.column);
-    const Patch<T, V> x(p.image, cell.image, inside.top, inside.left, cell.group);
+    const typename Rule::Source x(p, cell.image, inside.top, inside.left, cell.group);
     const Rule nothing = Rule::of(splat_stored<T, V>(Rule::kPadding));
     Rule results[kCellRows];
     CORTADO_UNROLL
@@ -30,7 +29,7 @@ struct PoolAnyWindow {
     for (int row = inside.first_row; row < end_row; ++row) {
       Rule line = nothing;
       for (int column = inside.first_column; column < inside.end_column; ++column) {
-        line.merge(Rule::of(load_bits<Stored<T, V>>(x.at(row, column))), column);
+        line.merge(Rule::of(x.load(row, column)), column);
       }
       CORTADO_UNROLL
       for (int i = 0; i < kCellRows; ++i) {
@@ -42,7 +41,36 @@ struct PoolAnyWindow {
     for (int i = 0; i < kCellRows; ++i) {
       if (i >= count) break;
       if (p.window_at(first + i, cell.column).empty()) results[i] = Rule::of(splat_stored<T, V>(0));
-      results[i].write(p, cell.image, first + i, cell.column, cell.group);
+      x.write(results[i], first + i, cell.column);
+    }
+  }
+};
+
+// A window that is one column of the image.
+template <typename T, int V, typename Rule>
+struct PoolColumn : PoolAnyWindow<T, V, Rule> {
+  CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
+    const PoolingOperands& p = this->p;
+    const PoolingWindow& w = p.window;
+    const int first = cell.row * p.windows_of_cell(), count = least(p.windows_of_cell(), w.out_h - first);
+    const int top = first * w.stride_h - w.pad_h;
+    const typename Rule::Source x(p, cell.image, top, cell.column, cell.group);
+    Rule results[kCellRows];
+    CORTADO_UNROLL
+    for (Rule& result : results) result = Rule::of(splat_stored<T, V>(Rule::kPadding));
+    for (int row = 0; row < (count - 1) * w.stride_h + w.kernel_h; row += kRowsAtOnce) {
+      Stored<T, V> elements[kRowsAtOnce];
+      CORTADO_UNROLL
+      for (int j = 0; j < kRowsAtOnce; ++j) elements[j] = x.read(row + j, 0, Rule::kPadding);
+      CORTADO_UNROLL
+      for (int j = 0; j < kRowsAtOnce * kCellRows; ++j) {
+        const int i = j % kCellRows, tap = row + j / kCellRows - i * w.stride_h;
+        if (i < count && tap >= 0 && tap < w.kernel_h) results[i].merge(Rule::of(elements[j / kCellRows]), tap);
+      }
+    }
+    CORTADO_UNROLL
+    for (int i = 0; i < kCellRows; ++i) {
+      if (i < count) x.write(results[i], first + i, cell.column);
     }
   }
 };
@@ -55,8 +83,8 @@ struct PoolFixedWindow {
   Grid grid() const { return {p.pooled.count, divide_up(p.pooled.height, R), p.pooled.width, p.pooled.channels / V}; }
   CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
     constexpr int kRows = (R - 1) * S + K;
-    const Patch<T, V> x(p.image, cell.image, cell.row * R * S - p.window.pad_h, cell.column * S - p.window.pad_w,
-                        cell.group);
+    const typename Rule::Source x(p, cell.image, cell.row * R * S - p.window.pad_h, cell.column * S - p.window.pad_w,
+                                  cell.group);
     Rule rows[kRows];
     CORTADO_UNROLL
     for (int row = 0; row < kRows; ++row) {
@@ -69,7 +97,7 @@ struct PoolFixedWindow {
       Rule result = rows[window * S];
       CORTADO_UNROLL
       for (int row = 1; row < K; ++row) result.merge(rows[window * S + row], row * K);
-      result.write(p, cell.image, cell.row * R + window, cell.column, cell.group);
+      x.write(result, cell.row * R + window, cell.column);
     }
   }
 };
@@ -103,6 +131,34 @@ struct SpreadAnyWindow {
         give(windows, 0);
       } else {
         for (int column = first_column; column < end_column; ++column) give(read(column), column);
+      }
+    }
+    const Patch<T, V> dx(p.image, cell.image, cell.row * kCellRows, cell.column, cell.group);
+    CORTADO_UNROLL
+    for (int i = 0; i < kCellRows; ++i) dx.write(i, 0, pack<T, V>(elements[i]));
+  }
+};
+
+template <typename T, int V, typename Rule>
+struct SpreadColumn : SpreadAnyWindow<T, V, Rule> {
+  CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
+    const PoolingOperands& p = this->p;
+    const PoolingWindow& w = p.window;
+    const int y = cell.row * kCellRows + w.pad_h, end = least(w.out_h, (y + kCellRows - 1) / w.stride_h + 1);
+    Floats<V> elements[kCellRows] = {};
+    for (int row = first_window(y, w.kernel_h, w.stride_h); row < end; row += kRowsAtOnce) {
+      Rule windows[kRowsAtOnce];
+      CORTADO_UNROLL
+      for (int j = 0; j < kRowsAtOnce; ++j)
+        windows[j] = Rule::read(p, cell.image, least(row + j, end - 1), cell.column, cell.group);
+      CORTADO_UNROLL
+      for (int j = 0; j < kRowsAtOnce; ++j) {
+        if (row + j >= end) break;
+        CORTADO_UNROLL
+        for (int i = 0; i < kCellRows; ++i) {
+          const int tap = y + i - (row + j) * w.stride_h;
+          if (tap >= 0 && tap < w.kernel_h) windows[j].give(elements[i], tap);
+        }
       }
     }
     const Patch<T, V> dx(p.image, cell.image, cell.row * kCellRows, cell.column, cell.group);
@@ -147,61 +203,5 @@ struct SpreadFixedWindow {
     }
   }
 };
-
-template <typename T, int V, typename Rule, template <typename, int, typename, int, int, int> class Fixed,
-          template <typename, int, typename> class Any, typename Device>
-auto launch_for_window(const PoolingOperands& p, const Device& device) {
-  const PoolingWindow& w = p.window;
-  const bool all_meet_image = greatest(w.pad_h, w.pad_w) < w.kernel_h &&
-                              (w.out_h - 1) * w.stride_h < p.image.height + w.pad_h &&
-                              (w.out_w - 1) * w.stride_w < p.image.width + w.pad_w;
-  const auto is = [&](int kernel, int stride) {
-    return all_meet_image && w.kernel_h == kernel && w.kernel_w == kernel && w.stride_h == stride &&
-           w.stride_w == stride;
-  };
-  if (is(2, 2)) return device.launch("pooling 2x2/2", Fixed<T, V, Rule, 2, 2, 2>{p});
-  if constexpr (V > 1 && V == Device::template kLanes<T>) {
-    if (is(3, 2)) return device.launch("pooling 3x3/2", Fixed<T, V, Rule, 3, 2, 2>{p});
-    if (is(3, 1)) return device.launch("pooling 3x3/1", Fixed<T, V, Rule, 3, 1, 4>{p});
-  }
-  return device.launch(V > 1 ? "pooling" : "pooling, scalar", Any<T, V, Rule>{p});
-}
-
-// With V channels to a cell, or with the most that the tensors allow.
-template <typename T, int V, typename Device>
-auto launch_pooling_with_lanes(PoolOp::Kind kind, const PoolingOperands& p, const Device& device) {
-  if constexpr (V > 1) {
-    if (!Device::can_use(V, p.image.channels, p.image.data, p.pooled.data, p.taps.data)) {
-      return launch_pooling_with_lanes<T, V / 2>(kind, p, device);
-    }
-  }
-  switch (kind) {
-    case PoolOp::Kind::kMax:
-      return launch_for_window<T, V, Winner<T, V, uint8_t>, PoolFixedWindow, PoolAnyWindow>(p, device);
-    case PoolOp::Kind::kAverage:
-      return launch_for_window<T, V, Average<T, V>, PoolFixedWindow, PoolAnyWindow>(p, device);
-    case PoolOp::Kind::kAverageGradient:
-      return launch_for_window<T, V, ToAll<T, V>, SpreadFixedWindow, SpreadAnyWindow>(p, device);
-    default:
-      return launch_for_window<T, V, ToWinner<T, V, uint8_t>, SpreadFixedWindow, SpreadAnyWindow>(p, device);
-  }
-}
-
-template <typename T, typename Device>
-auto launch_pooling(PoolOp::Kind kind, const PoolingOperands& p, const Device& device) {
-  const PoolingWindow& w = p.window;
-  const char* const scalar = "pooling, scalar";
-  const bool long_taps = p.has_long_taps();
-  // Where windows do not overlap, replacing and adding are the same.
-  if (kind == PoolOp::Kind::kUnpool && (w.kernel_h > w.stride_h || w.kernel_w > w.stride_w)) {
-    return long_taps ? device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, int32_t, true>>{p})
-                     : device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, uint8_t, true>>{p});
-  }
-  if (long_taps) {
-    return kind == PoolOp::Kind::kMax ? device.launch(scalar, PoolAnyWindow<T, 1, Winner<T, 1, int32_t>>{p})
-                                      : device.launch(scalar, SpreadAnyWindow<T, 1, ToWinner<T, 1, int32_t>>{p});
-  }
-  return launch_pooling_with_lanes<T, Device::template kLanes<T>>(kind, p, device);
-}
 
 }  // namespace cortado::kernels

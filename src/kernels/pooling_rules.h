@@ -18,12 +18,18 @@ CORTADO_HOST_DEVICE int first_window(int place, int kernel, int stride) {
   return place < kernel ? 0 : (place - kernel) / stride + 1;
 }
 
+// How many rows a cell takes where they share loads.
+constexpr int kCellRows = 4;
+
 struct PoolingOperands {
   Images image, pooled;  // or their gradients
   Images taps;           // its data may be null
   PoolingWindow window;
+  const float* slopes = nullptr;  // one for each channel, as PoolOp has them
 
   bool has_long_taps() const { return taps.data != nullptr && int64_t{window.kernel_h} * window.kernel_w > 256; }
+
+  CORTADO_HOST_DEVICE int windows_of_cell() const { return window.kernel_h > window.stride_h ? kCellRows : 1; }
 
   CORTADO_HOST_DEVICE WindowInImage window_at(int row, int column) const {
     const int top = row * window.stride_h - window.pad_h, left = column * window.stride_w - window.pad_w;
@@ -50,6 +56,30 @@ struct PoolingOperands {
 
 // Forward rules. A rule starts from one element, and merges what follows it `tap` places later in the window.
 
+// Where a cell reads its elements and writes its results.
+template <typename T, int V>
+class PlainSource {
+ public:
+  CORTADO_HOST_DEVICE PlainSource(const PoolingOperands& p, int image, int top, int left, int group)
+      : p_(p), x_(p.image, image, top, left, group), image_(image), group_(group) {}
+
+  CORTADO_HOST_DEVICE Stored<T, V> load(int row, int column) const {
+    return load_bits<Stored<T, V>>(x_.at(row, column));
+  }
+  CORTADO_HOST_DEVICE Stored<T, V> read(int row, int column, float padding) const {
+    return x_.read(row, column, padding);
+  }
+  template <typename Rule>
+  CORTADO_HOST_DEVICE void write(const Rule& result, int row, int column) const {
+    result.write(p_, image_, row, column, group_);
+  }
+
+ protected:
+  const PoolingOperands& p_;
+  Patch<T, V> x_;
+  int image_, group_;
+};
+
 // fn_maximum(), in one instruction where there is one.
 CORTADO_HOST_DEVICE float larger(float a, float b) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -63,11 +93,14 @@ CORTADO_HOST_DEVICE float larger(float a, float b) {
 // The first of equal values wins, and NaN passes.
 template <typename T, int V, typename Tap, bool = kPaired<T, V>>
 struct Winner {
+  using Source = PlainSource<T, V>;
   static constexpr float kPadding = -INFINITY;
   Floats<V> best;
   Pack<int32_t, V> taps;
 
   CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {unpack<T, V>(element), {}}; }
+  CORTADO_HOST_DEVICE Stored<T, V> value() const { return pack<T, V>(best); }
+  CORTADO_HOST_DEVICE void set_value(const Stored<T, V>& element) { best = unpack<T, V>(element); }
   CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
     CORTADO_UNROLL
     for (int i = 0; i < V; ++i) {
@@ -77,7 +110,7 @@ struct Winner {
     }
   }
   CORTADO_HOST_DEVICE void write(const PoolingOperands& p, int image, int row, int column, int group) const {
-    Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, pack<T, V>(best));
+    Patch<T, V>(p.pooled, image, row, column, group).write(0, 0, value());
     if (p.taps.data == nullptr) return;
     Pack<Tap, V> stored;
     CORTADO_UNROLL
@@ -104,10 +137,13 @@ CORTADO_HOST_DEVICE uint32_t raise_pair(uint32_t& best, uint32_t other) {
 // The same on pairs, each with two 16-bit taps.
 template <typename T, int V>
 struct Winner<T, V, uint8_t, true> {
+  using Source = PlainSource<T, V>;
   static constexpr float kPadding = -INFINITY;
   Pack<uint32_t, V / 2> best, taps;
 
   CORTADO_HOST_DEVICE static Winner of(const Stored<T, V>& element) { return {element, {}}; }
+  CORTADO_HOST_DEVICE Stored<T, V> value() const { return best; }
+  CORTADO_HOST_DEVICE void set_value(const Stored<T, V>& element) { best = element; }
   CORTADO_HOST_DEVICE void merge(const Winner& later, int tap) {
     CORTADO_UNROLL
     for (int i = 0; i < V / 2; ++i) {
@@ -125,8 +161,77 @@ struct Winner<T, V, uint8_t, true> {
   }
 };
 
+// Gives each element times the sign of its channel's slope, and turns the winner back into the element.
+template <typename T, int V>
+class SlopedSource : PlainSource<T, V> {
+ public:
+  CORTADO_HOST_DEVICE SlopedSource(const PoolingOperands& p, int image, int top, int left, int group)
+      : PlainSource<T, V>(p, image, top, left, group) {
+    Pack<Lane, V> flips, keeps;
+    constexpr int kAtOnce = V < 4 ? V : 4;
+    CORTADO_UNROLL
+    for (int i = 0; i < V; ++i) {
+      const float slope = load_bits<Floats<kAtOnce>>(p.slopes + group * V + i / kAtOnce * kAtOnce)[i % kAtOnce];
+      flips[i] = slope < 0 ? Lane{1} << (8 * sizeof(T) - 1) : 0;
+      keeps[i] = slope == 0 ? 0 : ~Lane{0};
+      has_flat_lanes_ = has_flat_lanes_ || slope == 0;
+    }
+    flips_ = bits_as<Words>(flips), keeps_ = bits_as<Words>(keeps);
+  }
+
+  CORTADO_HOST_DEVICE Stored<T, V> load(int row, int column) const {
+    return signed_or(PlainSource<T, V>::load(row, column), {});
+  }
+  CORTADO_HOST_DEVICE Stored<T, V> read(int row, int column, float padding) const {
+    // The padding is negative, and so covers any sign. A choice between the two would keep a GPU's loads apart.
+    Words words = bits_as<Words>(signed_or(this->x_.read(row, column), {}));
+    const Word outside = bits_as<Words>(splat_stored<T, V>(padding))[0] * (this->x_.has(row, column) ? 0 : 1);
+    CORTADO_UNROLL
+    for (int i = 0; i < kWords; ++i) words[i] |= outside;
+    return bits_as<Stored<T, V>>(words);
+  }
+  template <typename Rule>
+  CORTADO_HOST_DEVICE void write(Rule result, int row, int column) const {
+    // Without a slope all elements are equal, so the first has won.
+    Stored<T, V> first = {};
+    if (has_flat_lanes_) {
+      const WindowInImage inside = this->p_.window_at(row, column);
+      first = Patch<T, V>(this->p_.image, this->image_, inside.top, inside.left, this->group_)
+                  .read(inside.first_row, inside.first_column);
+    }
+    result.set_value(signed_or(result.value(), first));
+    PlainSource<T, V>::write(result, row, column);
+  }
+
+ private:
+  using Lane = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  using Word = std::conditional_t<kPaired<T, V>, uint32_t, Lane>;
+  static constexpr int kWords = sizeof(T) * V / sizeof(Word);
+  using Words = Pack<Word, kWords>;
+
+  CORTADO_HOST_DEVICE Stored<T, V> signed_or(const Stored<T, V>& element, const Stored<T, V>& where_flat) const {
+    Words words = bits_as<Words>(element);
+    const Words others = bits_as<Words>(where_flat);
+    CORTADO_UNROLL
+    for (int i = 0; i < kWords; ++i) words[i] = ((words[i] ^ flips_[i]) & keeps_[i]) | (others[i] & ~keeps_[i]);
+    return bits_as<Stored<T, V>>(words);
+  }
+
+  Words flips_, keeps_;
+  bool has_flat_lanes_ = false;
+};
+
+template <typename T, int V>
+struct SlopedWinner : Winner<T, V, uint8_t> {
+  using Source = SlopedSource<T, V>;
+  CORTADO_HOST_DEVICE static SlopedWinner of(const Stored<T, V>& element) {
+    return {Winner<T, V, uint8_t>::of(element)};
+  }
+};
+
 template <typename T, int V>
 struct Average {
+  using Source = PlainSource<T, V>;
   static constexpr float kPadding = 0;
   Floats<V> sum;
 

@@ -59,4 +59,66 @@ struct Upsampling {
   }
 };
 
+// The same where a pixel lies in at most two windows along each axis, as in bilinear filters. A cell takes V channels
+// of some pixels of a column that lie a stride apart, and so meet the same four taps.
+template <typename T, int V>
+struct BilinearUpsampling {
+  static constexpr int kRows = 8;
+  Upsampling p;
+
+  int row_sets() const { return divide_up((p.rows.x - 1 + p.rows.pad) / p.rows.stride + 1, kRows); }
+  Grid grid() const { return {p.images, row_sets() * p.rows.stride, p.columns.x, p.channels / V}; }
+  CORTADO_HOST_DEVICE void operator()(const Cell& cell) const {
+    auto set = static_cast<uint32_t>(cell.row), column = static_cast<uint32_t>(cell.column + p.columns.pad);
+    const int row_tap = p.rows.by_stride.take_remainder(set), column_tap = p.columns.by_stride.take_remainder(column);
+    const int first = static_cast<int>(set) * kRows;
+    // The windows that start in a pixel's own block are at (1, 1).
+    const Patch<T, V> y({const_cast<void*>(p.y), p.images, p.rows.y, p.columns.y, p.channels}, cell.image, first - 1,
+                        static_cast<int>(column) - 1, cell.group);
+    const Patch<T, V> x({p.x, p.images, p.rows.x, p.columns.x, p.channels}, cell.image,
+                        first * p.rows.stride + row_tap - p.rows.pad, cell.column, cell.group);
+    Floats<V> weights[4];
+    bool reaches[4];
+    CORTADO_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int down = row_tap + (1 - i / 2) * p.rows.stride, across = column_tap + (1 - i % 2) * p.columns.stride;
+      reaches[i] = down < p.rows.kernel && across < p.columns.kernel;
+      CORTADO_UNROLL
+      for (int v = 0; v < V; ++v) {
+        const int tap = ((cell.group * V + v) * p.rows.kernel + down) * p.columns.kernel + across;
+        weights[i][v] = reaches[i] ? widen(load_bits<T>(static_cast<const T*>(p.w) + tap)) : 0;
+      }
+    }
+    Stored<T, V> windows[kRows + 1][2];
+    CORTADO_UNROLL
+    for (int i = 0; i < 2 * (kRows + 1); ++i) windows[i / 2][i % 2] = y.read(i / 2, i % 2);
+    CORTADO_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      Floats<V> sum = splat<V>(0);
+      CORTADO_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (!reaches[i]) continue;
+        const Floats<V> window = unpack<T, V>(windows[row + i / 2][i % 2]);
+        CORTADO_UNROLL
+        for (int v = 0; v < V; ++v) sum[v] += window[v] * weights[i][v];
+      }
+      x.write(row * p.rows.stride, 0, pack<T, V>(sum));
+    }
+  }
+};
+
+template <typename Device>
+auto launch_upsampling(const ConvolutionOperands& c, const Device& device) {
+  const Upsampling any(c);
+  if (any.rows.kernel > 2 * any.rows.stride || any.columns.kernel > 2 * any.columns.stride)
+    return device.launch("upsampling", any);
+  return with_float_type(c.dtype, [&](auto element) {
+    using T = decltype(element);
+    constexpr int kLanes = Device::template kLanes<T>;
+    return Device::can_use(kLanes, c.x_channels, c.x, c.y)
+               ? device.launch("bilinear upsampling", BilinearUpsampling<T, kLanes>{any})
+               : device.launch("bilinear upsampling, scalar", BilinearUpsampling<T, 1>{any});
+  });
+}
+
 }  // namespace cortado::kernels

@@ -54,6 +54,26 @@ class Writers {
   std::vector<int> starts_, positions_;
 };
 
+// By slot, the inputs that a repeat of the op reads to write one buffer. A MapOp leaves its other results out.
+std::vector<bool> inputs_behind(const Op& op, BufferId result) {
+  const MapOp* map = op.as<MapOp>();
+  std::vector<bool> inputs(op.inputs.size(), map == nullptr || op.outputs.size() == 1);
+  if (map == nullptr || op.outputs.size() == 1) return inputs;
+  std::vector<bool> nodes(map->nodes.size());
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    if (op.outputs[i].buffer == result) nodes[map->results[i].node] = true;
+  }
+  for (size_t i = nodes.size(); i-- > 0;) {
+    if (!nodes[i]) continue;
+    const Node& node = map->nodes[i];
+    for (const int operand : {node.a, node.b, node.c}) {
+      if (operand >= 0) nodes[operand] = true;
+    }
+    if (node.slot >= 0) inputs[node.slot] = true;
+  }
+  return inputs;
+}
+
 // One look at a Program's peak, and the evictions that are made on the strength of it.
 class Round {
  public:
@@ -183,8 +203,9 @@ class Round {
       if (at >= eviction.needed_at || op.stage == Stage::kUpdate || op.as<CallOp>() != nullptr) return false;
       if (eviction.ops.insert(at).second && charged) eviction.seconds += model_.seconds(program_, op);
       if (eviction.ops.size() > kLongestChain) return false;
+      const std::vector<bool> is_needed = inputs_behind(op, id);
       for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
-        if (!op.inputs[slot].is_index() && !provide(at, slot, eviction)) return false;
+        if (is_needed[slot] && !op.inputs[slot].is_index() && !provide(at, slot, eviction)) return false;
       }
     }
     return true;
@@ -273,10 +294,12 @@ class Round {
   std::map<BufferId, std::pair<int, BufferId>> redirects_;  // from which op on, and to which copy
 };
 
-int64_t arena_bytes_read(const Program& program, const Op& op) {
+int64_t arena_bytes_read(const Program& program, const Op& op, BufferId result) {
+  const std::vector<bool> is_needed = inputs_behind(op, result);
   int64_t read = 0;
-  for (const View& view : op.inputs) {
-    if (!view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);
+  for (size_t slot = 0; slot < op.inputs.size(); ++slot) {
+    const View& view = op.inputs[slot];
+    if (is_needed[slot] && !view.is_index() && program.buffers[view.buffer].in_arena()) read += program.bytes_of(view);
   }
   return read;
 }
@@ -301,7 +324,7 @@ bool is_cheap(const Program& program, const Eviction& eviction, int64_t least_by
     if (!follows_convolution && !follows_tables) return false;
   }
   // Rearranged weights read only state. They are small, and slow to make.
-  const int64_t read = arena_bytes_read(program, op);
+  const int64_t read = arena_bytes_read(program, op, eviction.buffer);
   return read > 0 && read <= bytes + bytes / 4;
 }
 

@@ -40,6 +40,13 @@ int64_t gpu_convolution_bytes(const Program& program, const Op& op) {
   const int64_t element = size_of(program.buffers[x.buffer].dtype);
   const int64_t images = program.bytes_of(x) + program.bytes_of(y);
   int64_t bytes = std::min(kUsualConvolutionBytes, kMiB + 4 * (images + program.bytes_of(weights)));
+  // Large images fill the card without splitting any sum. That leaves the weights to rearrange, and an epilogue's sums
+  // for each image. The test leaves the batch size out, so that a smaller batch never needs more.
+  const bool has_large_images =
+      element == 2 && x.shape.rank() == 4 && images >= 2 * x.shape[0] * program.bytes_of(weights);
+  if (has_large_images && convolution.kind != ConvolutionOp::Kind::kWeightGradient) {
+    bytes = std::min(bytes, 4 * kMiB + 2 * program.bytes_of(weights) + 16 * op.outputs[0].shape.count(0, 2));
+  }
   // A weight gradient is summed from several float copies.
   if (convolution.kind == ConvolutionOp::Kind::kWeightGradient) bytes = std::max(bytes, 8 * weights.shape.count());
   if (weights.shape[1] == 1 && convolution.geometry.groups > 1) return bytes;

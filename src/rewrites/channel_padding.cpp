@@ -11,7 +11,7 @@ namespace {
 
 // Smaller convolutions are over as soon on the kernels for odd channels.
 constexpr int64_t kLeastElements = int64_t{1} << 19;
-// So are larger ones on an image of this many channels, to which padding adds much.
+// So are larger ones on an image of this many channels, to which padding adds much. Its gradient has no such kernel.
 constexpr int64_t kMostImageChannels = 4;
 // Indices are floats.
 constexpr int64_t kMostWeights = int64_t{1} << 24;
@@ -128,10 +128,14 @@ class Chooser {
     for (const Op& op : program_.ops) {
       if (op.as<ConvolutionOp>() == nullptr) continue;
       const auto [x, weights, y] = convolution_operands(op);
+      // One channel in and out runs on the depthwise kernels as it is.
+      if (x.shape[1] * y.shape[1] == 1) continue;
       const auto is_or_gets_whole = [&](const View& view) {
         return view.shape[1] == padded(view.shape[1]) || channels_[view.buffer] != 0;
       };
-      const int64_t least = x.shape[1] <= kMostImageChannels ? 8 * kLeastElements : kLeastElements;
+      const bool is_on_image =
+          x.shape[1] <= kMostImageChannels && op.as<ConvolutionOp>()->kind != ConvolutionOp::Kind::kDataGradient;
+      const int64_t least = is_on_image ? 8 * kLeastElements : kLeastElements;
       if (x.shape.count() + y.shape.count() >= least && is_or_gets_whole(x) && is_or_gets_whole(y)) {
         ids.insert(ids.end(), {x.buffer, y.buffer});
       }

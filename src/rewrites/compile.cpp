@@ -1,18 +1,25 @@
 #include "rewrites/rewrites.h"
 
 namespace cortado {
+namespace {
+
+void fuse_maps(Program& program, bool prunes_between) {
+  merge_maps(program);
+  if (prunes_between) prune(program);
+  inline_maps(program);
+  prune(program);
+}
+
+}  // namespace
 
 void compile(Program& program) {
   prune(program);
   if (program.target.optimize) {
-    // Inlining brings ops together that could not merge before, and the other way round.
-    for (int round = 0; round < 3; ++round) {
-      merge_maps(program);
-      // At first, results that nobody reads stay on offer: one of them may serve where several others are stored.
-      if (round > 0) prune(program);
-      inline_maps(program);
-      prune(program);
-    }
+    separate_windows(program);
+    // Inlining brings ops together that could not merge before, and the other way round. At first, results that nobody
+    // reads stay on offer: one of them may serve where several others are stored.
+    for (int round = 0; round < 3; ++round) fuse_maps(program, round > 0);
+    if (pool_first(program)) fuse_maps(program, true);
   }
   lower_concats(program);
   if (program.target.optimize) {

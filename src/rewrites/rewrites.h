@@ -17,6 +17,12 @@ void merge_maps(Program& program);
 // Computes a pointwise value again inside the MapOps that read it, where that moves fewer bytes than storing it.
 void inline_maps(Program& program);
 
+// Pools before BatchNorm, Scale and ReLU instead of after them. Returns whether it found any.
+bool pool_first(Program& program);
+
+// Pools the rows of a large window first, and then the column of their results.
+void separate_windows(Program& program);
+
 // Has the pieces of a concatenation written straight into their place where strides allow, and copies the others.
 void lower_concats(Program& program);
 

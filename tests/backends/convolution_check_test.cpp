@@ -68,6 +68,23 @@ TEST(ConvolutionCheck, PassesARightKernelAndFailsWrongOnes) {
   EXPECT_GE(zeros_noticed, convolutions * 95 / 100);
 }
 
+TEST(ConvolutionCheck, NoticesThatALongSumLacksItsLastTerm) {
+  Builder builder("test", {.gpu = true, .precision = Precision::kTf32});
+  const Shape shape{8, 8, 55, 55};
+  builder.output("dw", convolution_weight_gradient(builder.input("x", {shape, DType::kF32, true}),
+                                                   builder.input("dy", {shape, DType::kF32, true}), {8, 8, 1, 1},
+                                                   {.stride = {1, 1}, .pad = {0, 0}, .dilation = {1, 1}}));
+  int visits = 0;
+  visit_convolutions(builder, [&](const BoundPlan& bound, const Op& op, const cpu::Task& right) {
+    const ConvolutionCheck check(bound, op, copy_on_host);
+    EXPECT_EQ(check.fault_of(right.run), "");
+    std::fill_n(reinterpret_cast<float*>(bound.address(op.inputs[0])) + shape.count() - 8, 8, 0.F);
+    EXPECT_NE(check.fault_of(right.run), "");
+    ++visits;
+  });
+  EXPECT_EQ(visits, 1);
+}
+
 TEST(ConvolutionCheck, GivesTheWeightsBack) {
   Builder builder("test", {.gpu = true, .precision = Precision::kTf32});
   const Value x = builder.input("x", {{2, 8, 3, 3}, DType::kF32, true});

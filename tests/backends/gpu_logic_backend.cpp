@@ -10,7 +10,7 @@
 #include "backends/segment_operands.h"
 #include "backends/selection_operands.h"
 #include "kernels/depthwise_launch.h"
-#include "kernels/pooling.h"
+#include "kernels/pooling_launch.h"
 
 namespace cortado::op_table {
 namespace {

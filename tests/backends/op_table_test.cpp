@@ -1,4 +1,5 @@
 // One table of cases for every op, run on every backend in every precision against a reference in double.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <map>
@@ -103,9 +104,22 @@ TEST_P(OpTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("d
 TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"); }
 TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
 TEST_P(ChoiceTable, OuterProducts) { check_preferring<outer_product_cases>("outer 0"); }
+TEST_P(ChoiceTable, StackedRows) { check_preferring<stacked_row_cases>("stacked 0", has_halo_kernels()); }
 TEST_P(ChoiceTable, ColumnProducts) {
   check_preferring<column_product_cases>("columns 0");
   check_preferring<column_product_cases>("columns+bias 0");
+}
+TEST_P(ChoiceTable, SplitSumsKeepTheirLastTerms) {
+  static std::vector<Case> cases = long_sum_cases();
+  const std::unique_ptr<Backend> backend = make_cuda_backend(0);
+  const std::string machine = backend->choices();
+  for (const char* family : {"cublas", "cudnn"}) {
+    for (int index = 0; index < 4; ++index) {
+      SCOPED_TRACE(fmt::format("{} {}", family, index));
+      backend->adopt_choices(fmt::format("{}* {} {}\n", machine, family, index));
+      check(cases, *backend);
+    }
+  }
 }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
 TEST_P(ChoiceTable, BandedDepthwise) {
@@ -150,6 +164,10 @@ TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }
 TEST_P(KernelTable, Selections) { check<selection_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
+TEST_P(KernelTable, SlopedPooling) {
+  static std::vector<Case> cases = sloped_pooling_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});
+}
 TEST_P(KernelTable, Attention) { check<attention_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
 TEST_P(KernelTable, Regions) { check<region_cases>(); }

@@ -166,6 +166,29 @@ std::vector<Case> convolution_cases() {
           {"full precision", full_precision_convolution}};
 }
 
+// Only the last terms are not zero, so that rounding cannot hide their loss. The lengths are just above multiples of
+// many numbers of parts, each of whole tiles.
+std::vector<Case> long_sum_cases() {
+  std::vector<Case> cases;
+  for (const Shape& pixels : {Shape{8, 1, 55, 55}, Shape{2, 1, 1, 7393}}) {
+    cases.push_back(
+        {"over " + pixels.to_string(), [=](Trial& t) {
+           const int64_t terms = pixels.count(), places = pixels.count(2, 4);
+           const auto if_last = [=](int64_t term, double uniform) {
+             return term >= terms - 40 ? between(1, 2)(uniform, term) : 0;
+           };
+           const Tensor a = t.matrix({terms, 64}, [=](double uniform, int64_t i) { return if_last(i / 64, uniform); });
+           t.expect("a' b", product(t, permuted(t, a, {1, 0}), t.matrix({terms, 16})));
+           const Tensor dy = t.image(pixels.with(1, 64), [=](double uniform, int64_t i) {
+             return if_last(i / (64 * places) * places + i % places, uniform);
+           });
+           const Convolution c{pixels.with(1, 16), {64, 16, 1, 1}};
+           t.expect("dw", weight_gradient_of(t, c, t.image(c.x), dy));
+         }});
+  }
+  return cases;
+}
+
 std::vector<Case> nan_cases() {
   const auto spoilt_products = [](Trial& t) {
     const Filler one_row = [](double uniform, int64_t index) {
@@ -228,7 +251,16 @@ std::vector<Case> column_product_cases() {
           directions("a wide dilation", {{2, 16, 15, 14}, {24, 16, 3, 3}, {1}, {12}, {12}}),
           with_bias("bias and ReLU", {{3, 8, 5, 7}, {16, 8, 3, 2}, {2, 1}, {1}}, true),
           directions("three axes", {{2, 8, 9, 10, 11}, {3, 8, 5, 5, 5}, {1}, {2}}),
+          directions("three axes at strides", {{3, 8, 5, 9, 8}, {16, 8, 2, 3, 4}, {2, 2, 3}, {0, 1, 1}}),
           directions("a large filter at a stride", {{3, 8, 61, 47}, {2, 8, 13, 13}, {2}, {6}})};
+}
+
+// On the halo kernels, their rows can share products.
+std::vector<Case> stacked_row_cases() {
+  return {directions("two rows and four", {{9, 16, 11, 13}, {32, 16, 3, 3}, {1}, {1}}),
+          directions("an even filter, on two tiles of images", {{35, 8, 7, 9}, {24, 8, 4, 4}}),
+          directions("stride 2", {{8, 8, 14, 10}, {16, 8, 5, 3}, {2}, {2, 1}}),
+          with_bias("bias and ReLU, dilated columns", {{3, 24, 6, 12}, {8, 24, 3, 3}, {1}, {1, 2}, {1, 2}}, true)};
 }
 
 // On Hopper, their weight gradients in tf32 can run tap by tap.
@@ -254,6 +286,9 @@ std::vector<Case> general_depthwise_cases() {
           depthwise("7x7 at stride 2, odd channels", {2, 5, 13, 10}, 7, 2, 3),
           depthwise("a filter that is larger than the image", {2, 6, 9, 18}, 31, 1, 15),
           depthwise("an even filter at stride 2, leaving an edge", {2, 12, 13, 11}, 10, 2, 1),
+          depthwise("bilinear upsampling by 8", {2, 8, 24, 32}, 16, 8, 4),
+          depthwise("bilinear upsampling by 32", {1, 3, 96, 64}, 64, 32, 0),
+          directions("upsampling of one channel", {{2, 1, 40, 48}, {1, 1, 16, 16}, {8}}),
           directions("dilated", {{2, 20, 11, 14}, {20, 1, 3, 5}, {1}, {3, 2}, {3, 2}, 20}),
           directions("dilated at a stride", {{1, 8, 12, 13}, {8, 1, 3, 3}, {2}, {2}, {2}, 8}),
           directions("one axis", {{3, 34, 50}, {34, 1, 15}, {1}, {7}, {}, 34}),
@@ -287,6 +322,7 @@ std::vector<Case> depthwise_cases() {
           depthwise("5x5", {2, 10, 9, 7}, 5, 1, 2),
           depthwise("5x5 at stride 2", {2, 16, 9, 10}, 5, 2, 2),
           depthwise("bilinear upsampling by 4", {2, 5, 12, 16}, 8, 4, 2),
+          depthwise("bilinear upsampling by 3, whole vectors, two sets of rows", {2, 16, 31, 10}, 5, 3, 1),
           depthwise("windows that leave gaps and an edge", {1, 3, 13, 10}, 2, 3, 0),
           depthwise("three windows deep", {1, 4, 11, 9}, 7, 3, 4)};
 }

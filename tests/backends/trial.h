@@ -77,7 +77,7 @@ class Trial {
   std::vector<Given> given;
   std::vector<Expected> expected;
   bool tune = false;                     // let the backend time its algorithms, which is slow
-  bool must_fuse = false;                // some convolution must run as one kernel with its epilogue
+  bool must_fuse = false;                // some ops must run as one kernel
   std::string wanted_kernel = "fused ";  // how the name of that kernel starts
   std::string preferred_kernel;          // the backend was told to run convolutions on it, so any other is a fault
 
@@ -100,10 +100,12 @@ std::vector<Case> indexing_cases();
 std::vector<Case> segment_cases();
 std::vector<Case> selection_cases();
 std::vector<Case> pooling_cases();
+std::vector<Case> sloped_pooling_cases();
 std::vector<Case> lrn_cases();
 std::vector<Case> region_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
+std::vector<Case> long_sum_cases();
 std::vector<Case> nan_cases();
 std::vector<Case> halo_cases();
 std::vector<Case> fusion_cases();
@@ -111,6 +113,7 @@ std::vector<Case> halo_fusion_cases();
 std::vector<Case> prologue_cases();
 std::vector<Case> depthwise_cases();
 std::vector<Case> halo_volume_cases();
+std::vector<Case> stacked_row_cases();
 std::vector<Case> outer_product_cases();
 std::vector<Case> column_product_cases();
 std::vector<Case> general_depthwise_cases();

@@ -49,7 +49,7 @@ Tensor summed(Trial& t, Value value, const std::function<std::vector<Member>()>&
   });
 }
 
-void expect_pooling(Trial& t, const Shape& shape, const PoolingWindow& w) {
+void expect_pooling(Trial& t, const Shape& shape, const PoolingWindow& w, bool with_taps) {
   // Few values, so that there are ties, and mostly negative, so that padding with zeros would show.
   const Tensor x = t.image(shape, integers(-9, 2)), dy = t.image({shape[0], shape[1], w.out_h, w.out_w});
   const Numbers &xs = x.numbers(), &dys = dy.numbers();
@@ -60,6 +60,11 @@ void expect_pooling(Trial& t, const Shape& shape, const PoolingWindow& w) {
   t.expect("max", summed(t, pooled.values, winners, [&](Sums& s, const Member& m) { s.add(m.pooled, xs[m.image]); }));
   t.expect("max gradient", summed(t, max_pool_gradient(dy.value, pooled.taps, shape, w), winners,
                                   [&](Sums& s, const Member& m) { s.add(m.image, dys[m.pooled]); }));
+  t.expect("average", summed(t, average_pool(x.value, w), all,
+                             [&](Sums& s, const Member& m) { s.add(m.pooled, xs[m.image] * m.share); }));
+  t.expect("average gradient", summed(t, average_pool_gradient(dy.value, shape, w), all,
+                                      [&](Sums& s, const Member& m) { s.add(m.image, dys[m.pooled] * m.share); }));
+  if (!with_taps) return;
   const Value unpooled = scatter_planes(dy.value, max_pool_mask(x.value, w), shape[2], shape[3]);
   t.expect("unpooled", t.derive(unpooled, {}, [&] {
     Reference result{Numbers(shape.count()), Numbers(shape.count())};
@@ -67,14 +72,38 @@ void expect_pooling(Trial& t, const Shape& shape, const PoolingWindow& w) {
     return result;
   }));
   t.expect("taps", summed(t, pooled.taps, winners, [&](Sums& s, const Member& m) { s.add(m.pooled, m.tap); }));
-  t.expect("average", summed(t, average_pool(x.value, w), all,
-                             [&](Sums& s, const Member& m) { s.add(m.pooled, xs[m.image] * m.share); }));
-  t.expect("average gradient", summed(t, average_pool_gradient(dy.value, shape, w), all,
-                                      [&](Sums& s, const Member& m) { s.add(m.image, dys[m.pooled] * m.share); }));
 }
 
 Case pooling(const std::string& why, const Shape& shape, const PoolingWindow& window) {
-  return {why + ", " + shape.to_string(), [=](Trial& t) { expect_pooling(t, shape, window); }};
+  return {why + ", " + shape.to_string(), [=](Trial& t) { expect_pooling(t, shape, window, true); }};
+}
+
+// Where nothing else reads the taps, a large window is taken in two passes.
+Case separable(const std::string& why, const Shape& shape, const PoolingWindow& window) {
+  return {why + ", in two passes", [=](Trial& t) { expect_pooling(t, shape, window, false); }};
+}
+
+// A fusing target pools before it scales, and the sum of the gradient then reads only the winners.
+Case scaled(const std::string& why, const Shape& shape, const PoolingWindow& w) {
+  return {why + ", after a factor for each channel", [=](Trial& t) {
+            const Numbers factors = {1, -1, 0, 2, -0.5};
+            const Tensor input = t.image(shape, integers(-9, 2)), dy = t.image({shape[0], shape[1], w.out_h, w.out_w});
+            const Tensor x = mapped(t, exact(input.value) * 2, {input}, [](double a, double, double) { return 2 * a; });
+            const Value stored = t.builder.dense(x.value, channels_last(4), t.builder.target().activation_type());
+            t.builder.buffer(t.builder.view(stored).buffer).settled = true;
+            const Tensor factor = reshaped(t.state("factor", {shape[1]}, cycle(factors)), {1, shape[1], 1, 1});
+            const Tensor y = multiplied(t, {stored, x.reference}, factor);
+            const Pooled pooled = max_pool(y.value, w);
+            const auto winners = [&] { return winners_of(y, w); };
+            t.expect_output("max", summed(t, pooled.values, winners,
+                                          [&](Sums& s, const Member& m) { s.add(m.pooled, y.numbers()[m.image]); }));
+            const Value sums = sum(max_pool_gradient(dy.value, pooled.taps, shape, w) * stored, {0, 2, 3});
+            const Tensor expected = summed(t, sums, winners, [&](Sums& s, const Member& m) {
+              s.add(m.image / shape.count(2, 4) % shape[1], dy.numbers()[m.pooled] * x.numbers()[m.image]);
+            });
+            t.expect_output("sums", expected);
+            t.wanted_kernel = "sloped pooling";
+          }};
 }
 
 // Without taps, as in a test net.
@@ -140,10 +169,22 @@ std::vector<Case> pooling_cases() {
           pooling("5x5/1 padded, pairs of channels", {2, 6, 9, 7}, {5, 5, 1, 1, 2, 2, 9, 7}),
           pooling("7x7/2 that overhangs, half vectors", {2, 12, 18, 10}, {7, 7, 2, 2, 0, 0, 7, 3}),
           pooling("larger than the image", {1, 16, 6, 5}, {13, 13, 1, 1, 6, 6, 6, 5}),
+          pooling("1x1/2", {2, 16, 19, 8}, {1, 1, 2, 2, 0, 0, 10, 4}),
+          pooling("a column at a stride", {2, 16, 23, 3}, {6, 1, 2, 1, 2, 0, 12, 3}),
+          pooling("rows that do not overlap", {2, 12, 3, 20}, {1, 6, 1, 7, 0, 0, 3, 3}),
           pooling("global", {3, 40, 7, 7}, {7, 7, 1, 1, 0, 0, 1, 1}),
           pooling("256 taps", {1, 16, 16, 17}, {16, 16, 1, 1, 0, 0, 1, 2}),
           pooling("more than 256 taps", {1, 8, 18, 17}, {17, 17, 1, 1, 0, 0, 2, 1}),
+          separable("5x7/1 padded", {2, 16, 9, 10}, {5, 7, 1, 1, 2, 3, 9, 10}),
+          separable("7x7/2 that overhangs, odd channels", {2, 5, 18, 16}, {7, 7, 2, 2, 1, 0, 8, 6}),
+          separable("more than 256 taps", {1, 8, 40, 35}, {20, 17, 20, 17, 0, 0, 2, 3}),
           {"NaN passes", max_of_nan}};
+}
+
+std::vector<Case> sloped_pooling_cases() {
+  return {scaled("2x2/2", {2, 16, 10, 12}, {2, 2, 2, 2, 0, 0, 5, 6}),
+          scaled("3x3/2 padded", {2, 24, 9, 10}, {3, 3, 2, 2, 1, 1, 5, 6}),
+          scaled("4x3/2 that overhangs", {1, 8, 13, 8}, {4, 3, 2, 2, 1, 0, 7, 4})};
 }
 
 std::vector<Case> lrn_cases() {

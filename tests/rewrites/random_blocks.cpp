@@ -18,7 +18,7 @@ class Writer {
  public:
   Writer(uint64_t seed, bool smooth) : random_(seed), smooth_(smooth) {}
 
-  std::string write() && {
+  std::string write(bool shrinks) && {
     const int batch = pick({2, 3, 5});
     Blob x{"data", pick({8, 16, 24})};
     // A mean far from 0 shows whatever cancels.
@@ -26,8 +26,9 @@ class Writer {
         "layer {{ name: 'data' type: 'DummyData' top: 'data' top: 'label' dummy_data_param {{ "
         "shape {{ dim: {0} dim: {1} dim: {2} dim: {3} }} shape {{ dim: {0} }} "
         "data_filler {{ type: 'gaussian' mean: {4} }} data_filler {{ value: 1 }} }} }}\n",
-        batch, x.channels, pick({5, 8, 13}), pick({6, 7, 12}), pick({0, 0, 3}));
-    for (int left = pick({1, 2, 3}); left > 0; --left) {
+        batch, x.channels, pick({5, 8, 13}) * (shrinks ? 2 : 1), pick({6, 7, 12}) * (shrinks ? 3 : 1), pick({0, 0, 3}));
+    if (shrinks) x = pick({0, 1}) == 0 ? transition(pooled(x)) : pooled(transition(x));
+    for (int left = shrinks ? pick({0, 1}) : pick({1, 2, 3}); left > 0; --left) {
       const int kind = pick({0, 1, 1, 2});
       x = kind == 0 ? bottleneck(x) : kind == 1 ? inverted(x) : dense(x);
     }
@@ -101,6 +102,29 @@ class Writer {
     return x;
   }
 
+  // Its factors have either sign, and some are zero.
+  Blob pooled(const Blob& x) {
+    Blob y = add("BatchNorm", {convolution(x, 16, 3)}, 16, "");
+    y = add("Scale", {y}, 16,
+            "scale_param { bias_term: true filler { type: 'gaussian' sparse: 12 } bias_filler { type: 'gaussian' } }");
+    if (pick({0, 1, 1, 1}) == 1) y = add("ReLU", {y}, 16, "");
+    const int kernel = pick({2, 2, 3, 4}), pad = pick({0, 0, 1});
+    const std::string window = fmt::format("pooling_param {{ kernel_size: {} stride: 2 pad: {} }}", kernel, pad);
+    if (kernel > 2 || pad > 0 || pick({0, 1}) == 0) return add("Pooling", {y}, 16, window);
+    const Blob mask{fmt::format("mask{}", layers_), 16};
+    y = add("Pooling", {y}, 16, fmt::format("top: '{}' {}", mask.name, window));
+    return add("Upsample", {convolution(y, 16, 3), mask}, 16, "upsample_param { scale: 2 }");
+  }
+
+  // A residual block with a stride, in its first convolution or in its second.
+  Blob transition(const Blob& input) {
+    const Blob x = activated(normalized(convolution(input, 16)));
+    const int stride = pick({2, 2, 3}), first = pick({1, stride}), wide = pick({16, 32});
+    Blob y = activated(normalized(convolution(x, 8, 1, 1, first)));
+    y = normalized(convolution(activated(normalized(convolution(y, 8, 3, 1, stride / first))), wide));
+    return activated(add("Eltwise", {normalized(convolution(x, wide, 1, 1, stride)), y}, wide, ""));
+  }
+
   Random random_;
   bool smooth_;
   uint64_t draws_ = 0;
@@ -110,6 +134,7 @@ class Writer {
 
 }  // namespace
 
-std::string random_blocks(uint64_t seed, bool smooth) { return Writer(seed, smooth).write(); }
+std::string random_blocks(uint64_t seed, bool smooth) { return Writer(seed, smooth).write(false); }
+std::string random_shrinking_blocks(uint64_t seed, bool smooth) { return Writer(seed, smooth).write(true); }
 
 }  // namespace cortado

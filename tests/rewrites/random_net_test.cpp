@@ -155,17 +155,20 @@ TEST(RandomNets, WithAttentionAndBroadcastingMatchTheReference) {
 }
 
 // The CPU computes tf32 in float, so it holds the algebra of the fusions to the tight tolerance.
+void expect_exact_fusions(const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed) {
+  if (device.target.gpu) return;
+  const Target target{.gpu = seed % 2 == 0, .precision = Precision::kTf32, .always_fuse = true};
+  const Outcome fused = train_step(net, device, target);
+  expect_close(net, fused, reference, kFloatTolerance);
+  expect_close(net, train_step(net, device, target, fused.bytes * 3 / 4), reference, kFloatTolerance);
+}
+
 TEST(RandomBlocks, FusionsMatchTheReferenceOnTheCpu) {
-  for_random_nets(
-      seeds(40), /*smooth=*/false,
-      [](const Net& net, const TestDevice& device, const Outcome& reference, uint64_t seed) {
-        if (device.target.gpu) return;
-        const Target target{.gpu = seed % 2 == 0, .precision = Precision::kTf32, .always_fuse = true};
-        const Outcome fused = train_step(net, device, target);
-        expect_close(net, fused, reference, kFloatTolerance);
-        expect_close(net, train_step(net, device, target, fused.bytes * 3 / 4), reference, kFloatTolerance);
-      },
-      random_blocks);
+  for_random_nets(seeds(40), /*smooth=*/false, expect_exact_fusions, random_blocks);
+}
+
+TEST(RandomBlocks, PoolingFirstAndSubsamplingMatchTheReferenceOnTheCpu) {
+  for_random_nets(seeds(40), /*smooth=*/false, expect_exact_fusions, random_shrinking_blocks);
 }
 
 TEST(RandomBlocks, FusionsStayNearTheReferenceInTf32AndBfloat16) {

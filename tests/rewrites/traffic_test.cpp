@@ -13,7 +13,11 @@ const ConvolutionGeometry kPlain{{1, 1}, {0, 0}, {1, 1}};
 
 class Traffic : public ::testing::Test {
  protected:
-  Value image(const char* name) { return builder_.input(name, {kImage, DType::kF32, true}); }
+  Value image(const char* name, const Shape& shape = kImage) {
+    return builder_.input(name, {shape, DType::kF32, true});
+  }
+  Value state(const char* name, const Shape& shape) { return builder_.state(name, shape, StateRole::kWeights); }
+  void output(const char* name, Value value) { builder_.output(name, value); }
   Value per_channel(const char* name) { return along(builder_.state(name, {kImage[1]}, StateRole::kWeights), 1, 4); }
   // Reads a value as a convolution does, which nothing can be fused into.
   void consume(const char* name, Value x) {
@@ -63,6 +67,33 @@ TEST_F(Traffic, ReluBeforeMaxPoolingIsUndoneOnThePooledTensor) {
   consume("dx", relu_gradient(y, max_pool_gradient(average_pool(y, window), pooled.taps, kImage, window)));
   // The gradient's three reads and writes are of a quarter of the image each.
   EXPECT_EQ(passes_of_maps(), 2);
+}
+
+TEST_F(Traffic, BatchNormBeforeMaxPoolingWorksOnTheWinners) {
+  const Shape shape{4, 32, 64, 64};
+  const PoolingWindow window{2, 2, 2, 2, 0, 0, 32, 32};
+  const Value x = convolution(image("x", shape), state("filter", {32, 32, 7, 7}), {{1, 1}, {3, 3}, {1, 1}});
+  const Moments m = moments(x, kAllButChannels);
+  const Value y = relu((x - m.mean) * rsqrt(m.variance + 1e-5) * per_channel("scale"));
+  const Pooled pooled = max_pool(y, window);
+  consume("pooled", pooled.values);
+
+  start_backward();
+  const Value dy = relu_gradient(y, max_pool_gradient(image("dy", pooled.values.shape()), pooled.taps, shape, window));
+  output("sums", sum(dy * (x - m.mean), kAllButChannels));
+  // The statistics read x. All else is on a quarter of it.
+  EXPECT_EQ(passes_of_maps(), 2);
+}
+
+TEST_F(Traffic, StridedProductsOfOneImageAreUndoneOnThePickedPixels) {
+  const Shape shape{2, 64, 64, 64}, filter{64, 64, 1, 1}, picked{2, 64, 32, 32};
+  const ConvolutionGeometry strided{{2, 2}, {0, 0}, {1, 1}};
+  start_backward();
+  const Value dy = convolution_data_gradient(image("a", picked), state("first", filter), shape, strided) +
+                   convolution_data_gradient(image("b", picked), state("second", filter), shape, strided);
+  consume("dx", relu_gradient(image("y", shape), dy));
+  // One Map reads three quarters of the image and writes one.
+  EXPECT_EQ(passes_of_maps(), 1);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "kernels/pooling.h"
+#include "kernels/pooling_launch.h"
 
 #include <algorithm>
 
@@ -109,7 +109,7 @@ Task prepare(const PoolOp& pool, const Operands& operands) {
   const Op& op = operands.op;
   const PoolingOperands p = kernel_operands(pool, op, operands.bound);
   const DType type = operands.bound.dtype(op.outputs[0]);
-  if (type != DType::kF32 || p.has_long_taps()) {
+  if (type != DType::kF32 || p.has_long_taps() || p.slopes != nullptr) {
     return kernels::with_float_type(
         type, [&](auto element) { return kernels::launch_pooling<decltype(element)>(pool.kind, p, HostDevice(op)); });
   }

@@ -18,8 +18,10 @@ constexpr int64_t kMostParts = 256;
 constexpr int kAlgorithmsTried = 2;
 
 bool is_covered(const kernels::ConvolutionOperands& c) {
-  return c.kind != Kind::kDataGradient && c.groups == 1 && c.rank <= WriteColumns::kAxes && c.images > 0 &&
-         c.x_channels * size_of(c.dtype) % 16 == 0 && reinterpret_cast<uintptr_t>(c.x) % 16 == 0;
+  const bool is_dilated =
+      std::any_of(c.axes, c.axes + c.rank, [](const auto& axis) { return axis.dilation > 1 && axis.kernel > 1; });
+  return (c.kind != Kind::kDataGradient || !is_dilated) && c.groups == 1 && c.rank <= WriteColumns::kAxes &&
+         c.images > 0 && c.x_channels * size_of(c.dtype) % 16 == 0 && reinterpret_cast<uintptr_t>(c.x) % 16 == 0;
 }
 
 WriteColumns all_columns(const kernels::ConvolutionOperands& c, std::byte* columns) {
@@ -31,7 +33,7 @@ WriteColumns all_columns(const kernels::ConvolutionOperands& c, std::byte* colum
   return {.axes = {axis(0), axis(1), axis(2)},
           .y_sizes = {Divider(axis(0).y), Divider(axis(1).y), Divider(axis(2).y)},
           .kernel_sizes = {Divider(axis(0).kernel), Divider(axis(1).kernel), Divider(axis(2).kernel)},
-          .x = static_cast<const WriteColumns::Vector*>(c.x),
+          .x = static_cast<WriteColumns::Vector*>(c.x),
           .columns = reinterpret_cast<WriteColumns::Vector*>(columns),
           .vectors = static_cast<int>(c.x_channels * size_of(c.dtype) / 16),
           .first_pixel = 0,
@@ -49,6 +51,15 @@ Product product_of(const kernels::ConvolutionOperands& c, const WriteColumns& pa
     return {
         1, part.pixels, c.y_channels, width, columns, {w, true, width}, y + part.first_pixel * element * c.y_channels};
   }
+  if (c.kind == Kind::kDataGradient) {
+    return {1,
+            part.pixels,
+            width,
+            c.y_channels,
+            {y + part.first_pixel * element * c.y_channels, false, c.y_channels},
+            {w, false, width},
+            reinterpret_cast<std::byte*>(part.columns)};
+  }
   return {.m = c.y_channels,
           .n = width,
           .k = part.pixels,
@@ -58,34 +69,33 @@ Product product_of(const kernels::ConvolutionOperands& c, const WriteColumns& pa
           .c_leading = int64_t{c.taps} * c.x_channels};
 }
 
-// No two parts share a result: the forward direction is cut by pixels, and the weight gradient by taps.
+// No two parts share a result: the forward direction is cut by pixels, the data gradient by images, and the weight
+// gradient by taps.
 std::optional<Launch> prepare(Device& device, const Operands& operands, int64_t scratch_limit, int algorithm) {
   const kernels::ConvolutionOperands c = kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
   if (!is_covered(c)) return std::nullopt;
   const int64_t cublas_bytes = scratch_limit / 8 / kAlignment * kAlignment;
   const WriteColumns all = all_columns(c, operands.scratch.data() + cublas_bytes);
-  const bool by_pixels = c.kind == Kind::kForward;
-  const int count = by_pixels ? all.pixels : all.taps;
-  const int64_t bytes_each = int64_t{16} * all.vectors * (by_pixels ? all.taps : all.pixels);
+  const bool by_pixels = c.kind != Kind::kWeightGradient;
+  const int unit = c.kind == Kind::kDataGradient ? c.y_places : 1, count = (by_pixels ? all.pixels : all.taps) / unit;
+  const int64_t bytes_each = int64_t{16} * all.vectors * unit * (by_pixels ? all.taps : all.pixels);
   const int64_t most = std::min<int64_t>(scratch_limit - cublas_bytes, INT32_MAX) / bytes_each;
   if (most * kMostParts < count) return std::nullopt;
   const int64_t parts = (count - 1) / most + 1;
   const auto size = static_cast<int>((count - 1) / parts + 1);
 
-  std::vector<Launch> launches;
+  std::vector<Enqueue> launches;
   for (int first = 0; first < count; first += size) {
     WriteColumns part = all;
-    (by_pixels ? part.first_pixel : part.first_tap) = first;
-    (by_pixels ? part.pixels : part.taps) = std::min(size, count - first);
+    (by_pixels ? part.first_pixel : part.first_tap) = first * unit;
+    (by_pixels ? part.pixels : part.taps) = std::min(size, count - first) * unit;
     const Family products = cublas_family(device, product_of(c, part), operands, cublas_bytes);
     if (algorithm >= products.size()) return std::nullopt;
-    launches.push_back(prepare_columns(part, operands));
-    launches.push_back(*products.build(algorithm));
+    if (c.kind != Kind::kDataGradient) launches.push_back(prepare_columns(part, operands).enqueue);
+    launches.push_back(products.build(algorithm)->enqueue);
+    if (c.kind == Kind::kDataGradient) launches.push_back(prepare_column_sums(part, operands).enqueue);
   }
-  return Launch{[launches](cudaStream_t stream) {
-                  for (const Launch& launch : launches) launch.enqueue(stream);
-                },
-                fmt::format("columns in {} parts, {}", launches.size() / 2, launches[1].kernel),
+  return Launch{in_turn(launches), fmt::format("columns in {} parts, cuBLASLt #{}", launches.size() / 2, algorithm),
                 cublas_bytes + size * bytes_each};
 }
 

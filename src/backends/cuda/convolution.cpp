@@ -78,11 +78,7 @@ Family followed_by_epilogue(Family family, Device& device, const Operands& opera
     std::optional<Launch> launch = build(index);
     if (!launch) return launch;
     launch->kernel += ", then bias";
-    launch->enqueue = [first = std::move(launch->enqueue),
-                       second = prepare_epilogue(device, operands).enqueue](cudaStream_t stream) {
-      first(stream);
-      second(stream);
-    };
+    launch->enqueue = in_turn({launch->enqueue, prepare_epilogue(device, operands).enqueue});
     return launch;
   };
   return family;
@@ -92,11 +88,12 @@ kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
   return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
-std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands, int multiprocessors) {
+std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands, int multiprocessors,
+                                                bool stacks_rows = false) {
   if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
     return std::nullopt;
   }
-  return hopper::source_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)});
+  return hopper::source_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)}, stacks_rows);
 }
 
 // Null where the plain depthwise kernels are as good: on other cards, and for a small tensor, which is not worth
@@ -136,13 +133,31 @@ Family halo_family(Device& device, const Operands& operands, hopper::Suitability
   return {"halo", [size] { return size; }, build, suitability == hopper::Suitability::kPoor ? 0 : size};
 }
 
+Family stacked_rows_family(Device& device, const Operands& operands) {
+  const auto build = [&device, &operands](int /*index*/) -> std::optional<Launch> {
+    const auto source = halo_source(device, operands, operands.multiprocessors, /*stacks_rows=*/true);
+    if (!source) return std::nullopt;
+    Launch launch = source->finish(device.compiler(), operands.scratch.data());
+    launch.kernel = "stacked " + launch.kernel;
+    return launch;
+  };
+  return {"stacked", [] { return 1; }, build, hopper::may_gain_from_stacked_rows(kernel_operands_of(operands)) ? 1 : 0};
+}
+
 }  // namespace
 
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
   std::vector<std::string> texts = depthwise::kernel_texts(device, operands, tune);
   if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
-  if (!hopper::is_worth_compiling(kernel_operands_of(operands), tune)) return texts;
-  return halo_source(device, operands, operands.multiprocessors).value_or(hopper::KernelSource{}).texts;
+  const auto add_halo_texts = [&](bool stacks_rows) {
+    if (const auto source = halo_source(device, operands, operands.multiprocessors, stacks_rows)) {
+      texts.insert(texts.end(), source->texts.begin(), source->texts.end());
+    }
+  };
+  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  if (hopper::is_worth_compiling(c, tune)) add_halo_texts(false);
+  if (tune && hopper::may_gain_from_stacked_rows(c)) add_halo_texts(true);
+  return texts;
 }
 
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
@@ -185,6 +200,7 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
     add_plain(cublas_family(device, *product, operands, limit));
   }
   if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
+  families.push_back(stacked_rows_family(device, operands));
   if (views.weights.shape.count(2, views.weights.shape.rank()) > 1)
     add_plain(column_products_family(device, operands, limit));
   if (!widens) add_plain(plain.compiled);

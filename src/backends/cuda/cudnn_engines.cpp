@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "backends/cuda/matmul.h"
 #include "cortado/error.h"
 #include "ir/primitives.h"
 
@@ -214,10 +215,27 @@ bool has_acceptable_numerics(const Descriptor& engine, ConvolutionOp::Kind kind,
                    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION});
 }
 
-bool needs_compiling(const Descriptor& engine) {
+bool has_note(const Descriptor& engine, cudnnBackendBehaviorNote_t note) {
   const auto notes = engine.get(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
                                 std::vector<cudnnBackendBehaviorNote_t>(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
-  return std::find(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != notes.end();
+  return std::ranges::find(notes, note) != notes.end();
+}
+
+// Some engines call cuBLAS, and do not say into how many parts it splits their sums.
+bool may_lose_terms([[maybe_unused]] const Descriptor& engine, [[maybe_unused]] const ConvolutionProblem& p,
+                    [[maybe_unused]] DType dtype) {
+#if CUDNN_VERSION >= 91500
+  if (!has_note(engine, CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY)) return false;
+  using Kind = ConvolutionOp::Kind;
+  const int64_t terms = p.op.kind == Kind::kWeightGradient
+                            ? p.y.shape.with(1, 1).count()
+                            : p.weights.shape.count() / (p.op.kind == Kind::kForward ? p.y : p.x).shape[1];
+  const int64_t tile = 128 / size_of(dtype);
+  for (int64_t parts = 2; parts <= terms / tile; ++parts) {
+    if (split_loses_terms(terms, parts, tile)) return true;
+  }
+#endif
+  return false;
 }
 
 }  // namespace
@@ -275,7 +293,8 @@ class Engines {
     const Descriptor* configuration = configurations_->at(index);
     if (configuration == nullptr) return std::nullopt;
     const auto engine = configuration->get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
-    if (engine.empty() || needs_compiling(engine[0]) != compiled ||
+    if (engine.empty() || has_note(engine[0], CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != compiled ||
+        may_lose_terms(engine[0], problem_, operands_.dtype()) ||
         !has_acceptable_numerics(engine[0], problem_.op.kind, operands_.bound.program().target.precision)) {
       return std::nullopt;
     }

@@ -61,10 +61,9 @@ void Fusion::replace_if_faster(Device& device, std::span<Launch> launches) const
   constexpr const char* kUnfused = "unfused";
   for (const Candidate& candidate : candidates_) {
     const std::span<Launch> own = launches.last(candidate.ops);
-    const auto one_by_one = [each = std::vector(own.begin(), own.end())](cudaStream_t stream) {
-      for (const Launch& launch : each) launch.enqueue(stream);
-    };
-    const Family unfused{kUnfused, [] { return 1; }, [&](int /*index*/) { return Launch{one_by_one, kUnfused}; }};
+    std::vector<Enqueue> each;
+    std::ranges::transform(own, std::back_inserter(each), &Launch::enqueue);
+    const Family unfused{kUnfused, [] { return 1; }, [&](int /*index*/) { return Launch{in_turn(each), kUnfused}; }};
     Launch chosen =
         *device.tuner().choose(problem_of(candidate), {family_of("fused", *candidate.kernel, device), unfused}, tune_);
     if (chosen.kernel == kUnfused) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "cortado/error.h"
 
@@ -108,6 +109,30 @@ class Descriptors {
         cublasLtMatmulAlgoGetHeuristic(handle_, matmul_.get(), b_.get(), a_.get(), c_.get(), c_.get(), preference,
                                        kMostAlgorithms, algorithms_.data(), &found);
     algorithms_.resize(status == CUBLAS_STATUS_SUCCESS ? found : 0);
+    std::vector<cublasLtMatmulHeuristicResult_t> sound;
+    for (cublasLtMatmulHeuristicResult_t algorithm : algorithms_) {
+      if (mend_splits(algorithm) && std::cmp_less_equal(algorithm.workspaceSize, scratch_limit))
+        sound.push_back(algorithm);
+    }
+    algorithms_ = std::move(sound);
+  }
+
+  // Takes fewer parts where a split sum would lose terms. False if the algorithm does not allow that.
+  bool mend_splits(cublasLtMatmulHeuristicResult_t& algorithm) const {
+    constexpr int kLeastTile = 8;
+    const auto loses_terms = [&](int parts) { return split_loses_terms(product_.k, parts, kLeastTile); };
+    const auto set = [&](cublasLtMatmulAlgoConfigAttributes_t attribute, int32_t value) {
+      check_cublas(cublasLtMatmulAlgoConfigSetAttribute(&algorithm.algo, attribute, &value, sizeof value));
+    };
+    int32_t parts = 0;
+    check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts,
+                                                      sizeof parts, nullptr));
+    if (!loses_terms(parts)) return true;
+    while (loses_terms(parts)) --parts;
+    set(CUBLASLT_ALGO_CONFIG_SPLITK_NUM, parts);
+    if (parts == 1) set(CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, CUBLASLT_REDUCTION_SCHEME_NONE);
+    return cublasLtMatmulAlgoCheck(handle_, matmul_.get(), b_.get(), a_.get(), c_.get(), c_.get(), &algorithm.algo,
+                                   &algorithm) == CUBLAS_STATUS_SUCCESS;
   }
 
   cublasLtHandle_t handle_;

@@ -18,6 +18,12 @@ struct Product {
   int64_t c_leading = 0;            // n, unless given
 };
 
+// cuBLAS 13.1 gives each part of a split sum floor(terms / parts) terms, rounded up to whole tiles. Where that needs no
+// rounding, no part gets the remainder, and the result is wrong.
+constexpr bool split_loses_terms(int64_t terms, int64_t parts, int64_t tile) {
+  return parts > 1 && terms % parts != 0 && terms / parts % tile == 0;
+}
+
 // cuBLASLt's deterministic algorithms for a product in the op's storage type.
 Family cublas_family(Device& device, const Product& product, const Operands& operands, int64_t scratch_limit);
 

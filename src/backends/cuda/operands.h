@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "backends/backend.h"
 
@@ -27,9 +28,16 @@ struct Operands {
   DType dtype() const { return bound.dtype(op.outputs[0]); }
 };
 
+using Enqueue = std::function<void(cudaStream_t)>;
+inline Enqueue in_turn(std::vector<Enqueue> parts) {
+  return [parts = std::move(parts)](cudaStream_t stream) {
+    for (const Enqueue& part : parts) part(stream);
+  };
+}
+
 // An op, ready to be enqueued any number of times, also under graph capture.
 struct Launch {
-  std::function<void(cudaStream_t)> enqueue;
+  Enqueue enqueue;
   std::string kernel;         // for the table of `cortado time`
   int64_t scratch_bytes = 0;  // how much of Operands::scratch it uses, from the start
   bool needs_host = false;    // it waits for the stream, so no graph can hold it

@@ -1,7 +1,7 @@
 #include "backends/cuda/gpu_device.cuh"
 #include "backends/cuda/own_kernels.h"
 #include "backends/kernel_operands.h"
-#include "kernels/pooling.h"
+#include "kernels/pooling_launch.h"
 
 namespace cortado::cuda {
 

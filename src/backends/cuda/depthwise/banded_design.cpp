@@ -18,7 +18,7 @@ constexpr const char* kKernels =
     ;
 
 constexpr int kLargestFilter = 51, kLargestDilation = 64;
-constexpr int kMostRegisters = 104;  // of 128, for the operands and sums alone
+constexpr int kMostRegisters = 102;  // of 128, for the operands and sums alone
 constexpr size_t kMostDesigns = 2;
 
 // One axis, as a forward convolution. A data gradient is one of dy with the filter turned round.

@@ -17,7 +17,7 @@ constexpr const char* kKernels =
 #include "depthwise.inc"
     ;
 
-constexpr int kLargestFilter = 51, kLargestStride = 4, kLargestDilation = 1 << 10;
+constexpr int kLargestFilter = 64, kLargestStride = 32, kLargestDilation = 1 << 10;
 constexpr int kMostNumbers = 64;     // of a thread's tile, and of its band of the filter
 constexpr int kMostProducts = 2800;  // in the unrolled loop, which must be quick to compile and to fetch
 constexpr int kTileSizes[] = {1, 2, 4, 7, 8, 14, 16, 28};
@@ -54,8 +54,8 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
     return axis.kernel <= kLargestFilter && axis.stride <= std::min(has_lattices ? 2 : kLargestStride, axis.kernel) &&
            axis.dilation <= (has_lattices ? 1 : kLargestDilation);
   };
-  return c.rank <= 3 && c.groups > 1 && c.groups == c.x_channels && c.groups == c.y_channels && c.images > 0 &&
-         c.bias == nullptr && !c.relu && (c.result_type == c.dtype || c.kind == Kind::kWeightGradient) &&
+  return c.rank <= 3 && c.groups == c.x_channels && c.groups == c.y_channels && c.images > 0 && c.bias == nullptr &&
+         !c.relu && (c.result_type == c.dtype || c.kind == Kind::kWeightGradient) &&
          std::all_of(c.axes, c.axes + c.rank, is_covered_axis);
 }
 

@@ -62,11 +62,7 @@ class FusedConvolution final : public FusedKernel {
     kernel.reserve_shared_memory(std::max(design_.shared_bytes(), kTableBytes + kSwizzleAlignment));
     const dim3 grid = design_.grid(device.properties().multiProcessorCount, epilogue_.most_splits());
     Launch launch = epilogue_.launch(device, text_, kernel, grid, kConvolutionThreads, std::as_bytes(std::span(&p, 1)));
-    launch.enqueue = [pack = design_.prepare_packing(device.compiler(), text_, p.convolution),
-                      convolve = std::move(launch.enqueue)](cudaStream_t stream) {
-      pack(stream);
-      convolve(stream);
-    };
+    launch.enqueue = in_turn({design_.prepare_packing(device.compiler(), text_, p.convolution), launch.enqueue});
     launch.kernel = fmt::format("fused halo tiles of {}x{}", design_.tile_height(), kTileWidth);
     launch.uses_own_workspace = true;
     return launch;

@@ -13,11 +13,8 @@ KernelSource one_after_the_other(KernelSource first, KernelSource second) {
   first.finish = [first = std::move(first.finish), second = std::move(second.finish)](KernelCompiler& compiler,
                                                                                       std::byte* scratch) {
     const Launch earlier = first(compiler, scratch), later = second(compiler, scratch);
-    const auto enqueue = [earlier, later](cudaStream_t stream) {
-      earlier.enqueue(stream);
-      later.enqueue(stream);
-    };
-    return Launch{enqueue, earlier.kernel, std::max(earlier.scratch_bytes, later.scratch_bytes)};
+    return Launch{in_turn({earlier.enqueue, later.enqueue}), earlier.kernel,
+                  std::max(earlier.scratch_bytes, later.scratch_bytes)};
   };
   return first;
 }
@@ -33,18 +30,30 @@ Suitability suitability_of(const kernels::ConvolutionOperands& c) {
   const auto* const end = c.axes + c.rank;
   const bool is_strided = std::any_of(c.axes, end, [](const auto& axis) { return axis.stride > 1; });
   const bool is_depthwise = c.groups > 1 && c.groups == c.x_channels;
-  const bool is_narrow_or_grouped = c.groups > 1 || c.x_channels <= kWarpgroupChannels / 2;
+  const bool is_narrow_or_grouped = c.groups > 1 || c.x_channels <= kWarpgroupChannels / 2 ||
+                                    (c.kind == ConvolutionOp::Kind::kDataGradient &&
+                                     c.x_channels % kWarpgroupChannels != 0 && c.x_channels < 2 * kWarpgroupChannels);
   if (c.rank < 2 || is_depthwise || flops < 2e8 || (is_strided && !is_narrow_or_grouped)) return Suitability::kPoor;
   const bool fills_tiles =
       std::all_of(end - 2, end, [](const auto& axis) { return axis.y / axis.dilation >= kTileWidth - 1; });
   return flops >= 1e10 && fills_tiles && starves_cudnn && !is_strided ? Suitability::kGood : Suitability::kWorthTiming;
 }
 
-std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources) {
+bool may_gain_from_stacked_rows(const kernels::ConvolutionOperands& c) {
+  const int channels = c.kind == ConvolutionOp::Kind::kForward        ? c.y_channels
+                       : c.kind == ConvolutionOp::Kind::kDataGradient ? c.x_channels
+                                                                      : std::max(c.x_channels, c.y_channels);
+  const double flops = 2.0 * c.images * c.y_places * c.taps * kWarpgroupChannels * std::max(c.x_channels, c.y_channels);
+  return c.rank == 2 && c.groups == 1 && channels <= kWarpgroupChannels / 2 && c.images >= 8 && flops >= 8e9 &&
+         c.axes[0].kernel > c.axes[0].stride && c.axes[0].dilation == 1;
+}
+
+std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources,
+                                       bool stacks_rows) {
   const auto part_source = c.kind == ConvolutionOp::Kind::kWeightGradient ? weight_gradient_source : convolution_source;
   std::optional<KernelSource> whole;
   for (const Problem& problem : problems_of(c)) {
-    std::optional<KernelSource> part = part_source(problem, resources);
+    std::optional<KernelSource> part = part_source(stacks_rows ? problem.with_stacked_rows() : problem, resources);
     if (!part) return std::nullopt;
     whole = whole ? one_after_the_other(*std::move(whole), *std::move(part)) : *std::move(part);
   }

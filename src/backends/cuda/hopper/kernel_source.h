@@ -31,7 +31,11 @@ inline bool is_worth_compiling(const kernels::ConvolutionOperands& c, bool will_
   return suitability_of(c) >= (will_be_timed ? Suitability::kWorthTiming : Suitability::kGood);
 }
 
+// With up to 32 channels, neighbouring rows can share a product. A tile is then one row of several images.
+bool may_gain_from_stacked_rows(const kernels::ConvolutionOperands& c);
+
 // Nothing if the kernels do not cover this convolution.
-std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources);
+std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources,
+                                       bool stacks_rows = false);
 
 }  // namespace cortado::cuda::hopper

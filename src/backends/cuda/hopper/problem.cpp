@@ -1,6 +1,7 @@
 #include "backends/cuda/hopper/problem.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/fusion.h"
 
@@ -70,6 +71,18 @@ int Problem::channels_met(bool a_is_x) const {
 int Problem::stack_for(const Images& images) const {
   if (groups > 1 || planes.taps == 1 || planes.dilation > 1) return 1;
   return images.channels <= kWarpgroupChannels / 4 ? 4 : images.channels <= kWarpgroupChannels / 2 ? 2 : 1;
+}
+
+Problem Problem::with_stacked_rows() const {
+  if (x.planes * y.planes * planes.taps > 1 || rows.taps == 1 || rows.dilation > 1) return *this;
+  Problem stacked = *this;
+  std::swap(stacked.planes, stacked.rows);
+  for (Images* images : {&stacked.x, &stacked.y}) {
+    const Images old = *images;
+    images->count = 1, images->planes = old.height, images->height = old.count;
+    images->image_bytes = old.height * old.row_bytes, images->row_bytes = old.image_bytes;
+  }
+  return stacked;
 }
 
 Tiling Problem::tiling(int images, int stacks, int height, int width, int tile_height) const {

@@ -16,7 +16,7 @@ struct Images {
   DType dtype;
   int count, height, width, channels;
   int64_t image_bytes, row_bytes, pixel_bytes;  // from one to the next
-  int planes = 1;                               // of each image, which follow each other without a gap
+  int planes = 1;                               // of each image, which are image_bytes / planes apart
 
   int element_bytes() const { return static_cast<int>(size_of(dtype)); }
 };
@@ -47,6 +47,8 @@ struct Problem {
   int stack_for(const Images& images) const;
   // The planes are turned with the columns.
   WeightLayout weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const;
+  // The same convolution with the rows as planes, so that they stack, and the images as rows. Itself if they would not.
+  Problem with_stacked_rows() const;
   Tiling tiling(int images, int stacks, int height, int width, int tile_height) const;
 };
 

@@ -4,6 +4,7 @@
 
 #include "ir/op.h"
 #include "kernels/pooling.h"
+#include "kernels/sloped_pooling.h"
 
 // Chooses among the kernels of kernels/pooling.h.
 namespace cortado::kernels {

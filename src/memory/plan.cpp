@@ -32,6 +32,8 @@ Plan fastest_plan(Program program) {
   if (target.optimize) recompute_cheap_values(program);
   join_repeats(program);
   prepare_epilogues(program);
+  // A repeated convolution keeps its input alive, which may be cheap too.
+  if (target.fuses_convolutions()) recompute_cheap_values(program);
   fold_channel_factors(program);
   return with_lifetimes(std::move(program), target.optimize && target.gpu);
 }

@@ -1,6 +1,7 @@
 // BatchNorm, Scale and ReLU keep the order of a channel's values or reverse it. So max pooling can come before them, if
 // it knows each channel's slope. They then work on the winners alone, and so do the sums of their gradients.
 #include <algorithm>
+#include <iterator>
 #include <optional>
 
 #include "rewrites/map_composer.h"
@@ -89,16 +90,24 @@ class Mover {
     }
   }
 
+  // The new ops stand where the Map stood, so that they find the state as it did.
   bool run() {
     std::vector<std::vector<Op>> replacements(program_.ops.size());
-    for (size_t i = 0; i < program_.ops.size(); ++i) replacements[i] = replacement_for(program_.ops[i]);
+    bool has_moved = false;
+    for (Op& op : program_.ops) {
+      std::vector<Op> ops = replacement_for(op);
+      if (ops.empty()) continue;
+      replacements[writers_[op.inputs[0].buffer] - program_.ops.data()] = std::move(ops);
+      op.outputs.clear();
+      has_moved = true;
+    }
     std::vector<Op> ops;
     for (size_t i = 0; i < program_.ops.size(); ++i) {
-      if (replacements[i].empty()) ops.push_back(std::move(program_.ops[i]));
+      if (replacements[i].empty() && !program_.ops[i].outputs.empty()) ops.push_back(std::move(program_.ops[i]));
       std::ranges::move(replacements[i], std::back_inserter(ops));
     }
     program_.ops = std::move(ops);
-    return program_.ops.size() != replacements.size();
+    return has_moved;
   }
 
  private:
@@ -163,7 +172,7 @@ class Mover {
     }
   }
 
-  // Nothing if the op stays.
+  // For a pooling and the Map before it. Nothing if they stay.
   std::vector<Op> replacement_for(const Op& op) {
     if (!is_pooling(op, PoolOp::Kind::kMax) || op.inputs.size() != 1 || !is_worth_it(op)) return {};
     const View &y = op.inputs[0], &pooled = op.outputs[0];

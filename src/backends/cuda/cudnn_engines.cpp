@@ -215,26 +215,31 @@ bool has_acceptable_numerics(const Descriptor& engine, ConvolutionOp::Kind kind,
                    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION});
 }
 
-bool has_note(const Descriptor& engine, cudnnBackendBehaviorNote_t note) {
+bool needs_compiling(const Descriptor& engine) {
   const auto notes = engine.get(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
                                 std::vector<cudnnBackendBehaviorNote_t>(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
-  return std::ranges::find(notes, note) != notes.end();
+  return std::find(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != notes.end();
 }
 
-// Some engines call cuBLAS, and do not say into how many parts it splits their sums.
-bool may_lose_terms([[maybe_unused]] const Descriptor& engine, [[maybe_unused]] const ConvolutionProblem& p,
-                    [[maybe_unused]] DType dtype) {
-#if CUDNN_VERSION >= 91500
-  if (!has_note(engine, CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY)) return false;
-  using Kind = ConvolutionOp::Kind;
-  const int64_t terms = p.op.kind == Kind::kWeightGradient
-                            ? p.y.shape.with(1, 1).count()
-                            : p.weights.shape.count() / (p.op.kind == Kind::kForward ? p.y : p.x).shape[1];
-  const int64_t tile = 128 / size_of(dtype);
-  for (int64_t parts = 2; parts <= terms / tile; ++parts) {
-    if (split_loses_terms(terms, parts, tile)) return true;
+// For 1 x 1 filters in 16 bits, cuDNN has an engine with the fault of split_loses_terms(). No note marks it, and it
+// does not say into how many parts it splits a sum. Without groups cuBLAS can do the same work, so no engine is
+// trusted.
+bool may_lose_terms(const Descriptor& engine, const ConvolutionProblem& p, DType dtype) {
+  constexpr int64_t kTile = 64, kEngines[] = {58, 63, 62};  // by kind, in cuDNN 9.19
+  const ConvolutionGeometry& g = p.op.geometry;
+  const int64_t filters = p.weights.shape[0] / g.groups, depth = p.weights.shape[1];
+  if (!is_narrow(dtype) || p.weights.shape.count(2, p.weights.shape.rank()) > 1 || std::ranges::max(g.stride) > 1 ||
+      std::ranges::max(g.pad) > 0 || filters % 8 != 0 || depth % 8 != 0 ||
+      (g.groups > 1 && number_of(engine) != kEngines[static_cast<int>(p.op.kind)])) {
+    return false;
   }
-#endif
+  using Kind = ConvolutionOp::Kind;
+  const int64_t terms = p.op.kind == Kind::kForward        ? depth
+                        : p.op.kind == Kind::kDataGradient ? filters
+                                                           : p.y.shape.with(1, 1).count();
+  for (int64_t parts = 2; parts <= terms / kTile; ++parts) {
+    if (split_loses_terms(terms, parts, kTile)) return true;
+  }
   return false;
 }
 
@@ -293,7 +298,7 @@ class Engines {
     const Descriptor* configuration = configurations_->at(index);
     if (configuration == nullptr) return std::nullopt;
     const auto engine = configuration->get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
-    if (engine.empty() || has_note(engine[0], CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) != compiled ||
+    if (engine.empty() || needs_compiling(engine[0]) != compiled ||
         may_lose_terms(engine[0], problem_, operands_.dtype()) ||
         !has_acceptable_numerics(engine[0], problem_.op.kind, operands_.bound.program().target.precision)) {
       return std::nullopt;

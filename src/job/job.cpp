@@ -67,12 +67,13 @@ JobPlan Job::plan_within(int64_t budget_bytes) {
     return traced;
   };
   auto [programs, bytes] = trace(false);
-  const bool traded_memory_for_speed = std::ranges::any_of(programs, &Program::traded_memory_for_speed);
   JobPlan plan = plan_job(std::move(programs), budget_bytes);
+  const bool traded_memory_for_speed =
+      std::ranges::any_of(plan.plans, [](const Plan& each) { return each.program.traded_memory_for_speed; });
   if (budget_bytes == 0 || plan.total_bytes() <= budget_bytes || !traded_memory_for_speed) return plan;
 
   auto [lean_programs, lean_bytes] = trace(true);
-  if (lean_bytes < bytes) {
+  if (lean_bytes <= bytes) {
     JobPlan lean = plan_job(std::move(lean_programs), budget_bytes);
     if (lean.total_bytes() < plan.total_bytes()) return lean;
   }

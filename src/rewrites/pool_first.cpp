@@ -221,6 +221,11 @@ class Mover {
 
 }  // namespace
 
-bool pool_first(Program& program) { return program.target.fuses_convolutions() && Mover(program).run(); }
+// With it, the search for the smallest plan can end at a larger one.
+bool pool_first(Program& program) {
+  const bool has_moved = program.target.fuses_convolutions() && !program.target.minimize_memory && Mover(program).run();
+  program.traded_memory_for_speed = program.traded_memory_for_speed || has_moved;
+  return has_moved;
+}
 
 }  // namespace cortado

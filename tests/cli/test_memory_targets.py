@@ -56,7 +56,7 @@ def test_a_plan_is_no_larger_than_documented_and_its_arena_is_tight(ledger, net)
     assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= TOTALS[net][1]
 
 
-@pytest.mark.parametrize(("net", "mib"), [("convnext_t", 1809), ("vit_b16", 3184)])
+@pytest.mark.parametrize(("net", "mib"), [("convnext_t", 1644), ("vit_b16", 3184)])
 def test_a_later_architecture_is_no_larger_than_documented(ledger, net, mib):
     assert round(ledger(net, "--precision=bf16")["total_bytes"] / MIB) <= mib
 
@@ -87,12 +87,12 @@ def test_the_large_nets_need_a_fraction_of_pytorchs_memory():
     ("net", "precision", "mib", "batch"),
     [
         ("segnet_769x1025", "tf32", 450, 1),
-        ("resnet50", "tf32", 4236, 266),
+        ("resnet50", "tf32", 4236, 273),
         ("mobilenet_v2", "tf32", 2683, 265),
         ("googlenet", "tf32", 1614, 208),
-        ("resnet50", "bf16", 1395, 160),
-        ("mobilenet_v2", "bf16", 875, 167),
-        ("efficientnet_b0", "bf16", 893, 168),
+        ("resnet50", "bf16", 1395, 169),
+        ("mobilenet_v2", "bf16", 875, 169),
+        ("efficientnet_b0", "bf16", 893, 170),
     ],
 )
 def test_a_budget_is_met_with_room_for_the_documented_batch(ledger, net, precision, mib, batch):

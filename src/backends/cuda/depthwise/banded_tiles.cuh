@@ -16,7 +16,7 @@ constexpr int kTilesAcross = (Columns::kOutputs - 1) / (Columns::kDilation * kTi
 extern __shared__ uint4 shared[];
 
 template <bool kIsInput>
-class Tile {
+class PlanarTile {
  public:
   __device__ static constexpr Planes planes() {
     return kIsInput ? Planes{kStripRows, kTileRows + kBandRows - 1, kInputRuns}
@@ -24,7 +24,7 @@ class Tile {
   }
   // The output follows the input.
   __device__ static uint4* plane(int channel) {
-    return shared + (kIsInput ? 0 : Tile<true>::planes().runs()) + planes().channel_offset(channel);
+    return shared + (kIsInput ? 0 : PlanarTile<true>::planes().runs()) + planes().channel_offset(channel);
   }
 
   // Into registers, where it arrives while the block works on the tile before.
@@ -69,7 +69,7 @@ class Tile {
   }
 
  private:
-  static constexpr int kPieces = Tile::planes().pieces_of_thread();
+  static constexpr int kPieces = PlanarTile::planes().pieces_of_thread();
 
   struct Piece {
     int row, column, channel;
@@ -126,5 +126,5 @@ class Tile {
   Pack<Element, 8> pixels_[kPieces][kPiecePixels];
 };
 
-typedef Tile<true> InputTile;
-typedef Tile<false> OutputTile;
+typedef PlanarTile<true> InputTile;
+typedef PlanarTile<false> OutputTile;

@@ -26,14 +26,23 @@ Plan with_lifetimes(Program program, bool for_speed) {
   return plan;
 }
 
+// A repeated convolution keeps its input alive, which may be cheap to recompute too. That takes time, so it must lower
+// the peak.
+void recompute_after_repeats(Program& program) {
+  Program leaner = program;
+  recompute_cheap_values(leaner);
+  if (leaner.buffers.size() == program.buffers.size()) return;
+  const auto peak = [](const Program& each) { return peak_bytes(with_lifetimes(each, false)); };
+  if (100 * peak(leaner) <= 99 * peak(program)) program = std::move(leaner);
+}
+
 // The plan without a budget, before its buffers are placed.
 Plan fastest_plan(Program program) {
   const Target target = program.target;
   if (target.optimize) recompute_cheap_values(program);
   join_repeats(program);
   prepare_epilogues(program);
-  // A repeated convolution keeps its input alive, which may be cheap too.
-  if (target.fuses_convolutions()) recompute_cheap_values(program);
+  if (target.fuses_convolutions()) recompute_after_repeats(program);
   fold_channel_factors(program);
   return with_lifetimes(std::move(program), target.optimize && target.gpu);
 }

@@ -158,7 +158,7 @@ ConvolutionCheck::ConvolutionCheck(const BoundPlan& bound, const Op& op, Copy co
     // A sum is typically the root of its terms in size. A tenth of that is far above the rounding of any algorithm,
     // also where it keeps partial sums in 16 bits.
     sample.tolerance = 0.25 + 0.1 * std::sqrt(static_cast<double>(terms)) + std::abs(sample.value) / 64 +
-                       static_cast<double>(last_pixel_size(op)) / 32;
+                       static_cast<double>(last_pixel_size(op) - 1) / 32;
     samples_.push_back(sample);
   }
 }

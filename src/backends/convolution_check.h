@@ -12,7 +12,8 @@ namespace cortado {
 
 // Tells whether a kernel computes a convolution, before the tuner may choose it. It fills the op's inputs with a known
 // pattern of 1 and -1, which every type holds exactly, and works out some of the results on the host. That catches a
-// kernel that does nothing or something else, but hardly one that is wrong in only a few places.
+// kernel that does nothing or something else, but hardly one that is wrong in only a few places. The last terms of a
+// long weight gradient are larger, so that their loss shows too.
 class ConvolutionCheck {
  public:
   // Copies within the device, or between it and the host, and waits.

@@ -125,25 +125,34 @@ bool is_epilogue_for(const Program& program, const Op& op, const View& result) {
          std::ranges::all_of(op.outputs, is_temporary);
 }
 
+bool is_per_channel(const View& view) {
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (axis != 1 && view.shape[axis] > 1 && view.strides[axis] != 0) return false;
+  }
+  return true;
+}
+
+std::vector<bool> followers_of(const Op& op, const View& source) {
+  std::vector<bool> follows;
+  for (const Node& node : op.as<MapOp>()->nodes) {
+    const auto inherits = [&](int operand) { return operand >= 0 && follows[operand]; };
+    follows.push_back((node.slot >= 0 && op.inputs[node.slot] == source) || inherits(node.a) || inherits(node.b) ||
+                      inherits(node.c));
+  }
+  return follows;
+}
+
 int prologue_source(const Program& program, const Op& op) {
   const MapOp* map = op.as<MapOp>();
   if (map == nullptr || map->reduced_axes != 0 || op.outputs.size() != 1) return -1;
-  const auto is_per_channel = [](const View& view) {
-    for (int axis = 0; axis < view.shape.rank(); ++axis) {
-      if (axis != 1 && view.shape[axis] > 1 && view.strides[axis] != 0) return false;
-    }
-    return true;
-  };
   const auto source = std::ranges::find_if_not(op.inputs, is_per_channel);
   if (source == op.inputs.end() || source->is_index() || !std::all_of(source + 1, op.inputs.end(), is_per_channel))
     return -1;
   const auto slot = static_cast<int>(source - op.inputs.begin());
   // Memory is read for a pixel only by plain loads of the source.
-  std::vector<bool> follows_source;
-  for (const Node& node : map->nodes) {
-    const auto follows = [&](int operand) { return operand >= 0 && follows_source[operand]; };
-    follows_source.push_back(node.slot == slot || follows(node.a) || follows(node.b) || follows(node.c));
-    if (follows_source.back() && node.slot >= 0 && node.fn != Fn::kLoad) return -1;
+  const std::vector<bool> follows_source = followers_of(op, *source);
+  for (size_t i = 0; i < map->nodes.size(); ++i) {
+    if (follows_source[i] && map->nodes[i].slot >= 0 && map->nodes[i].fn != Fn::kLoad) return -1;
   }
   const DType dtype = program.buffers[source->buffer].dtype;
   const auto is_whole_vectors = [&](int64_t count) { return count * size_of(dtype) % 16 == 0; };

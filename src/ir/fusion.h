@@ -30,6 +30,11 @@ bool is_cheap_to_repeat(const Program& program, const Op& op);
 // Whether `op` is a MapOp that can work on `result` pixel by pixel, as the convolution makes it.
 bool is_epilogue_for(const Program& program, const Op& op, const View& result);
 
+// Whether a MapOp's operand changes only along axis 1.
+bool is_per_channel(const View& view);
+// Which nodes of a MapOp depend on the input `source`.
+std::vector<bool> followers_of(const Op& op, const View& source);
+
 // The input of `op` that differs from pixel to pixel, if `op` is a MapOp that a product of pixels can apply to that
 // input as it loads it; else -1.
 int prologue_source(const Program& program, const Op& op);

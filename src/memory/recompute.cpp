@@ -59,17 +59,9 @@ std::vector<bool> inputs_behind(const Op& op, BufferId result) {
   const MapOp* map = op.as<MapOp>();
   std::vector<bool> inputs(op.inputs.size(), map == nullptr || op.outputs.size() == 1);
   if (map == nullptr || op.outputs.size() == 1) return inputs;
-  std::vector<bool> nodes(map->nodes.size());
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    if (op.outputs[i].buffer == result) nodes[map->results[i].node] = true;
-  }
-  for (size_t i = nodes.size(); i-- > 0;) {
-    if (!nodes[i]) continue;
-    const Node& node = map->nodes[i];
-    for (const int operand : {node.a, node.b, node.c}) {
-      if (operand >= 0) nodes[operand] = true;
-    }
-    if (node.slot >= 0) inputs[node.slot] = true;
+  const std::vector<bool> nodes = needed_nodes(op, [&](const View& output) { return output.buffer == result; });
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i] && map->nodes[i].slot >= 0) inputs[map->nodes[i].slot] = true;
   }
   return inputs;
 }

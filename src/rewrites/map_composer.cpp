@@ -61,13 +61,26 @@ Op copy_op(const View& from, const View& to, const Op& origin) {
           .stage = origin.stage};
 }
 
+std::vector<bool> needed_nodes(const Op& op, const std::function<bool(const View&)>& keep) {
+  const MapOp& map = *op.as<MapOp>();
+  std::vector<bool> needed(map.nodes.size());
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    if (keep(op.outputs[i])) needed[map.results[i].node] = true;
+  }
+  for (size_t i = map.nodes.size(); i-- > 0;) {
+    for (const int operand : {map.nodes[i].a, map.nodes[i].b, map.nodes[i].c}) {
+      if (needed[i] && operand >= 0) needed[operand] = true;
+    }
+  }
+  return needed;
+}
+
 void trim_map(Op& op, const std::function<bool(const View&)>& keep) {
   MapOp& map = *op.as<MapOp>();
-  std::vector<bool> needed(map.nodes.size());
+  const std::vector<bool> needed = needed_nodes(op, keep);
   bool reduces = false;
   for (size_t i = op.outputs.size(); i-- > 0;) {
     if (keep(op.outputs[i])) {
-      needed[map.results[i].node] = true;
       reduces = reduces || map.results[i].reduction != Reduction::kNone;
     } else {
       op.outputs.erase(op.outputs.begin() + static_cast<int64_t>(i));
@@ -75,11 +88,6 @@ void trim_map(Op& op, const std::function<bool(const View&)>& keep) {
     }
   }
   if (!reduces) map.reduced_axes = 0;
-  for (size_t i = map.nodes.size(); i-- > 0;) {
-    for (const int operand : {map.nodes[i].a, map.nodes[i].b, map.nodes[i].c}) {
-      if (needed[i] && operand >= 0) needed[operand] = true;
-    }
-  }
   if (std::find(needed.begin(), needed.end(), false) == needed.end()) return;
 
   const Expression nodes = std::exchange(map.nodes, {});

@@ -35,6 +35,8 @@ Op empty_map_like(const Op& model);
 // Copies `from` to `to`, on behalf of `origin`'s layer.
 Op copy_op(const View& from, const View& to, const Op& origin);
 
+// Which nodes the results need for which `keep` holds.
+std::vector<bool> needed_nodes(const Op& op, const std::function<bool(const View&)>& keep);
 // Removes the results for which `keep` is false, and the nodes and inputs that no other result needs.
 void trim_map(Op& op, const std::function<bool(const View&)>& keep);
 

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <optional>
 
+#include "ir/fusion.h"
 #include "rewrites/map_composer.h"
 #include "rewrites/rewrites.h"
 
@@ -13,20 +14,7 @@ namespace {
 // The limit leaves the batch size out, so that a net has the same ops at every one.
 constexpr int64_t kLeastImageElements = 64 << 10;
 
-bool is_per_channel(const View& view) { return view.strides[0] == 0 && view.strides[2] == 0 && view.strides[3] == 0; }
-
 bool is_pooling(const Op& op, PoolOp::Kind kind) { return op.as<PoolOp>() != nullptr && op.as<PoolOp>()->kind == kind; }
-
-// Which nodes of a Map depend on `source`.
-std::vector<bool> followers_of(const Op& op, const View& source) {
-  std::vector<bool> follows;
-  for (const Node& node : op.as<MapOp>()->nodes) {
-    const auto inherits = [&](int operand) { return operand >= 0 && follows[operand]; };
-    follows.push_back((node.slot >= 0 && op.inputs[node.slot] == source) || inherits(node.a) || inherits(node.b) ||
-                      inherits(node.c));
-  }
-  return follows;
-}
 
 // A Map whose result is an optional ReLU of x * slope + offset.
 struct Normalization {

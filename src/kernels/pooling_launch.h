@@ -38,9 +38,8 @@ template <typename T, int V, typename Rule, template <typename, int, typename> c
 auto launch_for_window(const PoolingOperands& p, const Device& device) {
   using Walk = Walks<T, V, Rule>;
   const PoolingWindow& w = p.window;
-  const bool all_meet_image = w.pad_h < w.kernel_h && w.pad_w < w.kernel_w &&
-                              (w.out_h - 1) * w.stride_h < p.image.height + w.pad_h &&
-                              (w.out_w - 1) * w.stride_w < p.image.width + w.pad_w;
+  const bool all_meet_image =
+      w.pad_h < w.kernel_h && w.pad_w < w.kernel_w && !has_empty_window(w, {1, 1, p.image.height, p.image.width});
   const auto is = [&](int kernel, int stride) {
     return all_meet_image && w.kernel_h == kernel && w.kernel_w == kernel && w.stride_h == stride &&
            w.stride_w == stride;

@@ -27,7 +27,7 @@ struct PoolingOperands {
   PoolingWindow window;
   const float* slopes = nullptr;  // one for each channel, as PoolOp has them
 
-  bool has_long_taps() const { return taps.data != nullptr && int64_t{window.kernel_h} * window.kernel_w > 256; }
+  bool has_long_taps() const { return taps.data != nullptr && tap_type(window) != DType::kU8; }
 
   CORTADO_HOST_DEVICE int windows_of_cell() const { return window.kernel_h > window.stride_h ? kCellRows : 1; }
 

@@ -22,7 +22,11 @@ std::vector<Usage> find_usage(const Program& program) {
   const auto note_shape = [&](const View& view) {
     Shape& shape = usage[view.buffer].shape;
     const int64_t count = program.buffers[view.buffer].count;
-    if (shape.rank() == 0 && view.shape.count() == count && view.footprint() == count) shape = view.shape;
+    if (view.shape.count() != count || view.footprint() != count) return;
+    // join_channels() writes the channels in runs, which the user's blob does not have.
+    const bool had_runs = view.shape.rank() > 2 && shape.rank() == view.shape.rank() + 1 &&
+                          shape == view.shape.with(1, shape[1]).append(shape[-1]);
+    if (shape.rank() == 0 || had_runs) shape = view.shape;
   };
   for (const Op& op : program.ops) {
     for (const View& view : op.inputs) {

@@ -20,6 +20,7 @@ void compile(Program& program) {
     // reads stay on offer: one of them may serve where several others are stored.
     for (int round = 0; round < 3; ++round) fuse_maps(program, round > 0);
     if (pool_first(program)) fuse_maps(program, true);
+    join_channels(program);
   }
   lower_concats(program);
   if (program.target.optimize) {

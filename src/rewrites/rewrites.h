@@ -23,6 +23,9 @@ bool pool_first(Program& program);
 // Pools the rows of a large window first, and then the column of their results.
 void separate_windows(Program& program);
 
+// On a GPU, writes a concatenation of a few channels, or of a number that needs spare ones, with one MapOp.
+void join_channels(Program& program);
+
 // Has the pieces of a concatenation written straight into their place where strides allow, and copies the others.
 void lower_concats(Program& program);
 

@@ -102,6 +102,15 @@ TEST(PadChannels, ShuffleUnitsRunOnWholeVectors) {
   expect_same_results(*net);
 }
 
+TEST(PadChannels, AConcatenationGetsSpareChannels) {
+  const auto net =
+      net_from(segmenter(block("a", "x", 30, "kernel_size: 1") + block("b", "a", 23, "kernel_size: 1") +
+                             layer("Concat", "all", {"a", "b", "x"}) + block("c", "all", 24, "kernel_size: 3 pad: 1"),
+                         "c"));
+  EXPECT_EQ(unpadded_layers(*net), std::set<std::string>());
+  expect_same_results(*net);
+}
+
 // The logarithm of a spare channel's zero is not finite.
 TEST(PadChannels, SpareChannelsReachNoResult) {
   const auto net = net_from(segmenter(

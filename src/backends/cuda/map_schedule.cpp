@@ -7,7 +7,6 @@
 
 #include "ir/fusion.h"
 #include "memory/workspace.h"
-#include "rewrites/map_composer.h"
 
 namespace cortado::cuda {
 namespace {
@@ -28,11 +27,14 @@ int64_t count_of(const std::vector<Loop>& loops) {
 bool is_vector(const BoundPlan& bound, const Op& op, const std::vector<Loop>& loops, size_t operand, int width) {
   const View& view = operand_of(op, operand);
   if (width == 1 || view.is_index() || loops.back().strides[operand] != 1) return false;
-  if (operand < op.inputs.size() && is_gathered(*op.as<MapOp>(), operand)) return false;
   const int64_t element = size_of(bound.dtype(view));
   if (element * width < 4) return false;
   const int64_t alignment = std::min<int64_t>(16, element * width);
+  const auto keeps_alignment = [&](const Node& node) {
+    return node.fn != Fn::kGather || node.slot != static_cast<int>(operand) || node.stride * element % alignment == 0;
+  };
   return reinterpret_cast<uintptr_t>(bound.address(view)) % alignment == 0 &&
+         std::ranges::all_of(op.as<MapOp>()->nodes, keeps_alignment) &&
          std::all_of(loops.begin(), loops.end() - 1,
                      [&](const Loop& loop) { return loop.strides[operand] * element % alignment == 0; });
 }
@@ -88,7 +90,15 @@ int even_share(int64_t count, int64_t most) {
   return static_cast<int>((count + shares - 1) / shares);
 }
 
-void shape_block(MapSchedule& s, bool reduces) {
+// Whether the op turns a tensor over: an input's neighbours lie in the next rows, and its lanes far apart.
+bool transposes(const Op& op, const MapSchedule& s) {
+  for (size_t i = 0; i < op.inputs.size() && op.outputs.size() == 1 && s.width > 1 && s.rows() >= 32; ++i) {
+    if (!op.inputs[i].is_index() && s.row_loops.back().strides[i] == 1 && s.lane_strides[i] >= 8) return true;
+  }
+  return false;
+}
+
+void shape_block(MapSchedule& s, bool reduces, bool is_transposing) {
   const int64_t places = s.places();
   const int64_t rows = s.rows();
   if (!s.width_in_places) {
@@ -106,6 +116,8 @@ void shape_block(MapSchedule& s, bool reduces) {
   const int64_t wide = std::min({int64_t{64}, places / kMapThreads, 16 * kMapThreads / rows});
   s.block_places = even_share(
       places, std::max({most, kMapThreads / rows, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(wide)))}));
+  // A warp of eight rows reads from few lines of the cache, and still writes whole sectors.
+  if (is_transposing && !reduces) s.block_places = even_share(places, 4);
   s.block_rows = static_cast<int>(std::min<int64_t>(kMapThreads / s.block_places, rows));
 }
 
@@ -188,7 +200,7 @@ MapSchedule schedule_map(const BoundPlan& bound, const Op& op) {
         (by_image && &loop == &loops[0]) || (reduces ? !loop.reduced : s.width_in_places && &loop == &loops.back());
     (is_place ? s.place_loops : s.row_loops).push_back(std::move(loop));
   }
-  shape_block(s, reduces);
+  shape_block(s, reduces, transposes(op, s));
 
   const int64_t registers_per_row = row_registers(bound, op, s);
   const bool is_long = op.as<MapOp>()->nodes.size() > 48;

@@ -116,6 +116,13 @@ void MapWriter::write_loads(bool by_row) {
   }
 }
 
+std::string MapWriter::gathered_address(const Node& node, bool by_lane) {
+  const std::string start = offset(node.slot, by_lane);
+  const std::string extent = number(node.extent);
+  return fmt::format("at{} + ({} + clamp_index({}, {}) * {})", node.slot, start, value(node.a), extent,
+                     number(node.stride));
+}
+
 std::string MapWriter::formula(const Node& node) {
   switch (node.fn) {
     case Fn::kConstant:
@@ -125,12 +132,8 @@ std::string MapWriter::formula(const Node& node) {
       if (view(node.slot).is_index()) return fmt::format("widen({})", offset(node.slot, true));
       if (s_.lanes[node.slot] == Lanes::kVector) return fmt::format("lane(x{}[u], v)", node.slot);
       return fmt::format("widen(x{}[u][{}])", node.slot, s_.lanes[node.slot] == Lanes::kSame ? "0" : "v");
-    case Fn::kGather: {
-      const std::string start = offset(node.slot, true);
-      const std::string extent = number(node.extent);
-      return fmt::format("look_up(at{} + ({} + clamp_index({}, {}) * {}))", node.slot, start, value(node.a), extent,
-                         number(node.stride));
-    }
+    case Fn::kGather:
+      return fmt::format("look_up({})", gathered_address(node, true));
     case Fn::kRandom: {
       const std::string index = offset(node.slot, true);
       return fmt::format("fn_random({}, {}, {}, {})", index, value(node.a), value(node.b), number(node.salt));
@@ -144,10 +147,14 @@ std::string MapWriter::formula(const Node& node) {
 void MapWriter::write_nodes(bool by_row) {
   for (size_t i = 0; i < map_.nodes.size(); ++i) {
     if (variations_[i].by_row != by_row) continue;
-    if (variations_[i].by_lane) {
-      line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = {2};", i, s_.width, formula(map_.nodes[i]));
+    const Node& node = map_.nodes[i];
+    if (node.fn == Fn::kGather && s_.lanes[node.slot] == Lanes::kVector && !variations_[node.a].by_lane) {
+      line("Pack<{1}, {2}> g{0}; load(g{0}, {3});", i, type(node.slot), s_.width, gathered_address(node, false));
+      line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = lane(g{0}, v);", i, s_.width);
+    } else if (variations_[i].by_lane) {
+      line("float n{0}[{1}]; EACH(v, {1}) n{0}[v] = {2};", i, s_.width, formula(node));
     } else {
-      line("const float n{} = {};", i, formula(map_.nodes[i]));
+      line("const float n{} = {};", i, formula(node));
     }
   }
 }

@@ -73,6 +73,7 @@ class MapWriter {
   std::string offset_in(const std::vector<Loop>& loops, size_t operand);
   size_t twin_of(size_t operand) const;
   std::string offset(size_t operand, bool by_lane);
+  std::string gathered_address(const Node& node, bool by_lane);
   bool is_stored_load(const Node& node) const;
   void declare_loads(bool by_row);
   void write_stores();

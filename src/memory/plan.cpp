@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cortado/error.h"
+#include "memory/delayed_reuse.h"
 #include "memory/gather_small_maps.h"
 #include "memory/lifetimes.h"
 #include "memory/placement.h"
@@ -77,7 +78,10 @@ Plan plan_within(Program program, int64_t arena_limit) {
   // Placing takes long for a deep net, so it is left out where the peak alone rules the plan out.
   if (peak <= arena_limit) {
     place_buffers(fastest, 0);
-    if (fastest.arena_bytes <= arena_limit) return fastest;
+    if (fastest.arena_bytes <= arena_limit) {
+      delay_reuse(fastest);
+      return fastest;
+    }
   }
   Plan smallest = smallest_plan(program, arena_limit);
   if (smallest.arena_bytes <= arena_limit) return fit(std::move(program), arena_limit).value_or(std::move(smallest));
@@ -97,6 +101,7 @@ Plan plan_without_scratch(Program program, int64_t arena_limit) {
   } else {
     plan = fastest_plan(std::move(program));
     place_buffers(plan, 0);
+    delay_reuse(plan);
   }
   plan.staging_bytes = staging_bytes;
   verify(plan.program);

@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <span>
 #include <stdexcept>
 
 #include "base/random.h"
+#include "memory/delayed_reuse.h"
 
 namespace cortado {
 namespace {
@@ -48,6 +50,33 @@ TEST(Placement, BuffersThatLiveTogetherShareNoByte) {
     expect_tight_and_apart(placed);
     expect_tight_and_apart(stacked);
   }
+}
+
+// A long-lived buffer of the forward pass makes the peak. Then each op of the backward pass reads the one before.
+TEST(Placement, MemoryThatTheBackwardPassFreesRestsWhereThereIsRoom) {
+  constexpr int kOps = 12;
+  constexpr int64_t kBytes = 1 << 20;
+  Plan plan;
+  plan.program.target.gpu = true;
+  plan.program.ops.resize(kOps, {.kind = CustomOp{}, .stage = Stage::kBackward});
+  plan.program.ops[0].stage = Stage::kForward;
+  plan.placements.push_back({.bytes = 20 * kBytes, .first = 0, .last = 0});
+  for (int at = 1; at + 1 < kOps; ++at) plan.placements.push_back({.bytes = kBytes, .first = at, .last = at + 1});
+  const auto shortest_rest = [&] {
+    int rest = kOps;
+    for (const Placement& a : std::span(plan.placements).subspan(1)) {
+      for (const Placement& b : plan.placements) {
+        if (a.offset == b.offset && b.first > a.last) rest = std::min(rest, b.first - a.last - 1);
+      }
+    }
+    return rest;
+  };
+  place_buffers(plan, 0);
+  ASSERT_EQ(shortest_rest(), 0);
+  delay_reuse(plan);
+  EXPECT_GE(shortest_rest(), 4);
+  EXPECT_EQ(plan.arena_bytes, 20 * kBytes);
+  expect_tight_and_apart(plan);
 }
 
 TEST(Placement, StackingKeepsItsOrderWhenAllBuffersGrow) {

@@ -2,6 +2,7 @@
 
 #include "cortado/error.h"
 #include "ir/convolution_operands.h"
+#include "ir/restated_convolution.h"
 
 namespace cortado {
 namespace {
@@ -96,6 +97,11 @@ kernels::ConvolutionOperands kernel_operands(const ConvolutionOp& convolution, c
                  .dilation = static_cast<int>(geometry.dilation[i])};
   }
   return p;
+}
+
+kernels::ConvolutionOperands restated_operands(const Op& convolution, const BoundPlan& bound) {
+  const Op op = restated_convolution(convolution);
+  return kernel_operands(*op.as<ConvolutionOp>(), op, bound);
 }
 
 }  // namespace cortado

@@ -14,5 +14,7 @@ kernels::LrnOperands kernel_operands(const LrnOp& lrn, const Op& op, const Bound
 kernels::ScatterRowsOperands kernel_operands(const ScatterAddRowsOp& scatter, const Op& op, const BoundPlan& bound);
 kernels::ScatterPlanes kernel_operands(const ScatterPlanesOp& scatter, const Op& op, const BoundPlan& bound);
 kernels::ConvolutionOperands kernel_operands(const ConvolutionOp& convolution, const Op& op, const BoundPlan& bound);
+// Those of restated_convolution().
+kernels::ConvolutionOperands restated_operands(const Op& convolution, const BoundPlan& bound);
 
 }  // namespace cortado

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/convolution_operands.h"
+#include "ir/restated_convolution.h"
 
 namespace cortado {
 namespace {
@@ -44,11 +45,14 @@ int load_of(const Op& op, const View& view) {
   return found == nodes.end() ? -1 : static_cast<int>(found - nodes.begin());
 }
 
-bool is_short_halo_convolution(const Op& op) {
+bool is_short_halo_convolution(const Op& original) {
+  const Op op = restated_convolution(original);
   const Shape& weights = op.inputs[1].shape;
   const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
   const int64_t terms = weights.count() / op.outputs[0].shape[1];
-  return suits_halo_kernels(weights, g) && (terms <= kMostHaloTerms || op.outputs[0].shape[1] <= 64);
+  // The kernels take lines as the rows of one image.
+  return suits_halo_kernels(weights.rank() == 3 ? weights.append(1) : weights, g) &&
+         (terms <= kMostHaloTerms || op.outputs[0].shape[1] <= 64);
 }
 
 }  // namespace

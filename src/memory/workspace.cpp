@@ -49,7 +49,11 @@ int64_t gpu_convolution_bytes(const Program& program, const Op& op) {
   }
   // A weight gradient is summed from several float copies.
   if (convolution.kind == ConvolutionOp::Kind::kWeightGradient) bytes = std::max(bytes, 8 * weights.shape.count());
-  if (weights.shape[1] == 1 && convolution.geometry.groups > 1) return bytes;
+  // The kernels for the largest depthwise filters work on copies of both images.
+  constexpr int64_t kLeastTapsForCopies = 256;
+  const bool wants_copies = element == 2 && weights.shape.count(2, weights.shape.rank()) >= kLeastTapsForCopies &&
+                            std::ranges::max(convolution.geometry.stride) <= 2;
+  if (weights.shape[1] == 1 && convolution.geometry.groups > 1) return wants_copies ? bytes + images : bytes;
 
   // The good engines for large filters in float, and most that do without tensor cores, rearrange their operands.
   const bool has_large_filter = element == 4 && weights.shape.count(2, weights.shape.rank()) > 25;

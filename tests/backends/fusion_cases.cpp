@@ -6,7 +6,9 @@ namespace cortado::op_table {
 namespace {
 
 std::vector<int> all_but_channels(const Tensor& y) {
-  return y.shape().rank() == 4 ? std::vector{0, 2, 3} : std::vector{0, 2, 3, 4};
+  std::vector<int> axes{0};
+  for (int axis = 2; axis < y.shape().rank(); ++axis) axes.push_back(axis);
+  return axes;
 }
 
 // With `backward`, x takes the place of dy.
@@ -130,6 +132,11 @@ std::vector<Case> halo_fusion_cases() {
         fused_halo("residual, dilated", residual, {{2, 16, 19, 21}, {16, 16, 3, 3}, {1}, {2}, {2}}, backward),
         fused_halo("an operand out of line, in groups", channels_of_a_wider_tensor,
                    {{2, 160, 5, 9}, {160, 4, 3, 3}, {1}, {1}, {}, 40}, backward),
+        fused_halo("statistics, on lines", statistics, {{9, 16, 29}, {24, 16, 5}, {1}, {2}}, backward),
+        fused_halo("sums, on lines with a wide dilation", stores_and_sums, {{2, 16, 112}, {24, 16, 3}, {1}, {32}, {32}},
+                   backward),
+        fused_halo("sums, along the planes", stores_and_sums, {{2, 16, 7, 3, 5}, {8, 16, 3, 1, 1}, {1}, {1, 0, 0}},
+                   backward),
         fused_halo("statistics, on stacks of planes", statistics, {{2, 32, 5, 4, 9}, {16, 32, 3, 3, 3}, {1}, {1}},
                    backward)};
     cases.insert(cases.end(), more.begin(), more.end());

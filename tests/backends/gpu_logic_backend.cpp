@@ -9,6 +9,7 @@
 #include "backends/region_operands.h"
 #include "backends/segment_operands.h"
 #include "backends/selection_operands.h"
+#include "ir/restated_convolution.h"
 #include "kernels/depthwise_launch.h"
 #include "kernels/pooling_launch.h"
 
@@ -102,10 +103,12 @@ cpu::Task prepare_task(const BoundPlan& bound, size_t index) {
             op_name(op)};
   }
   if (op.as<AttentionOp>() != nullptr) return imitate_attention(bound, index);
-  if (const auto* convolution = op.as<ConvolutionOp>()) {
+  if (op.as<ConvolutionOp>() != nullptr) {
+    const Op restated = restated_convolution(op);
+    const ConvolutionOp& convolution = *restated.as<ConvolutionOp>();
     const auto depthwise =
-        kernels::launch_depthwise(kernel_operands(*convolution, op, bound), bound.scratch(index), gpu);
-    return depthwise ? *depthwise : cpu::prepare_plain_convolution(*convolution, {bound, op, {}});
+        kernels::launch_depthwise(kernel_operands(convolution, restated, bound), bound.scratch(index), gpu);
+    return depthwise ? *depthwise : cpu::prepare_plain_convolution(convolution, {bound, restated, {}});
   }
   return cpu::prepare_task(bound, index);
 }

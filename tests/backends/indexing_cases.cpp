@@ -26,6 +26,9 @@ Tensor gathered(Trial& t, const Tensor& source, int axis, const Tensor& index) {
 
 void gather_rows(Trial& t) {
   t.expect("whole vectors", gathered(t, t.matrix({50, 64}), 0, t.input({{70, 1}}, integers(0, 49))));
+  t.expect("enough to move as vectors", gathered(t, t.matrix({50, 64}), 0, t.input({{300, 1}}, integers(-2, 52))));
+  t.expect("rows out of line",
+           gathered(t, sliced(t, t.matrix({50, 67}), 1, 0, 64), 0, t.input({{300, 1}}, integers(0, 49))));
   t.expect("odd width", gathered(t, t.matrix({9, 13}), 0, t.input({{101, 1}}, integers(0, 8))));
 }
 

@@ -84,6 +84,14 @@ class OpTable : public testing::TestWithParam<Row> {
     check(cases, *backend, {.preferred_kernel = must_apply ? choice.substr(0, choice.find(' ')) : ""});
   }
 
+  template <std::vector<Case> (*kMake)()>
+  static void check_band_products(const std::string& family) {
+    const Precision precision = GetParam().precision;
+    if (precision != Precision::kBf16 && precision != Precision::kFp16) GTEST_SKIP() << "these take 16-bit types";
+    if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";
+    for (const char* member : {" 0", " 1"}) check_preferring<kMake>(family + member, true);
+  }
+
   static bool has_halo_kernels() {
     const auto [place, precision] = GetParam();
     return place == Place::kCuda && precision != Precision::kFp32 && is_hopper(backend_for(place).info());
@@ -122,13 +130,8 @@ TEST_P(ChoiceTable, SplitSumsKeepTheirLastTerms) {
   }
 }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
-TEST_P(ChoiceTable, BandedDepthwise) {
-  const Precision precision = GetParam().precision;
-  if (precision != Precision::kBf16 && precision != Precision::kFp16) GTEST_SKIP() << "these take 16-bit types";
-  if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";
-  check_preferring<banded_cases>("banded 0", true);
-  check_preferring<banded_cases>("banded 1", true);
-}
+TEST_P(ChoiceTable, BandedDepthwise) { check_band_products<banded_cases>("banded"); }
+TEST_P(ChoiceTable, PlanarDepthwise) { check_band_products<planar_cases>("planar"); }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {
@@ -161,6 +164,10 @@ TEST_P(OpTable, DepthwiseTiles) {
   check(cases, backend_for(GetParam().place), {.always_fuse = true});
 }
 TEST_P(KernelTable, Indexing) { check<indexing_cases>(); }
+TEST_P(KernelTable, JoinedChannels) {
+  static std::vector<Case> cases = joined_channel_cases();
+  check(cases, backend_for(GetParam().place), {.always_fuse = true});
+}
 TEST_P(KernelTable, Segments) { check<segment_cases>(); }
 TEST_P(KernelTable, Selections) { check<selection_cases>(); }
 TEST_P(KernelTable, Pooling) { check<pooling_cases>(); }
@@ -172,6 +179,7 @@ TEST_P(KernelTable, Attention) { check<attention_cases>(); }
 TEST_P(KernelTable, Lrn) { check<lrn_cases>(); }
 TEST_P(KernelTable, Regions) { check<region_cases>(); }
 TEST_P(KernelTable, Convolutions) { check<convolution_cases>(); }
+TEST_P(KernelTable, RestatedConvolutions) { check_preferring<restated_cases>("halo 0", has_halo_kernels()); }
 TEST_P(KernelTable, Depthwise) { check<depthwise_cases>(); }
 
 std::vector<Row> rows(const std::vector<Place>& places) {

@@ -1,4 +1,7 @@
+#include <fmt/ranges.h>
+
 #include <cmath>
+#include <numeric>
 
 #include "backends/reference.h"
 #include "ir/primitives.h"
@@ -168,20 +171,27 @@ void swap_states(Trial& t) {
   t.expect_stored("b", a);
 }
 
-void concatenation(Trial& t) {
-  const Tensor a = t.image({2, 16, 5, 7}), b = rectified(t, t.image({2, 5, 5, 7}));
-  const Value joined = concat({a.value, b.value}, 1);
-  t.expect_output("y", t.derive(joined, {a, b}, [&] {
-    Reference result{{}, Numbers(joined.shape().count())};
-    for (int64_t image = 0; image < 2; ++image) {
-      for (const Tensor* piece : {&a, &b}) {
-        const int64_t size = piece->shape().count(1, 4);
-        const auto first = piece->numbers().begin() + image * size;
-        result.numbers.insert(result.numbers.end(), first, first + size);
-      }
-    }
-    return result;
-  }));
+// Every other piece is computed, and so could be written into its place.
+Case concatenation(const Shape& pixels, const std::vector<int64_t>& channels) {
+  return {fmt::format("concatenation of {} channels", channels), [=](Trial& t) {
+            std::vector<Tensor> pieces;
+            std::vector<Value> values;
+            for (const int64_t count : channels) {
+              const Tensor image = t.image(pixels.with(1, count));
+              values.push_back(pieces.emplace_back(pieces.size() % 2 == 0 ? image : rectified(t, image)).value);
+            }
+            t.expect_output("y", t.derive(concat(values, 1), pieces, [&] {
+              Reference result{{}, Numbers(pixels.count() * std::reduce(channels.begin(), channels.end()))};
+              for (int64_t image = 0; image < pixels[0]; ++image) {
+                for (const Tensor& piece : pieces) {
+                  const int64_t size = piece.shape().count() / pixels[0];
+                  const auto first = piece.numbers().begin() + image * size;
+                  result.numbers.insert(result.numbers.end(), first, first + size);
+                }
+              }
+              return result;
+            }));
+          }};
 }
 
 // They follow the row-major index, whatever the layout.
@@ -207,6 +217,12 @@ void custom_kernel(Trial& t) {
 
 }  // namespace
 
+// On a GPU each is one Map, which gathers vectors where the pieces allow.
+std::vector<Case> joined_channel_cases() {
+  return {concatenation({3, 1, 19, 17}, {8, 24}), concatenation({2, 1, 5, 7, 9}, {12, 4, 20, 4}),
+          concatenation({2, 1, 23, 11}, {13, 3}), concatenation({3, 1, 301}, {1, 6, 10})};
+}
+
 std::vector<Case> pointwise_cases() {
   return {every_function(),
           special_numbers(),
@@ -224,7 +240,7 @@ std::vector<Case> pointwise_cases() {
           {"integer operands", integer_inputs},
           {"update in place", update_in_place},
           {"two states swap", swap_states},
-          {"concatenation", concatenation},
+          concatenation({2, 1, 5, 7}, {16, 5}),
           {"random numbers", random_numbers},
           {"custom kernel", custom_kernel}};
 }

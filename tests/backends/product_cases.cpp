@@ -154,6 +154,8 @@ std::vector<Case> convolution_cases() {
           directions("two filters a channel", {{2, 5, 6, 6}, {10, 1, 3, 3}, {1}, {1}, {}, 5}),
           directions("dilated, nothing square", {{2, 8, 11, 12}, {8, 8, 3, 2}, {1, 3}, {2, 0}, {2, 3}}),
           directions("more padding than kernel", {{1, 8, 4, 5}, {8, 8, 2, 2}, {1}, {3}}),
+          directions("windows side by side in three axes", {{2, 6, 4, 5, 9}, {8, 6, 2, 2, 3}, {2, 2, 3}}),
+          directions("a wide dilation that divides nothing", {{2, 8, 41}, {8, 8, 3}, {1}, {9}, {9}}),
           directions("one axis", {{2, 8, 21}, {6, 8, 4}, {2}, {1}}),
           directions("three axes", {{2, 4, 5, 4, 6}, {8, 4, 3, 2, 3}, {1, 1, 2}, {1, 0, 1}}),
           directions("a strided first layer in three axes", {{2, 3, 4, 9, 8}, {8, 3, 3, 5, 4}, {1, 2, 2}, {1, 2, 1}}),
@@ -238,11 +240,25 @@ std::vector<Case> halo_volume_cases() {
       directions("four planes in a stack", {{1, 16, 7, 9, 5}, {8, 16, 3, 3, 2}}),
       directions("a filter along the planes only", {{2, 16, 6, 3, 5}, {48, 16, 3, 1, 1}, {1}, {1, 0, 0}}),
       directions("three axes, in groups and at stride 2", {{1, 16, 3, 7, 6}, {16, 4, 2, 3, 3}, {1, 2, 2}, {1}, {}, 4}),
+      directions("lines as the rows of an image", {{9, 16, 29}, {24, 16, 5}, {1}, {2}}),
+      directions("the same, dilated and in groups", {{3, 32, 40}, {16, 16, 3}, {1}, {1}, {3}, 2}),
+      directions("one row at stride 2", {{2, 16, 3, 22}, {8, 16, 1, 8}, {1, 2}, {0, 3}}),
+      directions("the planes only, and padded rows", {{2, 16, 7, 3, 5}, {8, 16, 4, 1, 1}, {1}, {1, 1, 0}}),
       directions("dilated", {{2, 16, 19, 21}, {24, 16, 3, 3}, {1}, {2}, {2}}),
       directions("dilated unevenly, and further than the padding",
                  {{1, 24, 21, 13}, {72, 24, 3, 5}, {1}, {1, 4}, {8, 3}}),
       directions("dilated in three axes", {{1, 16, 6, 5, 7}, {16, 16, 3, 3, 3}, {1}, {2}, {2}}),
       with_bias("bias and ReLU on a stack", {{1, 8, 5, 4, 7}, {24, 8, 3, 3, 3}, {1}, {1}}, true)};
+}
+
+// A GPU runs these as convolutions of another shape, which the halo kernels take.
+std::vector<Case> restated_cases() {
+  return {directions("a dilation as the width", {{2, 16, 96}, {24, 16, 3}, {1}, {16}, {16}}),
+          directions("a part of it, and a longer result", {{3, 8, 60}, {16, 8, 2}, {1}, {24}, {24}}),
+          directions("a wide dilation along the rows", {{2, 16, 36, 5}, {8, 16, 3, 1}, {1}, {12, 0}, {12, 1}}),
+          directions("and along the columns", {{2, 8, 3, 64}, {16, 8, 1, 3}, {1}, {0, 0}, {1, 16}}),
+          directions("windows side by side", {{2, 12, 7, 10}, {16, 12, 3, 2}, {1, 2}, {1, 0}}),
+          with_bias("bias and ReLU", {{5, 8, 36}, {24, 8, 3}, {1}, {9}, {9}}, true)};
 }
 
 // A GPU can run these as im2col and products. The last two need several parts.
@@ -306,6 +322,19 @@ std::vector<Case> banded_cases() {
           directions("dilated", {{2, 16, 11, 14}, {16, 1, 3, 5}, {1}, {3, 2}, {3, 2}, 16}),
           directions("one axis", {{3, 32, 50}, {32, 1, 15}, {1}, {7}, {}, 32}),
           directions("three axes", {{2, 24, 5, 6, 9}, {24, 1, 3, 5, 4}, {1}, {2, 2, 1}, {2, 1, 1}, 24})};
+}
+
+// So can these, from copies of their operands.
+std::vector<Case> planar_cases() {
+  return {depthwise("7x7, on five vectors", {3, 40, 15, 19}, 7, 1, 3),
+          depthwise("several bundles, in chunks", {70, 8, 33, 18}, 3, 1, 1),
+          depthwise("one image, in segments", {1, 8, 70, 90}, 4, 1, 0),
+          depthwise("more padding than filter", {17, 8, 3, 2}, 3, 1, 4),
+          depthwise("a filter in several bands, larger than the image", {16, 8, 9, 18}, 21, 1, 10),
+          depthwise("stride 2, leaving an edge", {2, 16, 13, 12}, 6, 2, 1),
+          directions("a long filter at stride 3", {{2, 8, 140}, {8, 1, 75}, {3}, {4}, {}, 8}),
+          directions("dilated unevenly", {{2, 16, 11, 14}, {16, 1, 3, 5}, {1}, {3, 7}, {3, 2}, 16}),
+          directions("three axes", {{2, 24, 5, 9, 9}, {24, 1, 3, 5, 4}, {2, 1, 1}, {1, 4, 1}, {1, 2, 1}, 24})};
 }
 
 std::vector<Case> depthwise_cases() {

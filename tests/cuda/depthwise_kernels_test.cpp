@@ -2,6 +2,7 @@
 
 #include "backends/cuda/depthwise/banded_design.h"
 #include "backends/cuda/depthwise/design.h"
+#include "backends/cuda/depthwise/planar_design.h"
 #include "backends/cuda/kernel_compiler.h"
 
 // What can be checked of the depthwise kernels without a GPU. The op table checks their numbers where there is one.
@@ -53,6 +54,25 @@ TEST(BandedKernels, CoverLargeFiltersWithinTheCardsSharedMemory) {
       for (const banded::Design& design : banded::designs_for(c, 132, kAmpereSharedBytes)) {
         EXPECT_LE(design.shared_bytes, kAmpereSharedBytes) << kernel;
       }
+    }
+  }
+}
+
+TEST(PlanarKernels, CompileForAmpere) {
+  for (const auto& c : {square(Kind::kForward, DType::kBF16, 8, 7), square(Kind::kDataGradient, DType::kF16, 40, 13, 2),
+                        square(Kind::kWeightGradient, DType::kBF16, 32, 13)}) {
+    EXPECT_FALSE(compile_kernels(planar::designs_for(c, 132, 16 << 20).at(0).text, 80).empty());
+  }
+}
+
+TEST(PlanarKernels, StayWithinTheScratch) {
+  for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
+    kernels::ConvolutionOperands c = square(kind, DType::kBF16, 24, 13);
+    c.images = 200;
+    EXPECT_TRUE(planar::designs_for(c, 132, 4 << 10).empty());
+    for (int64_t scratch = 512 << 10; scratch <= 16 << 20; scratch *= 2) {
+      const planar::Design design = planar::designs_for(c, 132, scratch).at(0);
+      EXPECT_LE(design.input_bytes + design.output_bytes + design.filter_bytes, scratch);
     }
   }
 }

@@ -50,8 +50,11 @@ embed_kernel_text(hopper_convolution_store hopper/convolution_store.cuh)
 embed_kernel_text(hopper_convolution_epilogue hopper/fused_convolution_arguments.h hopper/convolution_epilogue.cuh)
 embed_kernel_text(hopper_weight_gradient hopper/stack.cuh hopper/weight_gradient.cuh)
 embed_kernel_text(depthwise depthwise/arguments.h depthwise/kernels.cuh depthwise/merge.cuh)
-embed_kernel_text(depthwise_banded depthwise/arguments.h depthwise/banded_layout.h depthwise/banded_tiles.cuh
-                  depthwise/banded.cuh depthwise/merge.cuh)
+embed_kernel_text(depthwise_banded depthwise/arguments.h depthwise/banded_layout.h depthwise/band_products.cuh
+                  depthwise/banded_tiles.cuh depthwise/banded.cuh depthwise/merge.cuh)
+embed_kernel_text(depthwise_planar_prelude depthwise/arguments.h depthwise/banded_layout.h depthwise/planar_layout.h)
+embed_kernel_text(depthwise_planar depthwise/band_products.cuh depthwise/planar_copies.cuh depthwise/planar.cuh
+                  depthwise/merge.cuh)
 embed_kernel_text(attention ${PROJECT_SOURCE_DIR}/src/kernels/attention.h attention/instructions.cuh)
 embed_kernel_text(recurrent_cells ${PROJECT_SOURCE_DIR}/src/kernels/recurrence.h recurrent/cells.cuh)
 embed_kernel_text(recurrent_persistent recurrent/persistent.cuh)

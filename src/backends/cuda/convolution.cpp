@@ -19,6 +19,7 @@
 #include "backends/cuda/own_kernels.h"
 #include "backends/cuda/small_convolution.h"
 #include "backends/kernel_operands.h"
+#include "cortado/error.h"
 #include "ir/convolution_operands.h"
 #include "ir/fusion.h"
 #include "ir/primitives.h"
@@ -88,12 +89,12 @@ kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
   return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
-std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands, int multiprocessors,
-                                                bool stacks_rows = false) {
+std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands,
+                                                const hopper::Resources& resources, bool stacks_rows = false) {
   if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
     return std::nullopt;
   }
-  return hopper::source_for(kernel_operands_of(operands), {multiprocessors, scratch_limit_of(operands)}, stacks_rows);
+  return hopper::source_for(kernel_operands_of(operands), resources, stacks_rows);
 }
 
 // Null where the plain depthwise kernels are as good: on other cards, and for a small tensor, which is not worth
@@ -109,13 +110,13 @@ std::shared_ptr<FusedKernel> tiled_depthwise(const Device& device, const Operand
 }
 
 // Where the taps' blocks leave much of the card idle, two or three waves of shorter ones may be over sooner.
-Family outer_products_family(Device& device, const Operands& operands) {
+Family outer_products_family(Device& device, const Operands& operands, int64_t limit) {
   const int size = kernel_operands_of(operands).taps > 1 ? 3 : 1;
-  const auto build = [&device, &operands](int index) -> std::optional<Launch> {
+  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
     if (device.properties().major != 9 || operands.bound.program().target.precision != Precision::kTf32)
       return std::nullopt;
-    const auto source = hopper::outer_products_source(
-        kernel_operands_of(operands), {operands.multiprocessors * (index + 1), scratch_limit_of(operands)});
+    const auto source =
+        hopper::outer_products_source(kernel_operands_of(operands), {operands.multiprocessors * (index + 1), limit});
     if (!source) return std::nullopt;
     return source->finish(device.compiler(), operands.scratch.data());
   };
@@ -123,19 +124,20 @@ Family outer_products_family(Device& device, const Operands& operands) {
 }
 
 // A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
-Family halo_family(Device& device, const Operands& operands, hopper::Suitability suitability) {
+Family halo_family(Device& device, const Operands& operands, int64_t limit, hopper::Suitability suitability) {
   const int size = operands.op.as<ConvolutionOp>()->kind == Kind::kWeightGradient ? 2 : 1;
-  const auto build = [&device, &operands](int index) -> std::optional<Launch> {
-    const std::optional<hopper::KernelSource> source = halo_source(device, operands, operands.multiprocessors >> index);
+  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
+    const std::optional<hopper::KernelSource> source =
+        halo_source(device, operands, {operands.multiprocessors >> index, limit});
     if (!source) return std::nullopt;
     return source->finish(device.compiler(), operands.scratch.data());
   };
   return {"halo", [size] { return size; }, build, suitability == hopper::Suitability::kPoor ? 0 : size};
 }
 
-Family stacked_rows_family(Device& device, const Operands& operands) {
-  const auto build = [&device, &operands](int /*index*/) -> std::optional<Launch> {
-    const auto source = halo_source(device, operands, operands.multiprocessors, /*stacks_rows=*/true);
+Family stacked_rows_family(Device& device, const Operands& operands, int64_t limit) {
+  const auto build = [&device, &operands, limit](int /*index*/) -> std::optional<Launch> {
+    const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, /*stacks_rows=*/true);
     if (!source) return std::nullopt;
     Launch launch = source->finish(device.compiler(), operands.scratch.data());
     launch.kernel = "stacked " + launch.kernel;
@@ -144,27 +146,10 @@ Family stacked_rows_family(Device& device, const Operands& operands) {
   return {"stacked", [] { return 1; }, build, hopper::may_gain_from_stacked_rows(kernel_operands_of(operands)) ? 1 : 0};
 }
 
-}  // namespace
-
-std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
-  std::vector<std::string> texts = depthwise::kernel_texts(device, operands, tune);
-  if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
-  const auto add_halo_texts = [&](bool stacks_rows) {
-    if (const auto source = halo_source(device, operands, operands.multiprocessors, stacks_rows)) {
-      texts.insert(texts.end(), source->texts.begin(), source->texts.end());
-    }
-  };
-  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
-  if (hopper::is_worth_compiling(c, tune)) add_halo_texts(false);
-  if (tune && hopper::may_gain_from_stacked_rows(c)) add_halo_texts(true);
-  return texts;
-}
-
-Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
+Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
   const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
   const ConvolutionOperands views = convolution_operands(operands.op);
   const bool has_bias = operands.op.inputs.size() > 2;
-  const int64_t limit = scratch_limit_of(operands);
 
   // cuDNN's results have the type of its operands.
   const bool widens = operands.dtype() != operands.bound.dtype(operands.op.inputs[0]);
@@ -185,8 +170,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
   if (has_odd_channels) families.push_back(small);
   const hopper::Suitability suitability = hopper::suitability_of(kernel_operands_of(operands));
-  if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
-  families.push_back(outer_products_family(device, operands));
+  if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
+  families.push_back(outer_products_family(device, operands, limit));
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
@@ -199,8 +184,8 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
-  if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, suitability));
-  families.push_back(stacked_rows_family(device, operands));
+  if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
+  families.push_back(stacked_rows_family(device, operands, limit));
   if (views.weights.shape.count(2, views.weights.shape.rank()) > 1)
     add_plain(column_products_family(device, operands, limit));
   if (!widens) add_plain(plain.compiled);
@@ -219,6 +204,41 @@ Launch prepare_convolution(Device& device, const Operands& operands, bool tune) 
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
                << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
   return prepare_plain_convolution(op, operands);
+}
+
+}  // namespace
+
+std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune) {
+  const int64_t limit = scratch_limit_of(operands);
+  std::vector<std::string> texts = depthwise::kernel_texts(device, operands, limit, tune);
+  if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
+  const auto add_halo_texts = [&](bool stacks_rows) {
+    if (const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, stacks_rows)) {
+      texts.insert(texts.end(), source->texts.begin(), source->texts.end());
+    }
+  };
+  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  if (hopper::is_worth_compiling(c, tune)) add_halo_texts(false);
+  if (tune && hopper::may_gain_from_stacked_rows(c)) add_halo_texts(true);
+  return texts;
+}
+
+Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {
+  const int64_t limit = scratch_limit_of(operands);
+  Launch launch = choose_way(device, operands, limit, tune);
+  const int64_t own_bytes = operands.bound.program().buffers[operands.op.workspace].bytes();
+  std::byte* const own = operands.bound.addresses[operands.op.workspace];
+  if (launch.scratch_bytes == 0 || launch.scratch_bytes > own_bytes || operands.scratch.data() == own) return launch;
+
+  // A gap belongs to other buffers just before and after, whose ops would have to wait. So the way that was chosen
+  // moves to the op's own workspace.
+  launch =
+      choose_way(device, {operands.bound, operands.op, {own, static_cast<size_t>(own_bytes)}, operands.multiprocessors},
+                 limit, tune);
+  CORTADO_ASSERT(launch.scratch_bytes <= own_bytes);
+  launch.scratch_bytes = 0;
+  launch.uses_own_workspace = true;
+  return launch;
 }
 
 }  // namespace cortado::cuda

@@ -25,8 +25,7 @@ Fusion::Fusion(const Device& device, const BoundPlan& bound, std::span<const Op>
     add(body.size(), std::make_unique<hopper::FusedProduct>(bound, body));
   } else if (is_small_depthwise(body[0])) {
     add(body.size(), hopper::depthwise_kernel(bound, body));
-  } else if (always ||
-             hopper::is_worth_compiling(kernel_operands(*body[0].as<ConvolutionOp>(), body[0], bound), tune)) {
+  } else if (always || hopper::is_worth_compiling(restated_operands(body[0], bound), tune)) {
     add(body.size(), hopper::fused_convolution(bound, body, device.properties().multiProcessorCount));
   }
   // Each block of channels repeats a prologue, so only timing tells whether it pays.

@@ -13,6 +13,7 @@
 #include "backends/cuda/recurrent/recurrence.h"
 #include "cortado/error.h"
 #include "ir/fusion.h"
+#include "ir/restated_convolution.h"
 
 namespace cortado::cuda {
 namespace {
@@ -37,7 +38,8 @@ Generated generate(Device& device, const BoundPlan& bound, bool tune) {
     const Op& op = program.ops[at];
     if (op.as<MapOp>() != nullptr) generated.maps.try_emplace(at, bound, op);
     if (op.as<ConvolutionOp>() == nullptr) continue;
-    std::ranges::move(convolution_kernel_texts(device, operands_at(device, bound, at), tune),
+    const Op restated = restated_convolution(op);
+    std::ranges::move(convolution_kernel_texts(device, operands_at(device, bound, at).with(restated), tune),
                       std::back_inserter(texts));
   }
   for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
@@ -60,7 +62,7 @@ Launch prepare_op(Device& device, const BoundPlan& bound, size_t at, Generated& 
     if constexpr (std::is_same_v<Kind, MapOp>) {
       return prepare_map(device, std::move(generated.maps.at(at)), operands);
     } else if constexpr (std::is_same_v<Kind, ConvolutionOp>) {
-      return prepare_convolution(device, operands, tune);
+      return prepare_convolution(device, operands.with(restated_convolution(operands.op)), tune);
     } else if constexpr (std::is_same_v<Kind, MatmulOp>) {
       return prepare_matmul(device, operands, tune);
     } else if constexpr (std::is_same_v<Kind, RecurrenceOp>) {

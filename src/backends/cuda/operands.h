@@ -26,6 +26,8 @@ struct Operands {
   std::byte* input(size_t i) const { return bound.address(op.inputs[i]); }
   std::byte* output(size_t i) const { return bound.address(op.outputs[i]); }
   DType dtype() const { return bound.dtype(op.outputs[0]); }
+  // For an op that does the same work on the same memory.
+  Operands with(const Op& other) const { return {bound, other, scratch, multiprocessors}; }
 };
 
 using Enqueue = std::function<void(cudaStream_t)>;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/cuda/depthwise/band_products.h"
 #include "backends/cuda/depthwise/banded_layout.h"
 
 namespace cortado::cuda::depthwise::banded {
@@ -62,10 +63,7 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
     return axis.stride == 1 && axis.kernel <= kLargestFilter && axis.dilation <= kLargestDilation &&
            axis.pad % axis.dilation == 0;
   };
-  return c.rank <= 3 && c.groups == c.x_channels && c.groups == c.y_channels && c.images > 0 && size_of(c.dtype) == 2 &&
-         kernels::GpuLanes::can_use(8, c.groups, c.x, c.y) && c.bias == nullptr && !c.relu &&
-         (c.result_type == c.dtype || c.kind == Kind::kWeightGradient) &&
-         std::all_of(c.axes, c.axes + c.rank, is_covered_axis);
+  return suits_band_products(c) && std::all_of(c.axes, c.axes + c.rank, is_covered_axis);
 }
 
 struct Tiling {
@@ -113,14 +111,9 @@ std::optional<Tiling> assess(Tiling t, const kernels::ConvolutionOperands& c, co
 
 Design design_of(const kernels::ConvolutionOperands& c, const Sheets& s, const Tiling& t) {
   const bool is_turned = c.kind == Kind::kDataGradient;
-  const std::string text = fmt::format(
-      "typedef {0} Element;\ntypedef {1} Result;\n#define OPERANDS \"f32.{0}.{0}.f32\"\n#define IS_WEIGHT_GRADIENT "
-      "{2:d}\n"
-      "constexpr bool kIsTurned = {3};\n"
-      "constexpr int kChannels = {4}, kImages = {5}, kPeriod = {6}, kStripRows = {7}, kTileRuns = {8}, kBandRows = "
-      "{9};\n",
-      name_of(c.dtype), name_of(c.result_type), c.kind == Kind::kWeightGradient, is_turned, c.groups, c.images,
-      s.period, t.strip_rows, t.runs, t.band_rows);
+  const std::string text =
+      BandSizes{s.rows.taps, s.columns.taps, t.strip_rows, t.runs, t.band_rows}.text(c) +
+      fmt::format("constexpr bool kIsTurned = {};\nconstexpr int kPeriod = {};\n", is_turned, s.period);
   return {.name = fmt::format("banded tiles of {}x{}", kStrips * t.strip_rows, 8 * t.runs),
           .text = text + s.depth.text("Depth") + s.rows.text("Rows") + s.columns.text("Columns") + kKernels,
           .arguments = {.input = is_turned ? c.y : c.x,

@@ -1,22 +1,19 @@
 // Moves the tiles of the banded kernels between channels-last tensors and planes in shared memory. This text is
-// compiled at run time, after arguments.h and banded_layout.h.
+// compiled at run time, after band_products.cuh.
 //
 // All images stand one below the other as sheets, kPeriod rows apart, with zeros between them. Each plane of a volume
 // is a sheet, and so is each lattice of a dilation. A tile is a rectangle of that one tall image.
 //
-// The host defines Element, kChannels, kImages, kPeriod, kStripRows, kTileRuns, kBandRows, and the axes Depth, Rows and
-// Columns with their kInputs, kOutputs, kTaps, kPad and kDilation.
-using namespace cortado::cuda::depthwise;
-using namespace cortado::cuda::depthwise::banded;
+// The host also defines kChannels, kImages, kPeriod, and the axes Depth, Rows and Columns with their kInputs, kOutputs,
+// kTaps, kPad and kDilation.
 
-constexpr int kSpan = span_of(Columns::kTaps), kInputRuns = kTileRuns + kSpan - 1;
 constexpr int kTileRows = kStrips * kStripRows, kTileColumns = 8 * kTileRuns;
 constexpr int kTilesAcross = (Columns::kOutputs - 1) / (Columns::kDilation * kTileColumns) + 1;
 
 extern __shared__ uint4 shared[];
 
 template <bool kIsInput>
-class PlanarTile {
+class SharedTile {
  public:
   __device__ static constexpr Planes planes() {
     return kIsInput ? Planes{kStripRows, kTileRows + kBandRows - 1, kInputRuns}
@@ -24,7 +21,7 @@ class PlanarTile {
   }
   // The output follows the input.
   __device__ static uint4* plane(int channel) {
-    return shared + (kIsInput ? 0 : PlanarTile<true>::planes().runs()) + planes().channel_offset(channel);
+    return shared + (kIsInput ? 0 : SharedTile<true>::planes().runs()) + planes().channel_offset(channel);
   }
 
   // Into registers, where it arrives while the block works on the tile before.
@@ -69,7 +66,7 @@ class PlanarTile {
   }
 
  private:
-  static constexpr int kPieces = PlanarTile::planes().pieces_of_thread();
+  static constexpr int kPieces = SharedTile::planes().pieces_of_thread();
 
   struct Piece {
     int row, column, channel;
@@ -85,11 +82,6 @@ class PlanarTile {
              column / kPiecePixels;
     }
   };
-
-  // The lower or the upper half of each word.
-  __device__ static unsigned halves(unsigned a, unsigned b, int which) {
-    return __byte_perm(a, b, which == 0 ? 0x5410 : 0x7632);
-  }
 
   template <typename Visit>
   __device__ __forceinline__ static void for_each_pixel(const Piece& piece, unsigned tile, int plane_tap, int first_row,
@@ -126,5 +118,5 @@ class PlanarTile {
   Pack<Element, 8> pixels_[kPieces][kPiecePixels];
 };
 
-typedef PlanarTile<true> InputTile;
-typedef PlanarTile<false> OutputTile;
+typedef SharedTile<true> InputTile;
+typedef SharedTile<false> OutputTile;

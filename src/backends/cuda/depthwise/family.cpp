@@ -6,6 +6,7 @@
 #include "backends/cuda/depthwise/banded_design.h"
 #include "backends/cuda/depthwise/banded_layout.h"
 #include "backends/cuda/depthwise/design.h"
+#include "backends/cuda/depthwise/planar_launch.h"
 #include "backends/cuda/own_kernels.h"
 #include "backends/kernel_operands.h"
 
@@ -142,9 +143,26 @@ std::optional<Launch> prepare_banded(Device& device, const Operands& operands, c
   return launch;
 }
 
+std::vector<planar::Design> planar_designs_of(const Device& device, const Operands& operands, int64_t scratch_limit) {
+  if (device.properties().major < 8) return {};
+  return planar::designs_for(convolution_of(operands), operands.multiprocessors, scratch_limit);
+}
+
+// Its designs take a while to find, so that waits until the tuner asks.
+Family planar_family(Device& device, const Operands& operands, int64_t scratch_limit) {
+  constexpr int kSize = 2;
+  const auto build = [&device, &operands, scratch_limit](int index) -> std::optional<Launch> {
+    const std::vector<planar::Design> designs = planar_designs_of(device, operands, scratch_limit);
+    if (index >= std::ssize(designs)) return std::nullopt;
+    return planar::prepare(device.compiler(), convolution_of(operands), designs[index], operands.scratch.data());
+  };
+  return {"planar", [] { return kSize; }, build, planar::is_worth_timing(convolution_of(operands)) ? kSize : 0};
+}
+
 }  // namespace
 
-std::vector<std::string> kernel_texts(const Device& device, const Operands& operands, bool tune) {
+std::vector<std::string> kernel_texts(const Device& device, const Operands& operands, int64_t scratch_limit,
+                                      bool tune) {
   std::vector<std::string> texts;
   if (!tune && ready_launch(operands)) return texts;
   for (const Design& design : designs_of(operands)) {
@@ -153,6 +171,10 @@ std::vector<std::string> kernel_texts(const Device& device, const Operands& oper
   }
   if (tune && banded::is_worth_timing(convolution_of(operands))) {
     for (const banded::Design& design : banded_designs_of(device, operands)) texts.push_back(design.text);
+  }
+  if (tune && planar::is_worth_timing(convolution_of(operands))) {
+    for (const planar::Design& design : planar_designs_of(device, operands, scratch_limit))
+      texts.push_back(design.text);
   }
   return texts;
 }
@@ -174,6 +196,7 @@ std::vector<Family> families(Device& device, const Operands& operands, int64_t s
     result.push_back(
         {"banded", [size] { return size; }, build, banded::is_worth_timing(convolution_of(operands)) ? size : 0});
   }
+  if (planar::is_covered(convolution_of(operands))) result.push_back(planar_family(device, operands, scratch_limit));
   return result;
 }
 

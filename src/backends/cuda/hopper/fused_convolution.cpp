@@ -79,7 +79,7 @@ class FusedConvolution final : public FusedKernel {
 
 std::unique_ptr<FusedKernel> fused_convolution(const BoundPlan& bound, std::span<const Op> fusion,
                                                int multiprocessors) {
-  const std::vector<Problem> problems = problems_of(kernel_operands(*fusion[0].as<ConvolutionOp>(), fusion[0], bound));
+  const std::vector<Problem> problems = problems_of(restated_operands(fusion[0], bound));
   if (problems.size() != 1) return nullptr;
   const ConvolutionDesign design(problems[0], ConvolutionDesign::Ending::kEpilogue, multiprocessors);
   return design.fits() ? std::make_unique<FusedConvolution>(bound, fusion, design) : nullptr;

@@ -33,9 +33,10 @@ Suitability suitability_of(const kernels::ConvolutionOperands& c) {
   const bool is_narrow_or_grouped = c.groups > 1 || c.x_channels <= kWarpgroupChannels / 2 ||
                                     (c.kind == ConvolutionOp::Kind::kDataGradient &&
                                      c.x_channels % kWarpgroupChannels != 0 && c.x_channels < 2 * kWarpgroupChannels);
-  if (c.rank < 2 || is_depthwise || flops < 2e8 || (is_strided && !is_narrow_or_grouped)) return Suitability::kPoor;
-  const bool fills_tiles =
-      std::all_of(end - 2, end, [](const auto& axis) { return axis.y / axis.dilation >= kTileWidth - 1; });
+  const bool has_few_lines = c.rank == 1 && c.images < kTileWidth / 2;
+  if (has_few_lines || is_depthwise || flops < 2e8 || (is_strided && !is_narrow_or_grouped)) return Suitability::kPoor;
+  const auto fills_tile = [](const auto& axis) { return axis.y / axis.dilation >= kTileWidth - 1; };
+  const bool fills_tiles = fills_tile(rows_of(c)) && fills_tile(end[-1]);
   return flops >= 1e10 && fills_tiles && starves_cudnn && !is_strided ? Suitability::kGood : Suitability::kWorthTiming;
 }
 
@@ -50,10 +51,13 @@ bool may_gain_from_stacked_rows(const kernels::ConvolutionOperands& c) {
 
 std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources,
                                        bool stacks_rows) {
-  const auto part_source = c.kind == ConvolutionOp::Kind::kWeightGradient ? weight_gradient_source : convolution_source;
+  const auto part_source = [&](const Problem& p) {
+    return c.kind == ConvolutionOp::Kind::kWeightGradient ? weight_gradient_source(p.with_taps_along_rows(), resources)
+                                                          : convolution_source(p, resources);
+  };
   std::optional<KernelSource> whole;
   for (const Problem& problem : problems_of(c)) {
-    std::optional<KernelSource> part = part_source(stacks_rows ? problem.with_stacked_rows() : problem, resources);
+    std::optional<KernelSource> part = part_source(stacks_rows ? problem.with_stacked_rows() : problem);
     if (!part) return std::nullopt;
     whole = whole ? one_after_the_other(*std::move(whole), *std::move(part)) : *std::move(part);
   }

@@ -20,7 +20,7 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
   const auto has_vectors = [&](const void* images, int channels) {
     return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
   };
-  const bool has_covered_rank = c.rank == 2 || (c.rank == 3 && c.axes[0].stride == 1);
+  const bool has_covered_rank = c.rank == 2 || (c.rank <= 3 && c.axes[0].stride == 1);
   if (!has_covered_rank || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + c.rank, is_covered_axis)) {
     return false;
   }
@@ -85,6 +85,27 @@ Problem Problem::with_stacked_rows() const {
   return stacked;
 }
 
+Problem Problem::with_taps_along_rows() const {
+  Problem turned = *this;
+  const auto is_dense = [](const Images& images) { return images.row_bytes == images.width * images.pixel_bytes; };
+  const bool keeps_pixels = columns.taps == 1 && rows.pad == 0 && columns.pad == 0 && x.height == y.height &&
+                            x.width == y.width && is_dense(x) && x.image_bytes == x.planes * x.height * x.row_bytes;
+  if (rows.taps == 1 && columns.taps > kMostBandColumns) {
+    std::swap(turned.rows, turned.columns);
+    for (Images* images : {&turned.x, &turned.y}) {
+      std::swap(images->height, images->width);
+      std::swap(images->row_bytes, images->pixel_bytes);
+    }
+  } else if (rows.taps == 1 && planes.taps > 1 && keeps_pixels) {
+    std::swap(turned.rows, turned.planes);
+    for (Images* images : {&turned.x, &turned.y}) {
+      images->width *= images->height, images->row_bytes *= images->height;
+      images->height = std::exchange(images->planes, 1);
+    }
+  }
+  return turned;
+}
+
 Tiling Problem::tiling(int images, int stacks, int height, int width, int tile_height) const {
   const int across = divide_up(width, kTileWidth * columns.dilation) * columns.dilation;
   const int down = divide_up(height, tile_height * rows.dilation) * rows.dilation;
@@ -105,11 +126,16 @@ WeightLayout Problem::weight_layout(bool a_is_x, bool turn_rows, bool turn_colum
           .a_is_x = a_is_x};
 }
 
+Axis rows_of(const kernels::ConvolutionOperands& c) {
+  return c.rank == 1 ? Axis{.x = c.images, .y = c.images} : c.axes[c.rank - 2];
+}
+
 std::vector<Problem> problems_of(const kernels::ConvolutionOperands& c) {
   if (!is_covered(c)) return {};
-  const Axis d = c.rank == 3 ? c.axes[0] : Axis{}, &h = c.axes[c.rank - 2], &w = c.axes[c.rank - 1];
-  const Images x = dense_images(c.x, c.dtype, c.images, d.x, h.x, w.x, c.x_channels);
-  const Images y = dense_images(c.y, c.dtype, c.images, d.y, h.y, w.y, c.y_channels);
+  const Axis d = c.rank == 3 ? c.axes[0] : Axis{}, h = rows_of(c), &w = c.axes[c.rank - 1];
+  const int images = c.rank == 1 ? 1 : c.images;
+  const Images x = dense_images(c.x, c.dtype, images, d.x, h.x, w.x, c.x_channels);
+  const Images y = dense_images(c.y, c.dtype, images, d.y, h.y, w.y, c.y_channels);
   const int depth = c.x_channels / c.groups;
   const FilterAxis planes = Lattice(d, 0, h.kernel * w.kernel * depth).filter;
   std::vector<Problem> problems;

@@ -49,8 +49,13 @@ struct Problem {
   WeightLayout weight_layout(bool a_is_x, bool turn_rows, bool turn_columns) const;
   // The same convolution with the rows as planes, so that they stack, and the images as rows. Itself if they would not.
   Problem with_stacked_rows() const;
+  // The same convolution with the filter's only axis as the rows, whose taps share a product in the weight gradient.
+  Problem with_taps_along_rows() const;
   Tiling tiling(int images, int stacks, int height, int width, int tile_height) const;
 };
+
+// Lines are taken as the rows of one image.
+kernels::ConvolutionOperands::Axis rows_of(const kernels::ConvolutionOperands& c);
 
 // The problems that make up a convolution; none if the kernels do not cover it. A gradient at stride 2 falls into one
 // for each of x's four lattices, which meet different taps.

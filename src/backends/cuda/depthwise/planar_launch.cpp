@@ -1,0 +1,33 @@
+#include "backends/cuda/depthwise/planar_launch.h"
+
+#include <algorithm>
+
+namespace cortado::cuda::depthwise::planar {
+
+Launch prepare(KernelCompiler& compiler, const kernels::ConvolutionOperands& c, const Design& design,
+               std::byte* scratch) {
+  std::byte* const filters = scratch + design.input_bytes + design.output_bytes;
+  PlanarArguments p{design.arguments, scratch, scratch + design.input_bytes, reinterpret_cast<unsigned*>(filters)};
+  p.tensors.scratch = reinterpret_cast<float*>(filters);
+
+  std::vector<Enqueue> steps;
+  const auto add = [&](const char* name, int64_t threads, int block = kPlanarThreads) {
+    steps.emplace_back([=, kernel = compiler.get(design.text, name)](cudaStream_t stream) {
+      kernel.launch(static_cast<unsigned>((threads - 1) / block + 1), block, &p, stream, true);
+    });
+  };
+  const bool is_weight_gradient = c.kind == ConvolutionOp::Kind::kWeightGradient;
+  if (!is_weight_gradient) add("pack", design.filter_bytes / 4);
+  for (; p.first_bundle < design.bundles; p.first_bundle += design.chunk) {
+    p.bundles = std::min(design.chunk, design.bundles - p.first_bundle);
+    add("copy_input", design.input_threads * p.bundles);
+    if (!is_weight_gradient) add("convolve", 32 * design.warps * p.bundles);
+    add("copy_output", design.output_threads * p.bundles);
+    if (is_weight_gradient) add("sum_tiles", 32 * design.warps);
+  }
+  // This takes only the first member of the arguments.
+  if (is_weight_gradient) add("merge", int64_t{c.taps} * c.groups * kMergeLanes, kMergedWeights * kMergeLanes);
+  return {in_turn(std::move(steps)), design.name, design.input_bytes + design.output_bytes + design.filter_bytes};
+}
+
+}  // namespace cortado::cuda::depthwise::planar

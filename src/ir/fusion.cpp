@@ -46,6 +46,8 @@ int load_of(const Op& op, const View& view) {
 }
 
 bool is_short_halo_convolution(const Op& original) {
+  // A stride would go away only with the result's shape, which an epilogue relies on.
+  if (!all_are(original.as<ConvolutionOp>()->geometry.stride, 1)) return false;
   const Op op = restated_convolution(original);
   const Shape& weights = op.inputs[1].shape;
   const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;

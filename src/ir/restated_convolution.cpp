@@ -68,7 +68,8 @@ Op with_windows_as_pixels(const Op& op) {
 Op restated_convolution(const Op& op) {
   const Shape& weights = convolution_operands(op).weights.shape;
   const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
-  if (weights[1] == 1 && weights[0] == g.groups) return op;  // the depthwise kernels take any shape
+  // The depthwise kernels take any shape, also that of a single channel, which is_depthwise() leaves out.
+  if (weights[1] == 1 && weights[0] == g.groups) return op;
   const std::optional<int> axis = only_axis(weights, g);
   return axis ? with_dilation_as_width(op, *axis) : with_windows_as_pixels(op);
 }

@@ -15,10 +15,7 @@ constexpr size_t kMostOps = 4000;  // placing takes time in the square of the bu
 void prolong(Plan& plan, int64_t most_live_bytes) {
   const std::vector<Op>& ops = plan.program.ops;
   std::vector<int64_t> live = live_bytes(plan.placements, ops.size());
-  std::vector<bool> is_overwritten(plan.placements.size());
-  for (const Placement& life : plan.placements) {
-    if (life.overwrites != kNoBuffer) is_overwritten[life.overwrites] = true;
-  }
+  const std::vector<bool> is_overwritten = overwritten_buffers(plan.placements);
   for (int round = 0; round < kRestingOps; ++round) {
     for (size_t id = 0; id < plan.placements.size(); ++id) {
       Placement& life = plan.placements[id];

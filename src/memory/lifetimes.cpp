@@ -93,6 +93,14 @@ std::vector<Placement> find_lifetimes(const Program& program) {
   return lifetimes;
 }
 
+std::vector<bool> overwritten_buffers(const std::vector<Placement>& lifetimes) {
+  std::vector<bool> is_overwritten(lifetimes.size());
+  for (const Placement& life : lifetimes) {
+    if (life.overwrites != kNoBuffer) is_overwritten[life.overwrites] = true;
+  }
+  return is_overwritten;
+}
+
 void leave_room_for_overlap(const Program& program, std::vector<Placement>& lifetimes) {
   constexpr int kSmallMargin = 16;
   constexpr int kWorkspaceMargin = 2;
@@ -103,10 +111,7 @@ void leave_room_for_overlap(const Program& program, std::vector<Placement>& life
   if (live.empty()) return;
   const int64_t peak = *std::max_element(live.begin(), live.end());
   const int64_t small_bytes = std::max(kAlwaysSmallBytes, peak / 400);
-  std::vector<bool> is_overwritten(lifetimes.size());
-  for (const Placement& life : lifetimes) {
-    if (life.overwrites != kNoBuffer) is_overwritten[life.overwrites] = true;
-  }
+  const std::vector<bool> is_overwritten = overwritten_buffers(lifetimes);
   for (size_t id = 0; id < lifetimes.size(); ++id) {
     Placement& life = lifetimes[id];
     if (life.bytes == 0) continue;

@@ -11,8 +11,9 @@ namespace {
 
 constexpr int64_t kMostInputChannels = 4;
 constexpr int64_t kMostFoldedChannels = 64;
-// Below this many pixels a plain convolution is over before folding would be.
-constexpr int64_t kLargeImage = int64_t{64} * 64;
+// Below this many pixels a plain convolution is over before folding would be, unless a large filter takes so many
+// products for each channel of an image.
+constexpr int64_t kLargeImage = int64_t{64} * 64, kManyProducts = int64_t{1} << 22;
 // Indices are floats.
 constexpr int64_t kMostElementsPerImage = int64_t{1} << 24;
 
@@ -73,12 +74,14 @@ std::optional<InputFolding> InputFolding::choose(Builder& builder, const Shape& 
     folding.axes_.push_back({kernel, stride, geometry.pad[i], std::min(stride, kernel), y[2 + i]});
   }
   if (all_ones(geometry.stride)) {
-    if (y.count(2, rank) < kLargeImage) return std::nullopt;
+    const int64_t taps = weights.count(2, rank);
+    const bool is_large = y.count(2, rank) >= kLargeImage;
+    if (!is_large && (taps < 25 || y.count(1, rank) < kManyProducts / taps)) return std::nullopt;
     // Folding a whole row of the filter multiplies the input's size, up to half that of the output.
     Axis& columns = folding.axes_.back();
-    if (2 * weights[1] * columns.kernel <= weights[0] && builder.may_trade_memory_for_speed()) {
-      columns.block = columns.kernel;
-    }
+    const bool folds_rows = 2 * weights[1] * columns.kernel <= weights[0] && builder.may_trade_memory_for_speed();
+    if (!is_large && !folds_rows) return std::nullopt;
+    if (folds_rows) columns.block = columns.kernel;
   }
 
   const int64_t vector = 16 / size_of(target.activation_type());

@@ -4,6 +4,7 @@
 #include "cortado/error.h"
 #include "ir/direct_method.h"
 #include "ir/input_folding.h"
+#include "ir/narrow_groups.h"
 #include "ir/narrow_side.h"
 #include "ir/primitives.h"
 #include "ir/subsampling.h"
@@ -63,7 +64,8 @@ Shape convolved_shape(const Shape& x, const Shape& weights, const ConvolutionGeo
 // cuDNN's engines for a few wide groups are erratic, and up to a thousand times slower than a convolution for each.
 bool runs_group_by_group(Value x, const Shape& weights, const ConvolutionGeometry& geometry) {
   const Target& target = x.builder().target();
-  return target.gpu && target.optimize && geometry.groups > 1 && geometry.groups <= 8 && weights[1] >= 16;
+  return target.gpu && target.optimize && geometry.groups > 1 && geometry.groups <= 8 && weights[1] >= 16 &&
+         !has_narrow_groups(target, weights, geometry);
 }
 
 // Joins along `result_axis` what `convolve` makes of each group's part of `a` and of `b`.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/fusion.h"
+#include "ir/narrow_groups.h"
 #include "ir/primitives.h"
 
 namespace cortado {
@@ -29,13 +30,15 @@ Value zero_padded(Value x, int axis, int64_t size) {
 
 Value padded_matmul(Value a, Value b) {
   // cuBLAS has its slowest kernels for such rows, and none of them splits a long sum.
-  constexpr double kLeastProducts = 0x1p27;
+  constexpr double kLeastProducts = 0x1p27, kLeastThinProducts = 0x1p20;
   constexpr int64_t kLongSum = 4096, kLeastSize = 16, kMostSize = int64_t{1} << 24;  // indices are floats
   const Target& target = a.builder().target();
   if (!target.gpu || !target.optimize || target.precision == Precision::kFp32 || a.shape().rank() != 2) return {};
   const int64_t m = a.shape()[0], k = a.shape()[1], n = b.shape()[1];
-  const bool is_large = real(m) * real(k) * real(n) >= kLeastProducts || k >= kLongSum;
-  if (!is_large || std::min({m, k, n}) < kLeastSize || std::max({m, k, n}) >= kMostSize) return {};
+  const bool is_thin = std::min({m, k, n}) < kLeastSize;
+  const bool is_large = is_thin ? real(m) * real(k) * real(n) >= kLeastThinProducts * real(std::min({m, k, n}))
+                                : real(m) * real(k) * real(n) >= kLeastProducts || k >= kLongSum;
+  if (!is_large || std::max({m, k, n}) >= kMostSize) return {};
 
   const int64_t vector = 16 / size_of(target.activation_type());
   const auto whole = [&](int64_t size, bool is_a_row) {
@@ -45,6 +48,9 @@ Value padded_matmul(Value a, Value b) {
   const int64_t depth = whole(k, !is_by_columns(a) || is_by_columns(b));
   const bool fits = std::max({rows * depth, depth * columns, rows * columns}) <= Shape::kMaxCount;
   if ((rows == m && depth == k && columns == n) || !fits || !a.builder().may_trade_memory_for_speed()) return {};
+  // A thin product is over as soon as its one large matrix has been moved, so that must not be copied.
+  const auto grows_much = [](int64_t size, int64_t padded) { return padded > size && size >= kLeastSize; };
+  if (is_thin && (grows_much(m, rows) || grows_much(k, depth) || grows_much(n, columns))) return {};
   const Value left = padded_matrix(a, rows, depth), right = padded_matrix(b, depth, columns);
   return slice(slice(matmul(left, right), 0, 0, m), 1, 0, n);
 }
@@ -58,10 +64,13 @@ bool BlockDiagonal::pays(const Builder& builder, const Shape& weights, const Sha
       (depth == 1 && filters == channels) || real(weights.count()) * real(groups) > 0x1p22) {
     return false;
   }
+  constexpr double kLeastNarrowProducts = 0x1p25;  // of an image; fewer are over as soon as the kernels have started
+  const double products = real(y.count(1, y.rank())) * real(taps * depth);
+  if (has_narrow_groups(target, weights, geometry) && products * real(groups) >= kLeastNarrowProducts) return false;
   // On small images the launches of a few groups take longer than the zeros, at the usual batch sizes.
   constexpr double kProductsOfLaunch = 0x1p26;
   const bool can_go_one_by_one = groups <= 8 && depth >= 16;
-  if (can_go_one_by_one && real(y.count(1, y.rank())) * real(taps * depth) <= kProductsOfLaunch) return true;
+  if (can_go_one_by_one && products <= kProductsOfLaunch) return true;
   // The halo kernels take these as they are, and at a stride so do cuDNN's engines for two axes.
   if (filters == channels && taps > 1 && 64 % depth == 0 && channels % 8 == 0 &&
       (weights.rank() == 4 || suits_halo_kernels(weights, geometry))) {

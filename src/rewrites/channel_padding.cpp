@@ -55,6 +55,7 @@ class Chooser {
 
  private:
   int64_t padded(int64_t channels) const { return padded_channels(program_.target, channels); }
+  bool has_few_spare(int64_t channels) const { return 3 * padded(channels) <= 4 * channels; }
 
   int64_t channels_if_paddable(BufferId id) const {
     const Buffer& buffer = program_.buffers[id];
@@ -126,6 +127,11 @@ class Chooser {
   std::vector<BufferId> seeds() const {
     std::vector<BufferId> ids;
     for (const Op& op : program_.ops) {
+      if (op.as<PoolOp>() != nullptr &&
+          op.inputs[0].shape.count() + op.outputs[0].shape.count() >= 8 * kLeastElements &&
+          has_few_spare(op.outputs[0].shape[1])) {
+        ids.push_back(op.outputs[0].buffer);
+      }
       if (op.as<ConvolutionOp>() == nullptr) continue;
       const auto [x, weights, y] = convolution_operands(op);
       // One channel in and out runs on the depthwise kernels as it is.
@@ -148,7 +154,7 @@ class Chooser {
     std::ranges::copy(linked_by(writer), std::back_inserter(ids));
     const int64_t channels = channels_[id], count = program_.buffers[id].count;
     // Maps gain from vectors too, unless much of each would be spare.
-    const bool spreads = 3 * padded(channels) <= 4 * channels && 8 * count >= kLeastElements;
+    const bool spreads = has_few_spare(channels) && 8 * count >= kLeastElements;
     const auto add_peers = [&](const std::vector<View>& views) {
       for (const View& view : views) {
         if (spreads && !view.is_index() && channels_[view.buffer] == channels) ids.push_back(view.buffer);

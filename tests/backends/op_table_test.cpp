@@ -132,6 +132,11 @@ TEST_P(ChoiceTable, SplitSumsKeepTheirLastTerms) {
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
 TEST_P(ChoiceTable, BandedDepthwise) { check_band_products<banded_cases>("banded"); }
 TEST_P(ChoiceTable, PlanarDepthwise) { check_band_products<planar_cases>("planar"); }
+TEST_P(ChoiceTable, NarrowConvolutions) {
+  if (GetParam().precision == Precision::kFp32) GTEST_SKIP() << "these take tensor cores";
+  if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";
+  for (const char* member : {"narrow 0", "narrow 1", "narrow 2"}) check_preferring<narrow_cases>(member, true);
+}
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {

@@ -61,8 +61,7 @@ NetProbe::Result run(const Net& net, const Target& target) {
   return probe.run();
 }
 
-// The layers that still have a convolution on channels that do not fill vectors.
-std::set<std::string> unpadded_layers(const Net& net) {
+Program compiled_for_gpu(const Net& net) {
   Builder builder("test", {.gpu = true});
   const Trace trace = net.trace(builder, net.feed_specs(), {.gradients = TraceOptions::Gradients::kLearning});
   for (const Value gradient : trace.param_gradients) {
@@ -70,6 +69,12 @@ std::set<std::string> unpadded_layers(const Net& net) {
   }
   Program program = std::move(builder).finish();
   compile(program);
+  return program;
+}
+
+// The layers that still have a convolution on channels that do not fill vectors.
+std::set<std::string> unpadded_layers(const Net& net) {
+  const Program program = compiled_for_gpu(net);
   std::set<std::string> layers;
   for (const Op& op : program.ops) {
     if (op.as<ConvolutionOp>() == nullptr) continue;
@@ -122,6 +127,22 @@ TEST(PadChannels, SpareChannelsReachNoResult) {
           layer("Sigmoid", "gate", {"c"}) + convolution("d", "gate", 45, "kernel_size: 1"),
       "d"));
   EXPECT_FALSE(unpadded_layers(*net).contains("b"));
+  expect_same_results(*net);
+}
+
+TEST(PadChannels, ALargePoolingNeedsNoConvolutionBesideIt) {
+  const auto net =
+      net_from(layer("DummyData", "x", {},
+                     "dummy_data_param { " + shape_block({4, 47, 110, 110}) + " data_filler { type: 'gaussian' } }") +
+               layer("Scale", "scaled", {"x"}, "scale_param { filler { type: 'gaussian' } }") +
+               layer("Pooling", "pool", {"scaled"}, "pooling_param { pool: AVE kernel_size: 5 pad: 2 }") +
+               layer("TanH", "y", {"pool"}) +
+               layer("Reduction", "loss", {"y"}, "loss_weight: 1 reduction_param { operation: MEAN }"));
+  std::set<int64_t> channels;
+  for (const Op& op : compiled_for_gpu(*net).ops) {
+    if (op.as<PoolOp>() != nullptr) channels.insert(op.outputs[0].shape[1]);
+  }
+  EXPECT_EQ(channels, std::set<int64_t>{48});
   expect_same_results(*net);
 }
 

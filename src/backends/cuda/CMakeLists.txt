@@ -55,6 +55,9 @@ embed_kernel_text(depthwise_banded depthwise/arguments.h depthwise/banded_layout
 embed_kernel_text(depthwise_planar_prelude depthwise/arguments.h depthwise/banded_layout.h depthwise/planar_layout.h)
 embed_kernel_text(depthwise_planar depthwise/band_products.cuh depthwise/planar_copies.cuh depthwise/planar.cuh
                   depthwise/merge.cuh)
+embed_kernel_text(narrow_prelude narrow/layout.h narrow/instructions.cuh)
+embed_kernel_text(narrow_convolution narrow/tiles.cuh narrow/convolution.cuh)
+embed_kernel_text(narrow_weight_gradient narrow/tiles.cuh narrow/weight_gradient.cuh)
 embed_kernel_text(attention ${PROJECT_SOURCE_DIR}/src/kernels/attention.h attention/instructions.cuh)
 embed_kernel_text(recurrent_cells ${PROJECT_SOURCE_DIR}/src/kernels/recurrence.h recurrent/cells.cuh)
 embed_kernel_text(recurrent_persistent recurrent/persistent.cuh)

@@ -10,12 +10,14 @@
 #include "backends/cuda/checked_choice.h"
 #include "backends/cuda/column_products.h"
 #include "backends/cuda/cudnn_engines.h"
+#include "backends/cuda/cudnn_weaknesses.h"
 #include "backends/cuda/depthwise/family.h"
 #include "backends/cuda/hopper/depthwise.h"
 #include "backends/cuda/hopper/kernel_source.h"
 #include "backends/cuda/hopper/outer_products.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
+#include "backends/cuda/narrow/family.h"
 #include "backends/cuda/own_kernels.h"
 #include "backends/cuda/small_convolution.h"
 #include "backends/kernel_operands.h"
@@ -146,64 +148,88 @@ Family stacked_rows_family(Device& device, const Operands& operands, int64_t lim
   return {"stacked", [] { return 1; }, build, hopper::may_gain_from_stacked_rows(kernel_operands_of(operands)) ? 1 : 0};
 }
 
-Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
+bool widens(const Operands& operands) { return operands.dtype() != operands.bound.dtype(operands.op.inputs[0]); }
+
+std::string problem_of(const Operands& operands, int64_t limit) {
   const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
   const ConvolutionOperands views = convolution_operands(operands.op);
-  const bool has_bias = operands.op.inputs.size() > 2;
-
-  // cuDNN's results have the type of its operands.
-  const bool widens = operands.dtype() != operands.bound.dtype(operands.op.inputs[0]);
   const ConvolutionGeometry& g = op.geometry;
-  const Program& program = operands.bound.program();
-  const std::string problem =
-      fmt::format("{}/{}/{}/{}/s{}p{}d{}g{}/{}{}/{}", op_name(operands.op), name_of(program.target.precision),
-                  views.x.shape.to_string(), views.weights.shape.to_string(), join(g.stride), join(g.pad),
-                  join(g.dilation), g.groups,
-                  has_bias ? "bias"
-                  : widens ? "f32"
-                           : "",
-                  op.relu ? "+relu" : "", limit);
+  const char* const result = operands.op.inputs.size() > 2 ? "bias" : widens(operands) ? "f32" : "";
+  return fmt::format("{}/{}/{}/{}/s{}p{}d{}g{}/{}{}/{}", op_name(operands.op),
+                     name_of(operands.bound.program().target.precision), views.x.shape.to_string(),
+                     views.weights.shape.to_string(), join(g.stride), join(g.pad), join(g.dilation), g.groups, result,
+                     op.relu ? "+relu" : "", limit);
+}
 
+// For any convolution. The first that applies is the choice by rule.
+std::vector<Family> general_families(Device& device, const Operands& operands, int64_t limit) {
+  const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
+  const ConvolutionOperands views = convolution_operands(operands.op);
+  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  const bool has_bias = operands.op.inputs.size() > 2;
   std::vector<Family> families;
-  const Family small{"small", [&] { return device.properties().major >= 8 ? 3 : 0; },
-                     [&](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
-  const bool has_odd_channels = views.x.shape[1] % 4 != 0 || views.y.shape[1] % 4 != 0;
+  const auto add_plain = [&](const Family& family) {
+    families.push_back(has_bias ? followed_by_epilogue(family, device, operands) : family);
+  };
+
+  const Family small{"small", [&device] { return device.properties().major >= 8 ? 3 : 0; },
+                     [&op, &operands](int index) { return prepare_small_convolution(op, operands, 8 << index); }, 3};
+  const bool has_odd_channels = c.x_channels % 4 != 0 || c.y_channels % 4 != 0;
   if (has_odd_channels) families.push_back(small);
-  const hopper::Suitability suitability = hopper::suitability_of(kernel_operands_of(operands));
+  const hopper::Suitability suitability = hopper::suitability_of(c);
   if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
   families.push_back(outer_products_family(device, operands, limit));
+  const bool avoids_cudnn = is_large_strided_volume(c);
+  if (avoids_cudnn) {
+    add_plain(column_products_family(device, operands, limit));
+    families.push_back(narrow::family(device, operands, limit));
+  }
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
   }
-  const auto add_plain = [&](const Family& family) {
-    families.push_back(has_bias ? followed_by_epilogue(family, device, operands) : family);
-  };
+  // cuDNN's results have the type of its operands.
   const CudnnFamilies plain = cudnn_families(device, {op, views.x, views.weights, views.y}, operands, limit);
-  if (!widens) add_plain(plain.ready);
+  if (!widens(operands)) add_plain(plain.ready);
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
   if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
   families.push_back(stacked_rows_family(device, operands, limit));
-  if (views.weights.shape.count(2, views.weights.shape.rank()) > 1)
-    add_plain(column_products_family(device, operands, limit));
-  if (!widens) add_plain(plain.compiled);
-  if (!has_odd_channels) families.push_back(small);
-
-  std::vector<Family> own = depthwise::families(device, operands, limit);
-  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
-  if (tiled) own.insert(own.begin(), family_of("tiles", *tiled, device));
-  // cuDNN's depthwise engines are two to a hundred times slower than ours, and take seconds to time.
-  if (!own.empty()) {
-    for (Family& family : families) family.good_enough = std::numeric_limits<float>::max();
-    families.insert(families.begin(), own.begin(), own.end());
+  if (!avoids_cudnn) {
+    // This follows cuDNN, so that a choice by rule compiles no kernel for each shape.
+    families.push_back(narrow::family(device, operands, limit));
+    if (c.taps > 1) add_plain(column_products_family(device, operands, limit));
   }
-  if (std::optional<Launch> launch = choose_checked(device, operands, problem, families, tune))
+  if (!widens(operands)) add_plain(plain.compiled);
+  if (!has_odd_channels) families.push_back(small);
+  return families;
+}
+
+// For the groups on which cuDNN's engines are two to thousands of times slower than ours, and take seconds to time.
+std::vector<Family> group_families(Device& device, const Operands& operands, int64_t limit) {
+  if (has_unusual_groups(kernel_operands_of(operands))) {
+    return {halo_family(device, operands, limit, hopper::Suitability::kGood), narrow::family(device, operands, limit)};
+  }
+  std::vector<Family> families = depthwise::families(device, operands, limit);
+  if (!families.empty()) families.push_back(narrow::family(device, operands, limit));
+  return families;
+}
+
+Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
+  std::vector<Family> families = group_families(device, operands, limit);
+  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
+  if (tiled) families.insert(families.begin(), family_of("tiles", *tiled, device));
+  const bool has_own = !families.empty();
+  for (Family& family : general_families(device, operands, limit)) {
+    if (has_own) family.good_enough = std::numeric_limits<float>::max();
+    families.push_back(std::move(family));
+  }
+  if (std::optional<Launch> launch = choose_checked(device, operands, problem_of(operands, limit), families, tune))
     return *std::move(launch);
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
-               << program.layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
-  return prepare_plain_convolution(op, operands);
+               << operands.bound.program().layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
+  return prepare_plain_convolution(*operands.op.as<ConvolutionOp>(), operands);
 }
 
 }  // namespace
@@ -218,8 +244,9 @@ std::vector<std::string> convolution_kernel_texts(const Device& device, const Op
     }
   };
   const kernels::ConvolutionOperands c = kernel_operands_of(operands);
-  if (hopper::is_worth_compiling(c, tune)) add_halo_texts(false);
+  if (hopper::is_worth_compiling(c, tune) || has_unusual_groups(c)) add_halo_texts(false);
   if (tune && hopper::may_gain_from_stacked_rows(c)) add_halo_texts(true);
+  if (tune) std::ranges::move(narrow::kernel_texts(device, operands, limit), std::back_inserter(texts));
   return texts;
 }
 

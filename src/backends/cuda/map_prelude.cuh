@@ -114,6 +114,13 @@ __device__ __forceinline__ void store(T* to, const float (&x)[N]) {
   }
 }
 
+// Takes the last digit off a number.
+__device__ __forceinline__ int take(unsigned& number, unsigned base) {
+  const unsigned digit = number % base;
+  number /= base;
+  return digit;
+}
+
 // Returns index % size and leaves index / size, for an index below 2^31. The host works out `magic` and `shift`.
 __device__ __forceinline__ int split_off(int& index, int size, int magic, int shift) {
   const int quotient = static_cast<int>((__umulhi(index, magic) + index) >> shift);

@@ -28,6 +28,23 @@ __device__ __forceinline__ unsigned halves(unsigned a, unsigned b, int which) {
   return __byte_perm(a, b, which == 0 ? 0x5410 : 0x7632);
 }
 
+// One of the eight channels of four pixels.
+__device__ __forceinline__ uint2 channel_of(const Pack<Element, 8> (&pixels)[4], int channel) {
+  const auto pair = [&](int first) INLINED {
+    return halves(pixels[first].words[channel / 2], pixels[first + 1].words[channel / 2], channel % 2);
+  };
+  return make_uint2(pair(0), pair(2));
+}
+
+// One of the four pixels of eight channels.
+__device__ __forceinline__ uint4 pixel_of(const uint2 (&channels)[8], int pixel) {
+  const auto pair = [&](int first) INLINED {
+    const uint2 a = channels[first], b = channels[first + 1];
+    return pixel < 2 ? halves(a.x, b.x, pixel % 2) : halves(a.y, b.y, pixel % 2);
+  };
+  return make_uint4(pair(0), pair(2), pair(4), pair(6));
+}
+
 #if !IS_WEIGHT_GRADIENT
 
 constexpr int kRowWords = words_of(kColumnTaps);

@@ -37,14 +37,7 @@ class SharedTile {
   __device__ __forceinline__ void share() const {
     EACH(i, kPieces) {
       const Piece piece(i);
-      const auto& pixels = pixels_[i];
-      if (!piece.exists()) continue;
-      EACH(channel, 8) {
-        const auto pair = [&](int first) INLINED {
-          return halves(pixels[first].words[channel / 2], pixels[first + 1].words[channel / 2], channel % 2);
-        };
-        *piece.in_plane(channel) = make_uint2(pair(0), pair(2));
-      }
+      if (piece.exists()) EACH(channel, 8) * piece.in_plane(channel) = channel_of(pixels_[i], channel);
     }
   }
 
@@ -55,12 +48,7 @@ class SharedTile {
       uint2 channels[8];
       EACH(channel, 8) channels[channel] = *piece.in_plane(channel);
       for_each_pixel(piece, tile, 0, 0, [&](int pixel, int offset, bool exists) INLINED {
-        const auto pair = [&](int first) INLINED {
-          const uint2 a = channels[first], b = channels[first + 1];
-          return pixel < 2 ? halves(a.x, b.x, pixel % 2) : halves(a.y, b.y, pixel % 2);
-        };
-        uint4* const to = reinterpret_cast<uint4*>(static_cast<Element*>(tensor) + offset);
-        if (exists) *to = make_uint4(pair(0), pair(2), pair(4), pair(6));
+        if (exists) *reinterpret_cast<uint4*>(static_cast<Element*>(tensor) + offset) = pixel_of(channels, pixel);
       });
     }
   }
@@ -94,17 +82,12 @@ class SharedTile {
 
     // One period more keeps the padding above the first sheet from being negative.
     unsigned index = tile / kTilesAcross * kTileRows + piece.row + first_row + (kPeriod - kAbove);
-    const auto take = [&](unsigned count) INLINED {
-      const unsigned digit = index % count;
-      index /= count;
-      return digit;
-    };
-    unsigned y = take(kPeriod) * Rows::kDilation;
+    unsigned y = take(index, kPeriod) * Rows::kDilation;
     index -= 1;
     const unsigned x = (tile % kTilesAcross * kTileColumns + piece.column) * Columns::kDilation +
-                       take(Columns::kDilation) - (kIsInput ? Columns::kPad : 0);
-    y += take(Rows::kDilation);
-    const unsigned z = take(Depth::kOutputs) + (kIsInput ? plane_tap * Depth::kDilation - Depth::kPad : 0);
+                       take(index, Columns::kDilation) - (kIsInput ? Columns::kPad : 0);
+    y += take(index, Rows::kDilation);
+    const unsigned z = take(index, Depth::kOutputs) + (kIsInput ? plane_tap * Depth::kDilation - Depth::kPad : 0);
     const unsigned channel = blockIdx.x * kSlice + piece.channel;
 
     const bool has_row = piece.exists() && index < kImages && z < kPlanes && y < kHeight && channel < kChannels;

@@ -50,15 +50,10 @@ __device__ __forceinline__ bool is_within(int position, int size) { return stati
 class OutputTile {
  public:
   __device__ __forceinline__ OutputTile(const Arguments& p, unsigned index, int channel) : p_(p), channel_(channel) {
-    const auto take = [&](unsigned count) {
-      const unsigned digit = index % count;
-      index /= count;
-      return digit;
-    };
-    const unsigned column = take(p.columns.tiles), row = take(p.rows.tiles);
+    const unsigned column = take(index, p.columns.tiles), row = take(index, p.rows.tiles);
     left_ = column / kColumnDilation * kColumnDilation * kTileColumns + column % kColumnDilation;
     top_ = row / kRowDilation * kRowDilation * kTileRows + row % kRowDilation;
-    plane_ = p.planes.tiles > 1 ? take(p.planes.tiles) : 0;
+    plane_ = p.planes.tiles > 1 ? take(index, p.planes.tiles) : 0;
     image_ = index;
   }
 

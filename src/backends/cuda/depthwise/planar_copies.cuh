@@ -1,13 +1,7 @@
 // Copies between channels-last tensors and the layout of planar_layout.h. This text is compiled at run time, after
-// band_products.cuh. The host also defines line(axis), for the planes, the rows and the columns.
+// band_products.cuh. The host also defines line(axis), for the planes, the rows and the columns, and the kPitch of
+// the tensors' pixels.
 using namespace cortado::cuda::depthwise::planar;
-
-// Takes the last digit off a number.
-__device__ __forceinline__ int take(unsigned& number, unsigned base) {
-  const unsigned digit = number % base;
-  number /= base;
-  return digit;
-}
 
 template <bool kIsInput>
 struct Copy {
@@ -41,25 +35,14 @@ class Share {
     if (!exists()) return;
     Pack<Element, 8> pixels[4] = {};
     EACH(i, 4) if (const Element* from = pixel(i)) load(pixels[i], from);
-    EACH(channel, 8) {
-      const auto pair = [&](int first) INLINED {
-        return halves(pixels[first].words[channel / 2], pixels[first + 1].words[channel / 2], channel % 2);
-      };
-      in_copy(channel) = make_uint2(pair(0), pair(2));
-    }
+    EACH(channel, 8) in_copy(channel) = channel_of(pixels, channel);
   }
 
   __device__ __forceinline__ void drain() const {
     if (!exists()) return;
     uint2 channels[8];
     EACH(channel, 8) channels[channel] = in_copy(channel);
-    EACH(i, 4) {
-      const auto pair = [&](int first) INLINED {
-        const uint2 a = channels[first], b = channels[first + 1];
-        return i < 2 ? halves(a.x, b.x, i % 2) : halves(a.y, b.y, i % 2);
-      };
-      if (Element* to = pixel(i)) *reinterpret_cast<uint4*>(to) = make_uint4(pair(0), pair(2), pair(4), pair(6));
-    }
+    EACH(i, 4) if (Element* to = pixel(i)) * reinterpret_cast<uint4*>(to) = pixel_of(channels, i);
   }
 
  private:
@@ -80,7 +63,7 @@ class Share {
     at[1] = take(rest, Own::side(1).stored);
     at[0] = take(rest, Own::side(0).stored);
     bool is_inside = true;
-    unsigned offset = channel_, pitch = kChannels;
+    unsigned offset = channel_, pitch = kPitch;
     EACH(from_end, 3) {
       const int axis = 2 - from_end;
       const Side side = Own::side(axis);

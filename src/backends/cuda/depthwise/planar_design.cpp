@@ -72,20 +72,24 @@ int64_t runs_of(const Lines& lines, Side Line::*side) {
 
 struct Cutting {
   Lines lines;
-  int bundles, chunk;
+  int channels, bundles, chunk;
   double bytes;  // that the copies move, and that could be moved while the launches start
 };
 
-std::optional<Cutting> assess(const Lines& lines, const kernels::ConvolutionOperands& c, int64_t room) {
+std::optional<Cutting> assess(const Lines& lines, const kernels::ConvolutionOperands& c, int channels, int64_t room) {
   constexpr double kBytesOfLaunches = 8e6;
   int64_t strips = c.images;
   for (const Line& line : lines) strips *= line.lattices * line.segments;
   const int64_t bundles = (strips - 1) / kStrips + 1;
-  const int64_t bundle_bytes = (runs_of(lines, &Line::input) + runs_of(lines, &Line::output)) * kRunBytes * c.groups;
+  const int64_t bundle_bytes = (runs_of(lines, &Line::input) + runs_of(lines, &Line::output)) * kRunBytes * channels;
   if (bundle_bytes > room || bundles > 1 << 24) return std::nullopt;
   const int64_t chunks = (bundles - 1) / (room / bundle_bytes) + 1;
-  return Cutting{lines, static_cast<int>(bundles), static_cast<int>((bundles - 1) / chunks + 1),
-                 static_cast<double>(bundles * bundle_bytes) + kBytesOfLaunches * static_cast<double>(chunks)};
+  // Where a slice is a small part of a pixel, memory delivers it more slowly.
+  const double slowness = channels < std::min(c.groups, 32) ? 1.3 : 1;
+  const double bytes =
+      slowness * static_cast<double>(bundles * bundle_bytes) + kBytesOfLaunches * (static_cast<double>(chunks) + 0.3);
+  return Cutting{lines, channels, static_cast<int>(bundles), static_cast<int>((bundles - 1) / chunks + 1),
+                 bytes * divide_up(c.groups, channels)};
 }
 
 std::optional<Cutting> choose_cutting(const kernels::ConvolutionOperands& c, int64_t room) {
@@ -96,9 +100,11 @@ std::optional<Cutting> choose_cutting(const kernels::ConvolutionOperands& c, int
   for (const int planes : kSegments) {
     for (const int rows : kSegments) {
       for (const int columns : kSegments) {
-        const auto cutting =
-            assess({cut(whole(3), planes, 1), cut(whole(2), rows, 1), cut(whole(1), columns, 8)}, c, room);
-        if (cutting && (!best || cutting->bytes < best->bytes)) best = cutting;
+        const Lines lines = {cut(whole(3), planes, 1), cut(whole(2), rows, 1), cut(whole(1), columns, 8)};
+        for (const int slices : kSegments) {
+          const auto cutting = assess(lines, c, std::min(divide_up(c.groups, 16 * slices) * 16, c.groups), room);
+          if (cutting && (!best || cutting->bytes < best->bytes)) best = cutting;
+        }
       }
     }
   }
@@ -191,15 +197,18 @@ std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multi
   if (!is_covered(c)) return {};
   const bool is_weight_gradient = c.kind == Kind::kWeightGradient, is_turned = c.kind == Kind::kDataGradient;
   scratch_bytes = std::min(scratch_bytes, kMostScratchBytes);
-  int64_t filter_bytes = int64_t{4} * c.groups;
+  int64_t filter_bytes = 4;  // of a channel
   for (int i = 0; i < c.rank; ++i) {
     const Line line = whole_line(c.axes[i], c.kind);
     filter_bytes *=
         is_weight_gradient ? line.all_taps : line.phases() * (i + 1 < c.rank ? line.taps : banded::words_of(line.taps));
   }
-  const int64_t most_parts = is_weight_gradient ? std::max<int64_t>(scratch_bytes / 8 / filter_bytes, 1) : 1;
-  const std::optional<Cutting> cutting = choose_cutting(c, scratch_bytes - most_parts * filter_bytes);
+  const int64_t filter_room = std::max(filter_bytes * c.groups, is_weight_gradient ? scratch_bytes / 8 : 0);
+  const std::optional<Cutting> cutting = choose_cutting(c, scratch_bytes - filter_room);
   if (!cutting) return {};
+  kernels::ConvolutionOperands slice = c;
+  const int channels = slice.groups = cutting->channels;
+  const int64_t most_parts = is_weight_gradient ? filter_room / (filter_bytes * channels) : 1;
   const Lines& lines = cutting->lines;
   const int64_t input_runs = runs_of(lines, &Line::input), output_runs = runs_of(lines, &Line::output);
 
@@ -208,28 +217,30 @@ std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multi
     const std::optional<BandSizes> sizes = choose_sizes(lines, is_weight_gradient, least_blocks == 1 ? 216 : 104);
     if (!sizes) continue;
     const int tiles = tiles_of(lines, *sizes);
-    const int64_t warps = int64_t{c.groups} * (is_weight_gradient ? phases_of(lines) * lines[0].taps *
+    const int64_t warps = int64_t{channels} * (is_weight_gradient ? phases_of(lines) * lines[0].taps *
                                                                         divide_up(sizes->row_taps, sizes->band_rows)
                                                : is_turned ? int64_t{phases_of(lines)} * tiles
                                                            : tiles);
     const int parts = fastest_parts(tiles * cutting->chunk, warps, least_blocks * kPlanarWarps * multiprocessors,
                                     static_cast<int>(most_parts));
     designs.push_back({.name = fmt::format("planar tiles of {}x{}, in {} chunks", sizes->strip_rows, 8 * sizes->runs,
-                                           divide_up(cutting->bundles, cutting->chunk)),
-                       .text = sizes->text(c) + fmt::format("constexpr int kLeastBlocks = {};\n", least_blocks) +
+                                           divide_up(cutting->bundles, cutting->chunk) * divide_up(c.groups, channels)),
+                       .text = sizes->text(slice) +
+                               fmt::format("constexpr int kPitch = {}, kLeastBlocks = {};\n", c.groups, least_blocks) +
                                kPrelude + text_of(lines) + kKernels,
                        .arguments = {.input = is_turned ? c.y : c.x,
                                      .output = is_turned ? c.x : c.y,
                                      .weights = c.w,
                                      .all_taps = c.taps,
                                      .parts = parts},
+                       .channels = channels,
                        .bundles = cutting->bundles,
                        .chunk = cutting->chunk,
-                       .input_bytes = input_runs * kRunBytes * c.groups * cutting->chunk,
-                       .output_bytes = output_runs * kRunBytes * c.groups * cutting->chunk,
-                       .filter_bytes = filter_bytes * parts,
-                       .input_threads = copying_threads(input_runs, c.groups),
-                       .output_threads = copying_threads(output_runs, c.groups),
+                       .input_bytes = input_runs * kRunBytes * channels * cutting->chunk,
+                       .output_bytes = output_runs * kRunBytes * channels * cutting->chunk,
+                       .filter_bytes = filter_bytes * channels * parts,
+                       .input_threads = copying_threads(input_runs, channels),
+                       .output_threads = copying_threads(output_runs, channels),
                        .warps = warps * parts});
   }
   return designs;

@@ -14,6 +14,7 @@ namespace cortado::cuda::depthwise::planar {
 struct Design {
   std::string name, text;
   Arguments arguments;  // without the scratch
+  int channels;         // of a slice, which the kernels take as a convolution of its own
   int bundles, chunk;   // the scratch holds a chunk of them
   // The scratch has the copy of the input, that of the output, and then the filters' words or their partial gradients.
   int64_t input_bytes, output_bytes, filter_bytes;

@@ -76,7 +76,7 @@ __device__ __forceinline__ void add_chunk(Sums& sums, int box, int corner, int w
 }
 
 template <int kRun = 0>
-__device__ __forceinline__ void store_sums(const Arguments& p, const Sums& sums, const Tile& tile, int band,
+__device__ __forceinline__ void store_sums(const Arguments& p, const Sums& sums, const PixelTile& tile, int band,
                                            int slice) {
   constexpr int kCount = 2 * runs_of_piece(kRun);
   const int lane = threadIdx.x % 32;
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kLeastBlocks) convolve(co
   const auto fetch = [&](unsigned turn, int stage) INLINED {
     const int chunk = turn % kChunks;
     const int channel = first_channel<true>(band) + (split * kChunks + chunk) * channels(true).vectors * kVector;
-    Tile(tile_at(turn)).fetch<true>(p, stage * kBox<true>, channel);
+    PixelTile(tile_at(turn)).fetch<true>(p, stage * kBox<true>, channel);
     if (kKeepsWeights && turn >= kChunks) return;
     const uint4* const from = static_cast<const uint4*>(p.fragments) + (blockIdx.x * kChunks + chunk) * kChunkVectors;
 #pragma unroll 4
@@ -133,7 +133,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kLeastBlocks) convolve(co
     add_chunk(sums, stage * kBox<true>, corner, weights_at(turn, stage));
     if (turn % kChunks < kChunks - 1) return;
     if constexpr (kSplits == 1) {
-      store_sums(p, sums, Tile(tile_at(turn)), band, slice);
+      store_sums(p, sums, PixelTile(tile_at(turn)), band, slice);
     } else {
       EACH(row, kWarpRows) EACH(run, kRuns) {
         const float* const four = sums[row][run];
@@ -158,7 +158,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) merge(const GRID_CONSTANT
       four[0] += more.x, four[1] += more.y, four[2] += more.z, four[3] += more.w;
     }
   }
-  store_sums(p, sums, Tile(blockIdx.x), blockIdx.y / kSlices, blockIdx.y % kSlices);
+  store_sums(p, sums, PixelTile(blockIdx.x), blockIdx.y / kSlices, blockIdx.y % kSlices);
 }
 
 #endif

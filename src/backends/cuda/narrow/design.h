@@ -36,12 +36,12 @@ struct Problem {
 
 // What is free to choose.
 struct Sizes {
-  int joined = 1, runs = 1, vectors = 1;          // the groups of a band, and the size of a slice and of a chunk
-  int strips = 1, planes = 1, columns = 1;        // of a tile
-  int warp_rows = 1, storeys = 1;                 // a tile has as many rows as so many warps
-  int sheaves = 1, teams = 1;                     // see weight_gradient.cuh
-  int splits = 1;                                 // see convolution.cuh
-  bool keeps_weights = false;                     // those of all chunks, in shared memory
+  int joined = 1, runs = 1, vectors = 1;           // the groups of a band, and the size of a slice and of a chunk
+  int strips = 1, planes = 1, columns = 1;         // of a tile
+  int warp_rows = 1, storeys = 1;                  // a tile has as many rows as so many warps
+  int sheaves = 1, teams = 1;                      // see weight_gradient.cuh
+  int splits = 1;                                  // see convolution.cuh
+  bool keeps_weights = false;                      // those of all chunks, in shared memory
   int stages = 2, resident_blocks = 1, parts = 1;  // the last is of the blocks that share the tiles
 };
 

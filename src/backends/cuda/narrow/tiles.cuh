@@ -96,9 +96,9 @@ struct Column {
   }
 };
 
-class Tile {
+class PixelTile {
  public:
-  __device__ __forceinline__ explicit Tile(unsigned index) {
+  __device__ __forceinline__ explicit PixelTile(unsigned index) {
     EACH(from_end, 3) corner_[2 - from_end] = take(index, line(2 - from_end).tiles) * side<false>(2 - from_end).extent;
     strip_ = index * kStrips;
   }

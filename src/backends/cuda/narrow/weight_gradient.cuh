@@ -86,10 +86,10 @@ __device__ __forceinline__ void add_line(Sums& sums, int boxes, int line, int fi
 }
 
 // What the x of a block of sum_tiles() stands for.
-struct Share {
+struct ChannelBlock {
   unsigned band, first_input, first_output;
 
-  __device__ __forceinline__ explicit Share(unsigned block) : band(block) {
+  __device__ __forceinline__ explicit ChannelBlock(unsigned index) : band(index) {
     const int chunk = take(band, kChunks), slice = take(band, kSlices);
     first_input = first_channel<true>(band) + chunk * channels(true).vectors * kVector;
     first_output = first_channel<false>(band) + slice * kRuns * kRunChannels;
@@ -97,7 +97,7 @@ struct Share {
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, kLeastBlocks) sum_tiles(const GRID_CONSTANT Arguments p) {
-  const Share share(blockIdx.x);
+  const ChannelBlock block(blockIdx.x);
   const int warp = threadIdx.x / 32 % kTeamWarps, team = threadIdx.x / 32 / kTeamWarps;
   // No copy reaches the pixels that fill up the last line.
   if constexpr (kRowPixels % kLinePixels != 0) {
@@ -109,9 +109,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kLeastBlocks) sum_tiles(c
   admit_successor();
 
   const auto fetch = [&](unsigned turn, int stage) INLINED {
-    const Tile tile(blockIdx.y + turn * p.parts);
-    tile.fetch<true>(p, stage * kStage, share.first_input);
-    tile.fetch<false>(p, stage * kStage + kBox<true>, share.first_output);
+    const PixelTile tile(blockIdx.y + turn * p.parts);
+    tile.fetch<true>(p, stage * kStage, block.first_input);
+    tile.fetch<false>(p, stage * kStage + kBox<true>, block.first_output);
   };
   Sums sums = {};
   take_turns<1>(p, fetch, [&](unsigned, int stage) INLINED {
@@ -158,13 +158,13 @@ extern "C" __global__ void __launch_bounds__(kMostMergeLanes * 32) merge(const G
 
   unsigned rest = blockIdx.x;
   const int run = take(rest, kRuns), row = take(rest, kRowTaps), sheaf = take(rest, kTeamWarps * kSheaves);
-  const Share share(rest);
+  const ChannelBlock block(rest);
   const float sums[] = {total.x, total.y, total.z, total.w};
   EACH(i, 4) {
     const int channel = kIsFloat ? lane / 4 * 2 + i / 2 : lane / 4 + i / 2 * 8;
     const Term term(sheaf * kSheafTerms + channel / kVector);
-    const int at = weight_at(share.band, share.first_input + term.vector * kVector + channel % kVector,
-                             share.first_output + run * kRunChannels + lane % 4 * 2 + i % 2, term, row);
+    const int at = weight_at(block.band, block.first_input + term.vector * kVector + channel % kVector,
+                             block.first_output + run * kRunChannels + lane % 4 * 2 + i % 2, term, row);
     if (at >= 0) put(static_cast<Result*>(p.weights)[at], sums[i]);
   }
 }

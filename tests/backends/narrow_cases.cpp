@@ -5,7 +5,6 @@ namespace cortado::op_table {
 // A GPU can run these on the narrow kernels.
 std::vector<Case> narrow_cases() {
   return {directions("three runs", {{2, 24, 19, 21}, {24, 24, 3, 3}, {1}, {1}}),
-          directions("several tiles for each block", {{1300, 8, 9, 10}, {8, 8, 2, 2}}),
           directions("several slices", {{2, 8, 12, 9}, {152, 8, 5, 4}, {1}, {2, 1}}),
           directions("a long sum over few pixels", {{1, 200, 6, 7}, {8, 200, 3, 3}, {1}, {1}}),
           directions("more padding than filter", {{3, 8, 4, 5}, {16, 8, 2, 3}, {1}, {4}}),
@@ -22,6 +21,14 @@ std::vector<Case> narrow_cases() {
           directions("three axes, strided and dilated", {{2, 8, 7, 8, 9}, {16, 8, 3, 2, 3}, {2, 1, 2}, {1}, {1, 3, 1}}),
           with_bias("bias and ReLU", {{3, 8, 5, 7}, {56, 8, 3, 3}, {1}, {1}}, true),
           with_bias("bias after a long sum", {{1, 160, 5, 7}, {16, 160, 3, 3}}, false)};
+}
+
+// These are large enough to have three tilings, with tiles of several rows. The first has several for each block.
+std::vector<Case> large_narrow_cases() {
+  return {directions("many small images", {{2600, 8, 9, 10}, {8, 8, 2, 2}}),
+          directions("three runs", {{6, 24, 70, 61}, {24, 24, 3, 2}, {1}, {1}}),
+          directions("stride 2", {{8, 16, 90, 83}, {16, 16, 3, 3}, {2}, {1}}),
+          directions("three axes", {{4, 32, 17, 20, 23}, {16, 32, 2, 2, 2}})};
 }
 
 }  // namespace cortado::op_table

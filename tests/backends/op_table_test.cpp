@@ -135,7 +135,8 @@ TEST_P(ChoiceTable, PlanarDepthwise) { check_band_products<planar_cases>("planar
 TEST_P(ChoiceTable, NarrowConvolutions) {
   if (GetParam().precision == Precision::kFp32) GTEST_SKIP() << "these take tensor cores";
   if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";
-  for (const char* member : {"narrow 0", "narrow 1", "narrow 2"}) check_preferring<narrow_cases>(member, true);
+  check_preferring<narrow_cases>("narrow 0", true);
+  for (const char* member : {"narrow 0", "narrow 1", "narrow 2"}) check_preferring<large_narrow_cases>(member, true);
 }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
 TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }

@@ -120,6 +120,7 @@ std::vector<Case> general_depthwise_cases();
 std::vector<Case> banded_cases();
 std::vector<Case> planar_cases();
 std::vector<Case> narrow_cases();
+std::vector<Case> large_narrow_cases();
 std::vector<Case> restated_cases();
 std::vector<Case> joined_channel_cases();
 std::vector<Case> recurrence_cases();

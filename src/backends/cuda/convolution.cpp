@@ -179,11 +179,12 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
   const hopper::Suitability suitability = hopper::suitability_of(c);
   if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
   families.push_back(outer_products_family(device, operands, limit));
-  const bool avoids_cudnn = is_large_strided_volume(c);
-  if (avoids_cudnn) {
-    add_plain(column_products_family(device, operands, limit));
+  // These usually follow cuDNN, so that a choice by rule compiles no kernel for each shape.
+  const auto add_columns_and_narrow = [&] {
+    if (c.taps > 1) add_plain(column_products_family(device, operands, limit));
     families.push_back(narrow::family(device, operands, limit));
-  }
+  };
+  if (is_large_strided_volume(c)) add_columns_and_narrow();
   if (has_bias) {
     const ConvolutionProblem fused{op, views.x, views.weights, views.y, &operands.op.inputs[2]};
     families.push_back(cudnn_families(device, fused, operands, limit).ready);
@@ -196,20 +197,20 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
   }
   if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
   families.push_back(stacked_rows_family(device, operands, limit));
-  if (!avoids_cudnn) {
-    // This follows cuDNN, so that a choice by rule compiles no kernel for each shape.
-    families.push_back(narrow::family(device, operands, limit));
-    if (c.taps > 1) add_plain(column_products_family(device, operands, limit));
-  }
+  if (!is_large_strided_volume(c)) add_columns_and_narrow();
   if (!widens(operands)) add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
   return families;
 }
 
 // For the groups on which cuDNN's engines are two to thousands of times slower than ours, and take seconds to time.
-std::vector<Family> group_families(Device& device, const Operands& operands, int64_t limit) {
-  if (has_unusual_groups(kernel_operands_of(operands))) {
-    return {halo_family(device, operands, limit, hopper::Suitability::kGood), narrow::family(device, operands, limit)};
+std::vector<Family> group_families(Device& device, const Operands& operands, int64_t limit, bool tune) {
+  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  if (has_unusual_groups(c)) {
+    const Family halo = halo_family(device, operands, limit, hopper::Suitability::kGood);
+    // A later shape may come only once, and then cuDNN is through with it sooner than the compiler.
+    if (!tune && c.kind == Kind::kForward) return {halo};
+    return {halo, narrow::family(device, operands, limit)};
   }
   std::vector<Family> families = depthwise::families(device, operands, limit);
   if (!families.empty()) families.push_back(narrow::family(device, operands, limit));
@@ -217,7 +218,7 @@ std::vector<Family> group_families(Device& device, const Operands& operands, int
 }
 
 Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
-  std::vector<Family> families = group_families(device, operands, limit);
+  std::vector<Family> families = group_families(device, operands, limit, tune);
   const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
   if (tiled) families.insert(families.begin(), family_of("tiles", *tiled, device));
   const bool has_own = !families.empty();

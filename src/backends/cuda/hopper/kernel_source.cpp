@@ -38,7 +38,7 @@ Suitability suitability_of(const kernels::ConvolutionOperands& c) {
   if (has_few_lines || is_depthwise || flops < 2e8 || (is_strided && !is_narrow_or_grouped)) return Suitability::kPoor;
   const auto fills_tile = [](const auto& axis) { return axis.y / axis.dilation >= kTileWidth - 1; };
   const bool fills_tiles = fills_tile(rows_of(c)) && fills_tile(end[-1]);
-  const bool gains_much = (flops >= 1e10 && starves_cudnn) || (flops >= 1e9 && has_many_taps(c));
+  const bool gains_much = (flops >= 1e10 && starves_cudnn) || (flops >= 1e9 && (has_many_taps(c) || c.groups > 1));
   return gains_much && fills_tiles && !is_strided ? Suitability::kGood : Suitability::kWorthTiming;
 }
 

@@ -197,11 +197,15 @@ int64_t number_of(const Descriptor& engine) {
   return number.empty() ? -1 : number[0];
 }
 
+std::vector<cudnnBackendNumericalNote_t> numerical_notes_of(const Descriptor& engine) {
+  return engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                    std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+}
+
 bool has_acceptable_numerics(const Descriptor& engine, ConvolutionOp::Kind kind, Precision precision) {
   // In cuDNN 9.19 this engine has no numerical note, but is off by 1e-4 on sums that float holds exactly.
   constexpr int64_t kInexactWeightGradient = 17;
-  const auto notes = engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  const auto notes = numerical_notes_of(engine);
   const auto has_any = [&](std::initializer_list<cudnnBackendNumericalNote_t> unwanted) {
     return std::ranges::find_first_of(notes, unwanted) != notes.end();
   };
@@ -315,10 +319,23 @@ class Engines {
       if (status != CUDNN_STATUS_SUCCESS)
         throw UserError("cuDNN failed in a convolution: {}", cudnnGetErrorString(status));
     };
-    return Launch{enqueue, fmt::format("cuDNN engine {} (#{})", number_of(engine[0]), index), scratch[0]};
+    return Launch{.enqueue = enqueue,
+                  .kernel = fmt::format("cuDNN engine {} (#{})", number_of(engine[0]), index),
+                  .scratch_bytes = scratch[0],
+                  .is_last_resort = wastes_tensor_cores(engine[0])};
   }
 
  private:
+  // Such an engine may lead cuDNN's list, and take hundreds of times as long as the next way. A short op is over before
+  // another is found, and for groups the next may have to be compiled.
+  bool wastes_tensor_cores(const Descriptor& engine) const {
+    constexpr int64_t kLeastFlops = 100'000'000;
+    const Program& program = operands_.bound.program();
+    return device_.properties().major >= 8 && program.target.precision != Precision::kFp32 &&
+           problem_.op.geometry.groups == 1 && cost_of(program, operands_.op).flops >= kLeastFlops &&
+           std::ranges::count(numerical_notes_of(engine), CUDNN_NUMERICAL_NOTE_TENSOR_CORE) == 0;
+  }
+
   std::shared_ptr<CudnnConfigurations> look_up() const {
     const ConvolutionGeometry& g = problem_.op.geometry;
     const std::string key = fmt::format(

@@ -46,6 +46,7 @@ struct Launch {
   // It uses the workspace buffers of its ops as the plan placed them, which the scratch need not cover.
   bool uses_own_workspace = false;
   bool joins_previous = false;  // it does nothing, since an earlier launch does its work too
+  bool is_last_resort = false;  // a choice by rule takes it only if nothing else applies
 
   static Launch joined() {
     return {.enqueue = [](cudaStream_t /*stream*/) {}, .joins_previous = true};

@@ -109,7 +109,11 @@ std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string&
       if (tried == kMostTriedForShortOps && best_time < kShortOpMilliseconds) break;
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
-      if (!timed) return std::pair(Choice{family.name, index}, *std::move(launch));
+      if (!timed) {
+        if (!launch->is_last_resort) return std::pair(Choice{family.name, index}, *std::move(launch));
+        if (!best) best = {{family.name, index}, *std::move(launch)};
+        continue;
+      }
       const float milliseconds = time(*launch, best_time);
       VLOG(1) << family.name << ", " << launch->kernel << ": " << milliseconds << " ms";
       const bool is_best = milliseconds < 0.99F * best_time;

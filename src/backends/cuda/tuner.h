@@ -32,7 +32,7 @@ class Tuner {
   Tuner(const std::string& machine, cudaStream_t stream);
 
   // `problem` is one word that says all that matters about the op. Without `timed`, or without a cache folder to keep
-  // the outcome in, the first way that can be built is taken. Nothing if there is none.
+  // the outcome in, the first way that can be built is taken, last resorts aside. Nothing if there is none.
   // `make_check` is called before any timing, and a way that fails its check is not chosen.
   std::optional<Launch> choose(const std::string& problem, const std::vector<Family>& families, bool timed,
                                const std::function<ResultCheck()>& make_check = {});

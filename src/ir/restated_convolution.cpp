@@ -63,6 +63,30 @@ Op with_windows_as_pixels(const Op& op) {
                      weights.shape.with(1, width * channels).with(-1, 1), y.shape, g);
 }
 
+// The first of the last axes that one window spans from end to end; the rank if there is none.
+int first_spanned_axis(const Op& op) {
+  const auto [x, weights, y] = convolution_operands(op);
+  const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
+  int axis = x.shape.rank();
+  while (axis > 2 && weights.shape[axis - 1] == x.shape[axis - 1] && g.pad[axis - 3] == 0) --axis;
+  return axis;
+}
+
+Op with_axes_as_channels(const Op& op, int first) {
+  const auto [x, weights, y] = convolution_operands(op);
+  ConvolutionGeometry g = op.as<ConvolutionOp>()->geometry;
+  const int kept = first - 2;
+  // A convolution needs an axis, so one of size 1 stays if no other does.
+  const auto joined = [&](const Shape& shape) {
+    Shape result{shape[0], shape[1] * shape.count(first, shape.rank())};
+    for (int i = 0; i < kept; ++i) result = result.append(shape[2 + i]);
+    return kept > 0 ? result : result.append(1);
+  };
+  for (std::vector<int64_t>* sizes : {&g.stride, &g.pad, &g.dilation}) sizes->resize(kept);
+  return with_shapes(op, joined(x.shape), joined(weights.shape), joined(y.shape),
+                     kept > 0 ? g : ConvolutionGeometry{{1}, {0}, {1}, 1});
+}
+
 }  // namespace
 
 Op restated_convolution(const Op& op) {
@@ -70,6 +94,8 @@ Op restated_convolution(const Op& op) {
   const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
   // The depthwise kernels take any shape, also that of a single channel, which is_depthwise() leaves out.
   if (weights[1] == 1 && weights[0] == g.groups) return op;
+  const int spanned = first_spanned_axis(op);
+  if (g.groups == 1 && weights.count(spanned, weights.rank()) > 1) return with_axes_as_channels(op, spanned);
   const std::optional<int> axis = only_axis(weights, g);
   return axis ? with_dilation_as_width(op, *axis) : with_windows_as_pixels(op);
 }

@@ -33,5 +33,10 @@ TEST(Fusion, AGradientToWindowsSideBySideTakesNoEpilogue) {
   EXPECT_FALSE(data_gradient_takes_epilogue({2, 16, 12, 20}, {16, 16, 3, 2}, {{1, 2}, {1, 0}, {1, 1}}));
 }
 
+TEST(Fusion, NorDoesOneToRowsThatTheFilterSpans) {
+  EXPECT_FALSE(data_gradient_takes_epilogue({8, 16, 12, 5}, {16, 16, 3, 5}, {{1, 1}, {1, 0}, {1, 1}}));
+  EXPECT_TRUE(data_gradient_takes_epilogue({8, 16, 12, 6}, {16, 16, 3, 5}, {{1, 1}, {1, 0}, {1, 1}}));
+}
+
 }  // namespace
 }  // namespace cortado

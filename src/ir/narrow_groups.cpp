@@ -10,7 +10,11 @@ bool has_narrow_groups(const Target& target, const Shape& weights, const Convolu
   const int64_t taps = weights.count(2, weights.rank());
   const bool is_narrow = groups > 1 && depth >= 8 && depth <= 32 && filters >= 8 && filters <= 64;
   const bool fills_vectors = depth * groups % 8 == 0 && weights[0] % 8 == 0 && depth % 2 == 0 && filters % 2 == 0;
-  if (!has_kernels || !is_narrow || !fills_vectors || weights.rank() > 5 || taps == 1 || taps > kMostTaps) return false;
+  // A 1 x 1 filter with zeros between its groups is one product, which up to this size waits for memory.
+  constexpr int64_t kMostProductsOfElement = 400;
+  const bool is_cheap_product = taps == 1 && groups * depth * filters <= kMostProductsOfElement * (depth + filters);
+  if (!has_kernels || !is_narrow || !fills_vectors || weights.rank() > 5 || is_cheap_product || taps > kMostTaps)
+    return false;
   for (int i = 0; i < weights.rank() - 2; ++i) {
     const int64_t kernel = weights[2 + i], stride = geometry.stride[i];
     if (kernel > kLargestFilter || stride > kernel || stride > kLargestStride ||

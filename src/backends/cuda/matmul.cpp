@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 #include "cortado/error.h"
@@ -58,9 +59,16 @@ class Descriptors {
     c_ = layout(result_type_, {product.c, false, std::max(product.c_leading, product.n), product.m * product.n},
                 product.m, product.n);
     find_algorithms(scratch_limit);
+    proposed_ = static_cast<int>(algorithms_.size());
+    add_further_splits(operands.multiprocessors, scratch_limit);
   }
 
   const std::vector<cublasLtMatmulHeuristicResult_t>& algorithms() const { return algorithms_; }
+
+  std::string name(int index) const {
+    if (index < proposed_) return fmt::format("cuBLASLt #{}", index);
+    return fmt::format("cuBLASLt in {} parts", number_of(algorithms_[index], CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
+  }
 
   void run(int index, cudaStream_t stream) const {
     const float one = 1;
@@ -117,22 +125,58 @@ class Descriptors {
     algorithms_ = std::move(sound);
   }
 
-  // Takes fewer parts where a split sum would lose terms. False if the algorithm does not allow that.
-  bool mend_splits(cublasLtMatmulHeuristicResult_t& algorithm) const {
+  // cuBLAS's proposals for a small result of a long sum may leave most of the card idle.
+  void add_further_splits(int multiprocessors, int64_t scratch_limit) {
+    constexpr int64_t kTile = 64, kLeastTerms = 256;  // of a part
+    constexpr size_t kMostSplit = 3;
+    const int64_t tiles = product_.batch * ((product_.m - 1) / kTile + 1) * ((product_.n - 1) / kTile + 1);
+    const int64_t fitting = scratch_limit / (4 * product_.batch * product_.m * product_.n);
+    const auto most = static_cast<int>(std::min({2 * multiprocessors / tiles, product_.k / kLeastTerms, fitting - 1}));
+    const size_t proposed = algorithms_.size();
+    std::set<std::pair<int32_t, int32_t>> kernels;
+    for (size_t i = 0; i < proposed && most >= 8 && kernels.size() < kMostSplit; ++i) {
+      if (4 * number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_SPLITK_NUM) > most) continue;
+      if (!kernels
+               .emplace(number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_ID),
+                        number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_TILE_ID))
+               .second)
+        continue;
+      for (const int parts : {most / 2, most}) {
+        cublasLtMatmulHeuristicResult_t algorithm = algorithms_[i];
+        if (split(algorithm, parts, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
+            std::cmp_less_equal(algorithm.workspaceSize, scratch_limit))
+          algorithms_.push_back(algorithm);
+      }
+    }
+  }
+
+  static int32_t number_of(const cublasLtMatmulHeuristicResult_t& algorithm,
+                           cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    int32_t number = 0;
+    check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm.algo, attribute, &number, sizeof number, nullptr));
+    return number;
+  }
+
+  bool loses_terms(int parts) const {
     constexpr int kLeastTile = 8;
-    const auto loses_terms = [&](int parts) { return split_loses_terms(product_.k, parts, kLeastTile); };
+    return split_loses_terms(product_.k, parts, kLeastTile);
+  }
+
+  // Into that many parts, or fewer where those would lose terms. False if the algorithm does not allow that.
+  bool split(cublasLtMatmulHeuristicResult_t& algorithm, int parts, int32_t scheme) const {
     const auto set = [&](cublasLtMatmulAlgoConfigAttributes_t attribute, int32_t value) {
       check_cublas(cublasLtMatmulAlgoConfigSetAttribute(&algorithm.algo, attribute, &value, sizeof value));
     };
-    int32_t parts = 0;
-    check_cublas(cublasLtMatmulAlgoConfigGetAttribute(&algorithm.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts,
-                                                      sizeof parts, nullptr));
-    if (!loses_terms(parts)) return true;
     while (loses_terms(parts)) --parts;
     set(CUBLASLT_ALGO_CONFIG_SPLITK_NUM, parts);
-    if (parts == 1) set(CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, CUBLASLT_REDUCTION_SCHEME_NONE);
+    set(CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, parts == 1 ? CUBLASLT_REDUCTION_SCHEME_NONE : scheme);
     return cublasLtMatmulAlgoCheck(handle_, matmul_.get(), b_.get(), a_.get(), c_.get(), c_.get(), &algorithm.algo,
                                    &algorithm) == CUBLAS_STATUS_SUCCESS;
+  }
+
+  bool mend_splits(cublasLtMatmulHeuristicResult_t& algorithm) const {
+    const int parts = number_of(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+    return !loses_terms(parts) || split(algorithm, parts, number_of(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME));
   }
 
   cublasLtHandle_t handle_;
@@ -142,6 +186,7 @@ class Descriptors {
   Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> matmul_;
   Layout a_, b_, c_;
   std::vector<cublasLtMatmulHeuristicResult_t> algorithms_;
+  int proposed_ = 0;
 };
 
 Product::Matrix matrix_of(const Operands& operands, size_t input) {
@@ -161,10 +206,10 @@ Family cublas_family(Device& device, const Product& product, const Operands& ope
     return static_cast<int>((*descriptors)->algorithms().size());
   };
   const auto build = [=](int index) {
-    return Launch{[=](cudaStream_t stream) { (*descriptors)->run(index, stream); }, fmt::format("cuBLASLt #{}", index),
+    return Launch{[=](cudaStream_t stream) { (*descriptors)->run(index, stream); }, (*descriptors)->name(index),
                   static_cast<int64_t>((*descriptors)->algorithms()[index].workspaceSize)};
   };
-  return {"cublas", size, build, kMostAlgorithms};
+  return {"cublas", size, build, 2 * kMostAlgorithms};
 }
 
 Launch prepare_matmul(Device& device, const Operands& operands, bool tune) {

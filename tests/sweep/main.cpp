@@ -13,6 +13,8 @@
 
 DEFINE_uint64(seed, 0, "Which shapes are drawn");
 DEFINE_int32(count, 300, "How many");
+DEFINE_bool(rare, false,
+            "Draw only forms that few nets have, such as filters along one axis or smaller than their stride");
 DEFINE_string(shapes, "", "A file of shapes as the sweep prints them, to run in place of drawn ones");
 DEFINE_string(precision, "bf16", "fp32, tf32, bf16 or fp16");
 DEFINE_int32(gpu, 0, "The GPU's number, or -1 for the CPU");
@@ -42,7 +44,7 @@ std::vector<Problem> choose_problems(const std::vector<std::string>& nets) {
   }
   problems.reserve(known.size());
   for (const auto& entry : known) problems.push_back(entry.second);
-  return draw_problems(FLAGS_seed, FLAGS_count, problems);
+  return draw_problems(FLAGS_seed, FLAGS_count, problems, FLAGS_rare);
 }
 
 void print(const Measurement& m) {

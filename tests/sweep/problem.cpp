@@ -69,7 +69,69 @@ class Drawer {
                    {kernel, kernel, stride, stride, pad, pad});
   }
 
+  // A convolution or a pooling with one trait that few nets have.
+  Problem draw_rare() {
+    if (pick({0, 0, 0, 0, 0, 0, 0, 1}) == 1) return rare_pooling();
+    Problem p = convolution();
+    ConvolutionGeometry& g = p.geometry;
+    const int axes = p.x.rank() - 2, axis = static_cast<int>(random_.below(draws_++, axes));
+    const auto set = [&](int i, int64_t kernel, int64_t stride, int64_t pad) {
+      p.weights = p.weights.with(2 + i, kernel);
+      g.stride[i] = stride, g.pad[i] = pad, g.dilation[i] = 1;
+    };
+    const auto set_all = [&](int64_t kernel, int64_t stride, int64_t pad) {
+      for (int i = 0; i < axes; ++i) set(i, kernel, stride, pad);
+    };
+    const auto make_depthwise = [&](int64_t multiplier) {
+      g.groups = p.x[1];
+      p.weights = p.weights.with(0, multiplier * g.groups).with(1, 1);
+    };
+    const int64_t step = pick({2, 2, 3, 4, 8});
+    switch (pick({0, 1, 2, 3, 4, 5, 6, 7})) {
+      case 0: {  // a filter along one axis
+        const int64_t kernel = pick({3, 5, 7, 11, 15, 21});
+        set_all(1, 1, 0), set(axis, kernel, pick({1, 1, 2}), kernel / 2);
+        break;
+      }
+      case 1:  // or along all but one
+        set(axis, 1, 1, 0);
+        break;
+      case 2:  // a filter that leaves pixels out
+        set_all(1, 2, 0);
+        break;
+      case 3:  // patches, and upsampling
+        pick({0, 1}) == 0 ? set_all(step, step, 0) : set_all(2 * step, step, step / 2);
+        break;
+      case 4:  // a filter that spans the image, or its last axes
+        for (int i = pick({0, 1}) == 0 ? 0 : axis; i < axes; ++i) {
+          p.x = p.x.with(2 + i, std::min<int64_t>(p.x[2 + i], 7));
+          set(i, p.x[2 + i], 1, 0);
+        }
+        if (pick({0, 1}) == 0) make_depthwise(1);
+        break;
+      case 5:  // several filters for each channel
+        make_depthwise(pick({2, 2, 4, 8}));
+        break;
+      case 6:  // the smallest depthwise filters
+        make_depthwise(1), set_all(pick({1, 2, 4}), pick({1, 2}), 0);
+        break;
+      default:  // a dilation at a stride
+        set_all(3, 2, step), std::ranges::fill(g.dilation, step);
+    }
+    return p;
+  }
+
  private:
+  Problem rare_pooling() {
+    const int64_t size = this->size(2);
+    const auto kernel = static_cast<int>(std::min(pick({4, 5, 9, 13, 30, size}), size));
+    const auto stride = static_cast<int>(pick({1, 3, kernel}));
+    const int pad = stride == 1 && kernel < size ? (kernel - 1) / 2 : 0;
+    const bool is_strip = pick({0, 0, 1}) == 1;
+    return pooling(pick({0, 1}) == 0 ? Kind::kMaxPool : Kind::kAveragePool, {batch(), channels(), size, size},
+                   {is_strip ? 1 : kernel, kernel, is_strip ? 1 : stride, stride, is_strip ? 0 : pad, pad});
+  }
+
   int64_t pick(const Sizes& choices) { return choices[random_.below(draws_++, choices.size())]; }
   int64_t batch() { return pick({1, 2, 4, 8, 16, 32, 32, 64, 64, 128, 256}); }
   int64_t channels() {
@@ -175,12 +237,12 @@ std::vector<Problem> problems_of_net(const std::string& path) {
   return problems;
 }
 
-std::vector<Problem> draw_problems(uint64_t seed, int count, const std::vector<Problem>& known) {
+std::vector<Problem> draw_problems(uint64_t seed, int count, const std::vector<Problem>& known, bool rare) {
   Drawer drawer(seed);
   std::vector<Problem> problems;
   std::set<std::string> drawn;
   while (static_cast<int>(problems.size()) < count) {
-    const Problem problem = drawer.draw(known);
+    const Problem problem = rare ? drawer.draw_rare() : drawer.draw(known);
     if (is_plausible(problem) && drawn.insert(to_string(problem)).second) problems.push_back(problem);
   }
   return problems;

@@ -28,6 +28,6 @@ Problem parse_problem(const std::string& line);
 // Those of a prototxt. Throws a UserError if the net cannot be set up.
 std::vector<Problem> problems_of_net(const std::string& path);
 // Half are `known` ones at another batch size, if there are any. The rest are made up, in the forms that nets have.
-std::vector<Problem> draw_problems(uint64_t seed, int count, const std::vector<Problem>& known);
+std::vector<Problem> draw_problems(uint64_t seed, int count, const std::vector<Problem>& known, bool rare);
 
 }  // namespace cortado::sweep

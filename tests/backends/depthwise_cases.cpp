@@ -20,6 +20,11 @@ std::vector<Case> general_depthwise_cases() {
           directions("upsampling of one channel", {{2, 1, 40, 48}, {1, 1, 16, 16}, {8}}),
           directions("dilated", {{2, 20, 11, 14}, {20, 1, 3, 5}, {1}, {3, 2}, {3, 2}, 20}),
           directions("dilated at a stride", {{1, 8, 12, 13}, {8, 1, 3, 3}, {2}, {2}, {2}, 8}),
+          directions("an odd dilation at a stride", {{2, 6, 14, 11}, {6, 1, 5, 3}, {2}, {6, 2}, {3}, 6}),
+          depthwise("1x1 at stride 2", {2, 12, 9, 8}, 1, 2, 0),
+          depthwise("1x1 at stride 2, padded", {2, 8, 6, 7}, 1, 2, 1),
+          directions("a short filter at a long stride", {{2, 10, 43}, {10, 1, 3}, {4}, {1}, {2}, 10}),
+          directions("a long one", {{2, 16, 61}, {16, 1, 10}, {5}, {3}, {}, 16}),
           directions("one axis", {{3, 34, 50}, {34, 1, 15}, {1}, {7}, {}, 34}),
           directions("three axes", {{2, 12, 5, 6, 7}, {12, 1, 3, 3, 3}, {2, 1, 2}, {1}, {}, 12})};
 }
@@ -48,7 +53,10 @@ std::vector<Case> planar_cases() {
           depthwise("stride 2, leaving an edge", {2, 16, 13, 12}, 6, 2, 1),
           directions("a long filter at stride 3", {{2, 8, 140}, {8, 1, 75}, {3}, {4}, {}, 8}),
           directions("dilated unevenly", {{2, 16, 11, 14}, {16, 1, 3, 5}, {1}, {3, 7}, {3, 2}, 16}),
-          directions("three axes", {{2, 24, 5, 9, 9}, {24, 1, 3, 5, 4}, {2, 1, 1}, {1, 4, 1}, {1, 2, 1}, 24})};
+          directions("three axes", {{2, 24, 5, 9, 9}, {24, 1, 3, 5, 4}, {2, 1, 1}, {1, 4, 1}, {1, 2, 1}, 24}),
+          directions("a cube", {{3, 8, 9, 6, 7}, {8, 1, 7, 7, 7}, {1}, {3}, {}, 8}),
+          directions("a cube at stride 2", {{2, 16, 10, 9, 11}, {16, 1, 5, 5, 5}, {2}, {2}, {}, 16}),
+          directions("an even cube, in segments", {{1, 8, 22, 13, 19}, {8, 1, 4, 4, 4}, {1}, {1}, {}, 8})};
 }
 
 std::vector<Case> depthwise_cases() {

@@ -113,6 +113,7 @@ TEST_P(OpTable, Recurrences) { check_preferring<recurrence_cases>("persistent 0"
 TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
 TEST_P(ChoiceTable, OuterProducts) { check_preferring<outer_product_cases>("outer 0"); }
 TEST_P(ChoiceTable, StackedRows) { check_preferring<stacked_row_cases>("stacked 0", has_halo_kernels()); }
+TEST_P(ChoiceTable, SplitHalo) { check_preferring<split_sum_cases>("split 0", has_halo_kernels()); }
 TEST_P(ChoiceTable, ColumnProducts) {
   check_preferring<column_product_cases>("columns 0");
   check_preferring<column_product_cases>("columns+bias 0");
@@ -121,8 +122,9 @@ TEST_P(ChoiceTable, SplitSumsKeepTheirLastTerms) {
   static std::vector<Case> cases = long_sum_cases();
   const std::unique_ptr<Backend> backend = make_cuda_backend(0);
   const std::string machine = backend->choices();
-  for (const char* family : {"cublas", "cudnn"}) {
-    for (int index = 0; index < 4; ++index) {
+  // cuBLAS's own proposals are followed by the further splits.
+  for (const auto& [family, members] : {std::pair("cublas", 14), std::pair("cudnn", 4)}) {
+    for (int index = 0; index < members; ++index) {
       SCOPED_TRACE(fmt::format("{} {}", family, index));
       backend->adopt_choices(fmt::format("{}* {} {}\n", machine, family, index));
       check(cases, *backend);
@@ -130,6 +132,10 @@ TEST_P(ChoiceTable, SplitSumsKeepTheirLastTerms) {
   }
 }
 TEST_P(ChoiceTable, GeneralDepthwise) { check_preferring<general_depthwise_cases>("depthwise 1"); }
+TEST_P(ChoiceTable, FittedDepthwise) {
+  check_preferring<general_depthwise_cases>("fitted 0");
+  check_preferring<banded_cases>("fitted 0");
+}
 TEST_P(ChoiceTable, BandedDepthwise) { check_band_products<banded_cases>("banded"); }
 TEST_P(ChoiceTable, PlanarDepthwise) { check_band_products<planar_cases>("planar"); }
 TEST_P(ChoiceTable, NarrowConvolutions) {

@@ -136,6 +136,8 @@ std::vector<Case> convolution_cases() {
           directions("dilated, nothing square", {{2, 8, 11, 12}, {8, 8, 3, 2}, {1, 3}, {2, 0}, {2, 3}}),
           directions("more padding than kernel", {{1, 8, 4, 5}, {8, 8, 2, 2}, {1}, {3}}),
           directions("windows side by side in three axes", {{2, 6, 4, 5, 9}, {8, 6, 2, 2, 3}, {2, 2, 3}}),
+          directions("a filter as large as the image", {{3, 6, 4, 5}, {10, 6, 4, 5}, {2}}),
+          with_bias("the same with a bias, in three axes", {{5, 8, 2, 3, 2}, {16, 8, 2, 3, 2}}, true),
           directions("a wide dilation that divides nothing", {{2, 8, 41}, {8, 8, 3}, {1}, {9}, {9}}),
           directions("one axis", {{2, 8, 21}, {6, 8, 4}, {2}, {1}}),
           directions("three axes", {{2, 4, 5, 4, 6}, {8, 4, 3, 2, 3}, {1, 1, 2}, {1, 0, 1}}),
@@ -153,7 +155,7 @@ std::vector<Case> convolution_cases() {
 // many numbers of parts, each of whole tiles.
 std::vector<Case> long_sum_cases() {
   std::vector<Case> cases;
-  for (const Shape& pixels : {Shape{8, 1, 55, 55}, Shape{2, 1, 1, 7393}}) {
+  for (const Shape& pixels : {Shape{8, 1, 55, 55}, Shape{2, 1, 1, 7393}, Shape{1, 1, 1, 67593}, Shape{3, 1, 1, 5633}}) {
     cases.push_back(
         {"over " + pixels.to_string(), [=](Trial& t) {
            const int64_t terms = pixels.count(), places = pixels.count(2, 4);
@@ -239,6 +241,9 @@ std::vector<Case> restated_cases() {
           directions("a wide dilation along the rows", {{2, 16, 36, 5}, {8, 16, 3, 1}, {1}, {12, 0}, {12, 1}}),
           directions("and along the columns", {{2, 8, 3, 64}, {16, 8, 1, 3}, {1}, {0, 0}, {1, 16}}),
           directions("windows side by side", {{2, 12, 7, 10}, {16, 12, 3, 2}, {1, 2}, {1, 0}}),
+          directions("a filter as wide as the image", {{9, 2, 14, 12}, {16, 2, 3, 12}, {1}, {1, 0}}),
+          directions("the same in three axes, dilated",
+                     {{3, 4, 11, 2, 3}, {8, 4, 3, 2, 3}, {1, 2, 1}, {2, 0, 0}, {2, 1, 1}}),
           with_bias("bias and ReLU", {{5, 8, 36}, {24, 8, 3}, {1}, {9}, {9}}, true)};
 }
 
@@ -258,6 +263,21 @@ std::vector<Case> stacked_row_cases() {
           directions("an even filter, on two tiles of images", {{35, 8, 7, 9}, {24, 8, 4, 4}}),
           directions("stride 2", {{8, 8, 14, 10}, {16, 8, 5, 3}, {2}, {2, 1}}),
           with_bias("bias and ReLU, dilated columns", {{3, 24, 6, 12}, {8, 24, 3, 3}, {1}, {1, 2}, {1, 2}}, true)};
+}
+
+// On Hopper, several blocks can share each of their sums.
+std::vector<Case> split_sum_cases() {
+  const auto both = [](const std::string& why, const Convolution& c) -> Case {
+    return {why, [=](Trial& t) {
+              const Tensor weights = t.image(c.weights), y = convolved(t, c, t.image(c.x), weights);
+              t.expect("y", y);
+              t.expect("dx", data_gradient_of(t, c, t.image(y.shape()), weights));
+            }};
+  };
+  return {both("three axes, in uneven shares", {{1, 40, 4, 5, 9}, {72, 40, 3, 3, 3}, {1}, {1}}),
+          both("a stack of planes, dilated", {{1, 16, 7, 6, 5}, {24, 16, 5, 3, 3}, {1}, {2}, {1, 2, 2}}),
+          both("a tall image", {{1, 72, 50, 6}, {72, 72, 5, 1}, {1}, {2, 0}}),
+          with_bias("bias and ReLU", {{1, 128, 9, 11}, {40, 128, 3, 3}, {1}, {1}}, true)};
 }
 
 // On Hopper, their weight gradients in tf32 can run tap by tap.

@@ -114,6 +114,7 @@ std::vector<Case> prologue_cases();
 std::vector<Case> depthwise_cases();
 std::vector<Case> halo_volume_cases();
 std::vector<Case> stacked_row_cases();
+std::vector<Case> split_sum_cases();
 std::vector<Case> outer_product_cases();
 std::vector<Case> column_product_cases();
 std::vector<Case> general_depthwise_cases();

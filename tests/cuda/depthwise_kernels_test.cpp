@@ -37,6 +37,27 @@ TEST(DepthwiseKernels, CoverEveryFilterAndChannelCount) {
   }
 }
 
+TEST(DepthwiseKernels, KnowWhereADataGradientHasGaps) {
+  const auto design_at_stride_2 = [](int kernel, int dilation) {
+    kernels::ConvolutionOperands c = square(Kind::kDataGradient, DType::kBF16, 8, kernel, 2);
+    for (int i = 0; i < 2; ++i) c.axes[i].dilation = dilation, c.axes[i].pad *= dilation;
+    const Design design = designs_for(c, 132).at(0);
+    return std::pair<int, bool>(design.parts.size(), design.leaves_gaps);
+  };
+  EXPECT_EQ(design_at_stride_2(3, 1), std::pair(4, false));
+  EXPECT_EQ(design_at_stride_2(3, 3), std::pair(4, false));
+  EXPECT_EQ(design_at_stride_2(3, 2), std::pair(1, true));
+  EXPECT_EQ(design_at_stride_2(1, 1), std::pair(1, true));
+}
+
+TEST(DepthwiseKernels, AnExactFitSparesTheProductsWithPadding) {
+  kernels::ConvolutionOperands c = square(Kind::kForward, DType::kF32, 512, 31);
+  c.images = 64;
+  const Design exact = designs_for(c, 132, Fit::kExact).at(0);
+  EXPECT_LT(exact.cost, 0.7 * designs_for(c, 132).at(0).cost);
+  EXPECT_FALSE(compile_kernels(exact.parts.at(0).text, 90).empty());
+}
+
 constexpr int kAmpereSharedBytes = 99 << 10, kHopperSharedBytes = 227 << 10;
 
 TEST(BandedKernels, CompileForAmpere) {
@@ -62,6 +83,17 @@ TEST(PlanarKernels, CompileForAmpere) {
   for (const auto& c : {square(Kind::kForward, DType::kBF16, 8, 7), square(Kind::kDataGradient, DType::kF16, 40, 13, 2),
                         square(Kind::kWeightGradient, DType::kBF16, 32, 13)}) {
     EXPECT_FALSE(compile_kernels(planar::designs_for(c, 132, 16 << 20).at(0).text, 80).empty());
+  }
+}
+
+TEST(PlanarKernels, TakeCubesForAVolume) {
+  for (const Kind kind : {Kind::kForward, Kind::kWeightGradient}) {
+    kernels::ConvolutionOperands c = square(kind, DType::kBF16, 32, 7);
+    c.images = 32, c.rank = 3, c.taps *= 7;
+    c.axes[0] = c.axes[1] = c.axes[2] = {.x = 32, .y = 32, .kernel = 7, .pad = 3};
+    const planar::Design design = planar::designs_for(c, 132, 256 << 20).at(0);
+    EXPECT_NE(design.text.find("kRunPlanes = 2, kRunRows = 2, kRunColumns = 2"), std::string::npos);
+    EXPECT_FALSE(compile_kernels(design.text, 80).empty());
   }
 }
 

@@ -43,6 +43,16 @@ TEST(HaloKernels, CompileInEveryType) {
   }
 }
 
+TEST(HaloKernels, SplitOnlyTheSumsOfFewTiles) {
+  kernels::ConvolutionOperands c = square(Kind::kForward, DType::kBF16, 28, 512, 64, 3);
+  EXPECT_FALSE(source_for(c, kCard, Variant::kSplitSums));
+  c.images = 1;
+  const std::optional<KernelSource> source = source_for(c, kCard, Variant::kSplitSums);
+  ASSERT_TRUE(source);
+  EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
+  EXPECT_FALSE(source_for(c, {.multiprocessors = 132, .scratch_bytes = 700 << 10}, Variant::kSplitSums));
+}
+
 TEST(OuterProducts, CompileForAWideDilation) {
   kernels::ConvolutionOperands c = square(Kind::kWeightGradient, DType::kF32, 41, 512, 1024, 3);
   c.axes[0].dilation = c.axes[1].dilation = c.axes[0].pad = c.axes[1].pad = 12;

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
-// A choice by rule runs nothing, so it needs no GPU.
+#include "support/scratch_folder.h"
+
+// The ways here run nothing and have fixed times, so these tests need no GPU.
 namespace cortado::cuda {
 namespace {
 
@@ -16,7 +18,7 @@ Family family_with(const std::string& name, const std::string& members) {
 }
 
 std::string by_rule(const std::string& first, const std::string& second, const std::string& stored = "") {
-  Tuner tuner("a test's card", nullptr);
+  Tuner tuner("card", "", {});
   tuner.adopt(tuner.choices() + stored);
   const std::optional<Launch> launch =
       tuner.choose("problem", {family_with("first", first), family_with("second", second)}, /*timed=*/false);
@@ -36,6 +38,77 @@ TEST(Tuner, ARuleTakesALastResortOnlyIfNothingElseApplies) {
 }
 
 TEST(Tuner, AStoredChoiceHoldsThoughItIsALastResort) { EXPECT_EQ(by_rule("lg", "g", "problem first 0\n"), "first0"); }
+
+TEST(Tuner, ARulePassesOverAFamilyThatIsOnlyForTiming) {
+  Family timed = family_with("timed", "g");
+  timed.is_by_rule = false;
+  EXPECT_EQ(Tuner("card", "", {}).choose("problem", {timed, family_with("other", "l")}, false)->kernel, "other0");
+}
+
+// A ready way that takes 100 us, and three that must be compiled.
+class TwoRounds : public ::testing::Test {
+ protected:
+  Tuner make_tuner() {
+    return {"card", folder_.path("choices"), [this](const Launch& launch, float /*to_beat*/) {
+              log_ += "time " + launch.kernel + ", ";
+              return launch.kernel == "ready0" ? 0.1F : times_.at(launch.kernel.back() - '0');
+            }};
+  }
+  std::vector<Family> families(const std::string& ready = "g") {
+    Family compiled = family_with("compiled", "ggg");
+    compiled.most_tried = 3;
+    compiled.expected_milliseconds = [this](int index) { return expected_.at(index); };
+    compiled.request = [this](int index) { log_ += "request " + std::to_string(index) + ", "; };
+    return {compiled, family_with("ready", ready)};
+  }
+  std::string choose(bool surveys, const std::string& ready = "g", const ResultCheck& check = {}) {
+    log_.clear();
+    Tuner tuner = make_tuner();
+    const auto make_check = [&] { return check; };
+    // Equal layers survey the same problem.
+    for (int layer = 0; surveys && layer < 2; ++layer) tuner.survey("problem", families(ready), make_check);
+    const std::string kernel = tuner.choose("problem", families(ready), true, make_check)->kernel;
+    return log_ + "take " + kernel;
+  }
+
+  testing::ScratchFolder folder_;
+  std::vector<float> expected_ = {0.05F, 0.09F, 0.099F}, times_ = {0.07F, 0.06F, 0.01F};
+  std::string log_;
+};
+
+TEST_F(TwoRounds, OnlyWhatIsExpectedToWinIsCompiledAndTimed) {
+  EXPECT_EQ(choose(true), "time ready0, request 0, request 1, time compiled0, time compiled1, take compiled1");
+}
+
+TEST_F(TwoRounds, TheChoiceIsTheSameWithoutASurvey) {
+  EXPECT_EQ(choose(false), "time ready0, time compiled0, time compiled1, take compiled1");
+}
+
+TEST_F(TwoRounds, ALaterRunCompilesOnlyTheWinner) {
+  choose(true);
+  EXPECT_EQ(choose(true), "request 1, request 1, take compiled1");
+}
+
+TEST_F(TwoRounds, NothingIsCompiledIfNothingHasAChance) {
+  expected_ = {0.2F, 0.3F, 0.4F};
+  EXPECT_EQ(choose(true), "time ready0, take ready0");
+  EXPECT_EQ(choose(true), "take ready0");
+}
+
+TEST_F(TwoRounds, TheFirstWinnerStaysAgainstSlowAndWrongWays) {
+  times_[0] = 0.2F;
+  const auto check = [](const Launch& launch) { return launch.kernel == "compiled1" ? "it is wrong" : ""; };
+  EXPECT_TRUE(choose(true, "g", check).ends_with("time compiled1, take ready0"));
+}
+
+TEST_F(TwoRounds, AllHaveAChanceWhereNothingIsReady) { EXPECT_TRUE(choose(true, "-").ends_with("take compiled2")); }
+
+TEST_F(TwoRounds, AnotherProcessThatDecidesBetweenTheRoundsWins) {
+  Tuner tuner = make_tuner();
+  tuner.survey("problem", families());
+  folder_.write("choices", "problem compiled 0\n");
+  EXPECT_EQ(tuner.choose("problem", families(), true)->kernel, "compiled0");
+}
 
 }  // namespace
 }  // namespace cortado::cuda

@@ -9,18 +9,6 @@
 namespace cortado::cuda {
 namespace {
 
-// Dense floating-point operations per clock and multiprocessor, from NVIDIA's architecture papers.
-struct Rates {
-  double fp32, tf32, half;
-};
-Rates rates_of(int major, int minor) {
-  if (major == 10) return {256, 4096, 8192};
-  if (major == 9) return {256, 2048, 4096};
-  if (major == 8 && minor == 0) return {128, 1024, 2048};
-  if (major >= 8) return {256, 512, 1024};
-  return major == 7 ? Rates{128, 128, 1024} : Rates{256, 256, 256};
-}
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int ordinal) : device_(ordinal), transfers_(device_.stream()) {}
@@ -35,16 +23,15 @@ class CudaBackend final : public Backend {
     // An integrated GPU shares the host's memory, and CUDA counts the page cache there as taken.
     if (p.integrated != 0) free = std::min<size_t>(total, cpu::host_memory().free_bytes);
     const int kilohertz = device_.attribute(cudaDevAttrClockRate);
-    const double clocks = 1e3 * kilohertz * p.multiProcessorCount;
-    const Rates rates = rates_of(p.major, p.minor);
+    const Peaks& peaks = device_.peaks();
     const auto triple = [](const int(&sizes)[3]) { return fmt::format("{}, {}, {}", sizes[0], sizes[1], sizes[2]); };
     return {p.name,
             static_cast<int64_t>(total),
             static_cast<int64_t>(free),
-            2e3 * device_.attribute(cudaDevAttrMemoryClockRate) * p.memoryBusWidth / 8,
-            rates.fp32 * clocks,
-            rates.tf32 * clocks,
-            rates.half * clocks,
+            peaks.bytes,
+            peaks.fp32_flops,
+            peaks.tf32_flops,
+            peaks.half_flops,
             {{"Device id", std::to_string(device_.ordinal())},
              {"Major revision number", std::to_string(p.major)},
              {"Minor revision number", std::to_string(p.minor)},

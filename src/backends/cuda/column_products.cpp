@@ -6,7 +6,6 @@
 
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/own_kernels.h"
-#include "backends/kernel_operands.h"
 
 namespace cortado::cuda {
 namespace {
@@ -72,7 +71,7 @@ Product product_of(const kernels::ConvolutionOperands& c, const WriteColumns& pa
 // No two parts share a result: the forward direction is cut by pixels, the data gradient by images, and the weight
 // gradient by taps.
 std::optional<Launch> prepare(Device& device, const Operands& operands, int64_t scratch_limit, int algorithm) {
-  const kernels::ConvolutionOperands c = kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+  const kernels::ConvolutionOperands c = convolution_of(operands);
   if (!is_covered(c)) return std::nullopt;
   const int64_t cublas_bytes = scratch_limit / 8 / kAlignment * kAlignment;
   const WriteColumns all = all_columns(c, operands.scratch.data() + cublas_bytes);
@@ -103,7 +102,7 @@ std::optional<Launch> prepare(Device& device, const Operands& operands, int64_t 
 
 Family column_products_family(Device& device, const Operands& operands, int64_t scratch_limit) {
   // About the least that it could take on a recent card: the products, and the columns' way out and back.
-  const kernels::ConvolutionOperands c = kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+  const kernels::ConvolutionOperands c = convolution_of(operands);
   const double column_bytes =
       1.0 * c.images * c.y_places * c.taps * c.x_channels * static_cast<double>(size_of(c.dtype));
   const auto least_milliseconds = static_cast<float>(0.03 + column_bytes / 2e9 + column_bytes * c.y_channels / 6e11);

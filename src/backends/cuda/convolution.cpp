@@ -7,20 +7,18 @@
 #include <bit>
 #include <limits>
 
-#include "backends/cuda/checked_choice.h"
 #include "backends/cuda/column_products.h"
 #include "backends/cuda/cudnn_engines.h"
 #include "backends/cuda/cudnn_weaknesses.h"
 #include "backends/cuda/depthwise/family.h"
 #include "backends/cuda/hopper/depthwise.h"
-#include "backends/cuda/hopper/kernel_source.h"
-#include "backends/cuda/hopper/outer_products.h"
+#include "backends/cuda/hopper/families.h"
 #include "backends/cuda/map.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/narrow/family.h"
 #include "backends/cuda/own_kernels.h"
+#include "backends/cuda/result_check.h"
 #include "backends/cuda/small_convolution.h"
-#include "backends/kernel_operands.h"
 #include "cortado/error.h"
 #include "ir/convolution_operands.h"
 #include "ir/fusion.h"
@@ -87,18 +85,6 @@ Family followed_by_epilogue(Family family, Device& device, const Operands& opera
   return family;
 }
 
-kernels::ConvolutionOperands kernel_operands_of(const Operands& operands) {
-  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
-}
-
-std::optional<hopper::KernelSource> halo_source(const Device& device, const Operands& operands,
-                                                const hopper::Resources& resources, bool stacks_rows = false) {
-  if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
-    return std::nullopt;
-  }
-  return hopper::source_for(kernel_operands_of(operands), resources, stacks_rows);
-}
-
 // Null where the plain depthwise kernels are as good: on other cards, and for a small tensor, which is not worth
 // compiling for.
 std::shared_ptr<FusedKernel> tiled_depthwise(const Device& device, const Operands& operands) {
@@ -109,43 +95,6 @@ std::shared_ptr<FusedKernel> tiled_depthwise(const Device& device, const Operand
     return nullptr;
   }
   return hopper::depthwise_kernel(operands.bound, std::span(&operands.op, 1));
-}
-
-// Where the taps' blocks leave much of the card idle, two or three waves of shorter ones may be over sooner.
-Family outer_products_family(Device& device, const Operands& operands, int64_t limit) {
-  const int size = kernel_operands_of(operands).taps > 1 ? 3 : 1;
-  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
-    if (device.properties().major != 9 || operands.bound.program().target.precision != Precision::kTf32)
-      return std::nullopt;
-    const auto source =
-        hopper::outer_products_source(kernel_operands_of(operands), {operands.multiprocessors * (index + 1), limit});
-    if (!source) return std::nullopt;
-    return source->finish(device.compiler(), operands.scratch.data());
-  };
-  return {"outer", [size] { return size; }, build, size};
-}
-
-// A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
-Family halo_family(Device& device, const Operands& operands, int64_t limit, hopper::Suitability suitability) {
-  const int size = operands.op.as<ConvolutionOp>()->kind == Kind::kWeightGradient ? 2 : 1;
-  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
-    const std::optional<hopper::KernelSource> source =
-        halo_source(device, operands, {operands.multiprocessors >> index, limit});
-    if (!source) return std::nullopt;
-    return source->finish(device.compiler(), operands.scratch.data());
-  };
-  return {"halo", [size] { return size; }, build, suitability == hopper::Suitability::kPoor ? 0 : size};
-}
-
-Family stacked_rows_family(Device& device, const Operands& operands, int64_t limit) {
-  const auto build = [&device, &operands, limit](int /*index*/) -> std::optional<Launch> {
-    const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, /*stacks_rows=*/true);
-    if (!source) return std::nullopt;
-    Launch launch = source->finish(device.compiler(), operands.scratch.data());
-    launch.kernel = "stacked " + launch.kernel;
-    return launch;
-  };
-  return {"stacked", [] { return 1; }, build, hopper::may_gain_from_stacked_rows(kernel_operands_of(operands)) ? 1 : 0};
 }
 
 bool widens(const Operands& operands) { return operands.dtype() != operands.bound.dtype(operands.op.inputs[0]); }
@@ -165,7 +114,7 @@ std::string problem_of(const Operands& operands, int64_t limit) {
 std::vector<Family> general_families(Device& device, const Operands& operands, int64_t limit) {
   const ConvolutionOp& op = *operands.op.as<ConvolutionOp>();
   const ConvolutionOperands views = convolution_operands(operands.op);
-  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  const kernels::ConvolutionOperands c = convolution_of(operands);
   const bool has_bias = operands.op.inputs.size() > 2;
   std::vector<Family> families;
   const auto add_plain = [&](const Family& family) {
@@ -177,8 +126,9 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
   const bool has_odd_channels = c.x_channels % 4 != 0 || c.y_channels % 4 != 0;
   if (has_odd_channels) families.push_back(small);
   const hopper::Suitability suitability = hopper::suitability_of(c);
-  if (suitability == hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
-  families.push_back(outer_products_family(device, operands, limit));
+  if (suitability == hopper::Suitability::kGood)
+    families.push_back(hopper::halo_family(device, operands, limit, suitability));
+  families.push_back(hopper::outer_products_family(device, operands, limit));
   // These usually follow cuDNN, so that a choice by rule compiles no kernel for each shape.
   const auto add_columns_and_narrow = [&] {
     if (c.taps > 1) add_plain(column_products_family(device, operands, limit));
@@ -195,8 +145,10 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
   if (const std::optional<Product> product = as_product(operands, views)) {
     add_plain(cublas_family(device, *product, operands, limit));
   }
-  if (suitability != hopper::Suitability::kGood) families.push_back(halo_family(device, operands, limit, suitability));
-  families.push_back(stacked_rows_family(device, operands, limit));
+  if (suitability != hopper::Suitability::kGood)
+    families.push_back(hopper::halo_family(device, operands, limit, suitability));
+  families.push_back(hopper::stacked_rows_family(device, operands, limit));
+  families.push_back(hopper::split_sums_family(device, operands, limit));
   if (!is_large_strided_volume(c)) add_columns_and_narrow();
   if (!widens(operands)) add_plain(plain.compiled);
   if (!has_odd_channels) families.push_back(small);
@@ -205,9 +157,9 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
 
 // For the groups on which cuDNN's engines are two to thousands of times slower than ours, and take seconds to time.
 std::vector<Family> group_families(Device& device, const Operands& operands, int64_t limit, bool tune) {
-  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
+  const kernels::ConvolutionOperands c = convolution_of(operands);
   if (has_unusual_groups(c)) {
-    const Family halo = halo_family(device, operands, limit, hopper::Suitability::kGood);
+    const Family halo = hopper::halo_family(device, operands, limit, hopper::Suitability::kGood);
     // A later shape may come only once, and then cuDNN is through with it sooner than the compiler.
     if (!tune && c.kind == Kind::kForward) return {halo};
     return {halo, narrow::family(device, operands, limit)};
@@ -217,17 +169,27 @@ std::vector<Family> group_families(Device& device, const Operands& operands, int
   return families;
 }
 
-Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
+// They refer to `tiled`.
+std::vector<Family> all_families(Device& device, const Operands& operands, const FusedKernel* tiled, int64_t limit,
+                                 bool tune) {
   std::vector<Family> families = group_families(device, operands, limit, tune);
-  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
-  if (tiled) families.insert(families.begin(), family_of("tiles", *tiled, device));
+  if (tiled != nullptr) families.insert(families.begin(), family_of("tiles", *tiled, device));
   const bool has_own = !families.empty();
   for (Family& family : general_families(device, operands, limit)) {
     if (has_own) family.good_enough = std::numeric_limits<float>::max();
     families.push_back(std::move(family));
   }
-  if (std::optional<Launch> launch = choose_checked(device, operands, problem_of(operands, limit), families, tune))
-    return *std::move(launch);
+  return families;
+}
+
+Launch choose_way(Device& device, const Operands& operands, int64_t limit, bool tune) {
+  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
+  const std::vector<Family> families = all_families(device, operands, tiled.get(), limit, tune);
+  std::optional<Launch> launch;
+  with_result_check(device, operands, [&](const auto& make_check) {
+    launch = device.tuner().choose(problem_of(operands, limit), families, tune, make_check);
+  });
+  if (launch) return *std::move(launch);
   LOG(WARNING) << "cuDNN has no repeatable engine for the " << op_name(operands.op) << " of layer '"
                << operands.bound.program().layer_name(operands.op.layer) << "', so it runs on a slow, plain kernel";
   return prepare_plain_convolution(*operands.op.as<ConvolutionOp>(), operands);
@@ -239,16 +201,18 @@ std::vector<std::string> convolution_kernel_texts(const Device& device, const Op
   const int64_t limit = scratch_limit_of(operands);
   std::vector<std::string> texts = depthwise::kernel_texts(device, operands, limit, tune);
   if (const auto tiled = tiled_depthwise(device, operands)) texts.push_back(tiled->text());
-  const auto add_halo_texts = [&](bool stacks_rows) {
-    if (const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, stacks_rows)) {
-      texts.insert(texts.end(), source->texts.begin(), source->texts.end());
-    }
-  };
-  const kernels::ConvolutionOperands c = kernel_operands_of(operands);
-  if (hopper::is_worth_compiling(c, tune) || has_unusual_groups(c)) add_halo_texts(false);
-  if (tune && hopper::may_gain_from_stacked_rows(c)) add_halo_texts(true);
+  std::ranges::move(hopper::halo_kernel_texts(device, operands, limit, tune), std::back_inserter(texts));
   if (tune) std::ranges::move(narrow::kernel_texts(device, operands, limit), std::back_inserter(texts));
   return texts;
+}
+
+void survey_convolution(Device& device, const Operands& operands) {
+  const int64_t limit = scratch_limit_of(operands);
+  const std::shared_ptr<FusedKernel> tiled = tiled_depthwise(device, operands);
+  const std::vector<Family> families = all_families(device, operands, tiled.get(), limit, /*tune=*/true);
+  with_result_check(device, operands, [&](const auto& make_check) {
+    device.tuner().survey(problem_of(operands, limit), families, make_check);
+  });
 }
 
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune) {

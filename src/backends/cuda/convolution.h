@@ -4,10 +4,11 @@
 
 namespace cortado::cuda {
 
-// The fastest of cuDNN's engines, cuBLASLt for a 1x1 filter, and the own depthwise kernels.
-// What prepare_convolution() is likely to compile, so that all can be compiled at once.
+// What the two below are likely to compile, so that it can be compiled side by side.
 std::vector<std::string> convolution_kernel_texts(const Device& device, const Operands& operands, bool tune);
-
+// See Tuner::survey().
+void survey_convolution(Device& device, const Operands& operands);
+// The fastest of cuDNN's engines, cuBLASLt's products and the own kernels.
 Launch prepare_convolution(Device& device, const Operands& operands, bool tune);
 
 }  // namespace cortado::cuda

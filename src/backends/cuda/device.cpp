@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backends/card_capability.h"
+#include "backends/cuda/disk_cache.h"
+#include "backends/cuda/launch_timing.h"
 #include "backends/diagnosis/cuda_diagnosis.h"
 #include "cortado/error.h"
 
@@ -48,17 +50,44 @@ cudaDeviceProp open_device(int ordinal) {
   return properties;
 }
 
+// Dense floating-point operations per clock and multiprocessor, from NVIDIA's architecture papers.
+struct Rates {
+  double fp32, tf32, half;
+};
+Rates rates_of(int major, int minor) {
+  if (major == 10) return {256, 4096, 8192};
+  if (major == 9) return {256, 2048, 4096};
+  if (major == 8 && minor == 0) return {128, 1024, 2048};
+  if (major >= 8) return {256, 512, 1024};
+  return major == 7 ? Rates{128, 128, 1024} : Rates{256, 256, 256};
+}
+
+Peaks peaks_of(const Device& device) {
+  const cudaDeviceProp& p = device.properties();
+  const double clocks = 1e3 * device.attribute(cudaDevAttrClockRate) * p.multiProcessorCount;
+  const Rates rates = rates_of(p.major, p.minor);
+  return {2e3 * device.attribute(cudaDevAttrMemoryClockRate) * p.memoryBusWidth / 8, rates.fp32 * clocks,
+          rates.tf32 * clocks, rates.half * clocks};
+}
+
+Tuner tuner_for(const cudaDeviceProp& card, cudaStream_t stream) {
+  const std::string machine =
+      fingerprint(fmt::format("{} {} {} {}", card.name, cudnnGetVersion(), cublasLtGetVersion(), kChoicesVersion));
+  return {machine, cache_path(machine + ".choices"),
+          [stream](const Launch& launch, float to_beat) { return time_launch(launch, to_beat, stream); }};
+}
+
 }  // namespace
 
 Device::Device(int ordinal)
     : ordinal_(ordinal),
       properties_(open_device(ordinal)),
+      peaks_(peaks_of(*this)),
       stream_(make_stream()),
       compiler_({.architecture = capability_of(properties_),
                  .most_shared_bytes = static_cast<int>(properties_.sharedMemPerBlockOptin),
                  .needs_ptx = imitated_card().has_value()}),
-      tuner_(fmt::format("{} {} {} {}", properties_.name, cudnnGetVersion(), cublasLtGetVersion(), kChoicesVersion),
-             stream_.get()) {}
+      tuner_(tuner_for(properties_, stream_.get())) {}
 
 void Device::make_current() const { CORTADO_CUDA_CHECK(cudaSetDevice(ordinal_)); }
 
@@ -66,6 +95,12 @@ int Device::attribute(cudaDeviceAttr which) const {
   int value = 0;
   CORTADO_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, ordinal_));
   return value;
+}
+
+float Device::least_milliseconds_to_move(const Operands& operands) const {
+  constexpr double kShareOfPeak = 0.85;
+  const auto bytes = static_cast<double>(cost_of(operands.bound.program(), operands.op).bytes);
+  return static_cast<float>(1e3 * bytes / (kShareOfPeak * peaks_.bytes));
 }
 
 cudnnHandle_t Device::cudnn() {

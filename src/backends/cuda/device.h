@@ -15,6 +15,11 @@ namespace cortado::cuda {
 
 class CudnnConfigurations;
 
+// Of a whole card, in a second.
+struct Peaks {
+  double bytes, fp32_flops, tf32_flops, half_flops;
+};
+
 // One GPU, and what all its Programs share.
 class Device {
  public:
@@ -26,6 +31,9 @@ class Device {
   // Ask these, and not attribute(), for the compute capability and shared memory: they follow CORTADO_OLDER_CARD.
   const cudaDeviceProp& properties() const { return properties_; }
   int attribute(cudaDeviceAttr which) const;
+  const Peaks& peaks() const { return peaks_; }
+  // What a good kernel needs just to read and write the op's operands.
+  float least_milliseconds_to_move(const Operands& operands) const;
   int ordinal() const { return ordinal_; }
 
   // The one stream that all Programs run on.
@@ -42,6 +50,7 @@ class Device {
  private:
   int ordinal_;
   cudaDeviceProp properties_;
+  Peaks peaks_;
   Stream stream_;
   Handle<cudnnHandle_t, cudnnDestroy> cudnn_;
   Handle<cublasLtHandle_t, cublasLtDestroy> cublas_;

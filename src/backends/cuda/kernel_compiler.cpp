@@ -3,9 +3,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
-#include <future>
 
 #include "backends/cuda/disk_cache.h"
 #include "backends/cuda/driver.h"
@@ -92,7 +90,8 @@ std::string compile_kernels(const std::string& text, int architecture, bool as_p
 
 int Kernel::resident_blocks(int threads) const {
   int blocks = 1;
-  check_driver(CORTADO_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)(&blocks, function, threads, 0), "a query");
+  check_driver(CORTADO_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)(&blocks, function, threads, shared_bytes),
+               "a query");
   return std::max(blocks, 1);
 }
 
@@ -116,34 +115,26 @@ void Kernel::launch(dim3 grid, int threads, const void* argument, cudaStream_t s
   check_driver(CORTADO_DRIVER(cuLaunchKernelEx)(&config, function, arguments, nullptr), "the launch of a kernel");
 }
 
+KernelCompiler::KernelCompiler(const KernelTarget& target)
+    : target_(target),
+      queue_([target](const std::string& text) { return cached_binary(text, target); }, usable_cores() - 1) {}
+
 KernelCompiler::~KernelCompiler() {
   for (const auto& [text, module] : modules_) CORTADO_DRIVER(cuModuleUnload)(module);
 }
 
-void KernelCompiler::prepare(std::vector<std::string> texts) {
-  std::erase_if(texts, [&](const std::string& text) { return modules_.contains(text); });
-  std::sort(texts.begin(), texts.end());
-  texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
-
-  std::vector<std::string> binaries(texts.size());
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers(std::min<size_t>(texts.size(), usable_cores()));
-  for (std::future<void>& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < texts.size(); i = next++) binaries[i] = cached_binary(texts[i], target_);
-    });
-  }
-  for (std::future<void>& worker : workers) worker.get();
-
-  for (size_t i = 0; i < texts.size(); ++i) {
-    CUmodule module = nullptr;
-    check_driver(CORTADO_DRIVER(cuModuleLoadData)(&module, binaries[i].data()), "the loading of a kernel");
-    modules_.emplace(std::move(texts[i]), module);
+void KernelCompiler::request(const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) {
+    if (!modules_.contains(text)) queue_.request(text);
   }
 }
 
 Kernel KernelCompiler::get(const std::string& text, const char* name) {
-  if (!modules_.contains(text)) prepare({text});
+  if (!modules_.contains(text)) {
+    CUmodule module = nullptr;
+    check_driver(CORTADO_DRIVER(cuModuleLoadData)(&module, queue_.take(text).data()), "the loading of a kernel");
+    modules_.emplace(text, module);
+  }
   Kernel kernel{.target = target_};
   check_driver(CORTADO_DRIVER(cuModuleGetFunction)(&kernel.function, modules_.at(text), name), "a kernel's look-up");
   return kernel;

@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "backends/cuda/compile_queue.h"
+
 namespace cortado::cuda {
 
 // Compiles a generated text, after the prelude, for a compute capability such as 90. It needs no GPU. The result is
@@ -35,18 +37,22 @@ struct Kernel {
 // The kernels of the current device that were compiled at run time. Binaries are cached on disk.
 class KernelCompiler {
  public:
-  explicit KernelCompiler(const KernelTarget& target) : target_(target) {}
+  explicit KernelCompiler(const KernelTarget& target);
   ~KernelCompiler();
   KernelCompiler(const KernelCompiler&) = delete;
   KernelCompiler& operator=(const KernelCompiler&) = delete;
 
-  // Compiles the texts that are new, on all cores.
-  void prepare(std::vector<std::string> texts);
+  // Starts to compile those that are new, on the other cores.
+  void request(const std::vector<std::string>& texts);
   Kernel get(const std::string& text, const char* name);
+  // One of these ends the requests. The first still compiles the rest, for the cache.
+  void finish() { queue_.finish(); }
+  void cancel() { queue_.cancel(); }
 
  private:
   KernelTarget target_;
   std::unordered_map<std::string, CUmodule> modules_;  // by text
+  CompileQueue queue_;
 };
 
 }  // namespace cortado::cuda

@@ -29,30 +29,41 @@ Operands operands_at(const Device& device, const BoundPlan& bound, size_t at) {
   return {bound, bound.program().ops[at], bound.scratch(at), device.properties().multiProcessorCount};
 }
 
-// Also compiles them, and the convolutions' own, side by side.
+template <typename Work>
+auto within_layer(const Operands& operands, Work work) {
+  try {
+    return work();
+  } catch (const UserError& error) {
+    throw error.within(fmt::format("layer '{}'", operands.bound.program().layer_name(operands.op.layer)));
+  }
+}
+
+template <typename Visit>
+void for_each_convolution(const Device& device, const BoundPlan& bound, Visit visit) {
+  for (size_t at = 0; at < bound.program().ops.size(); ++at) {
+    const Operands operands = operands_at(device, bound, at);
+    if (operands.op.as<ConvolutionOp>() == nullptr) continue;
+    within_layer(operands, [&] { visit(operands.with(restated_convolution(operands.op))); });
+  }
+}
+
+// Also starts to compile them, in the order in which they will be needed.
 Generated generate(Device& device, const BoundPlan& bound, bool tune) {
   const Program& program = bound.program();
   Generated generated;
-  std::vector<std::string> texts;
   for (size_t at = 0; at < program.ops.size(); ++at) {
-    const Op& op = program.ops[at];
-    if (op.as<MapOp>() != nullptr) generated.maps.try_emplace(at, bound, op);
-    if (op.as<ConvolutionOp>() == nullptr) continue;
-    const Op restated = restated_convolution(op);
-    std::ranges::move(convolution_kernel_texts(device, operands_at(device, bound, at).with(restated), tune),
-                      std::back_inserter(texts));
-  }
-  for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
-    if (program.ops[at].fused == Fused::kNo) continue;
-    const Fusion& fusion = generated.fusions.try_emplace(at, device, bound, fusion_at(program, at), tune).first->second;
-    std::ranges::move(fusion.texts(), std::back_inserter(texts));
+    if (program.ops[at].as<MapOp>() != nullptr) generated.maps.try_emplace(at, bound, program.ops[at]);
   }
   // Before Volta, each thread would make its own copy of a bundle's arguments.
   if (program.target.optimize && device.properties().major >= 7)
     generated.bundles = MapBundle::take_from(generated.maps, bound);
-  for (const auto& [at, bundle] : generated.bundles) texts.push_back(bundle.text());
-  for (const auto& [at, map] : generated.maps) texts.push_back(map.source.text);
-  device.compiler().prepare(std::move(texts));
+  for (const auto& [at, bundle] : generated.bundles) device.compiler().request({bundle.text()});
+  for (const auto& [at, map] : generated.maps) device.compiler().request({map.source.text});
+  for (size_t at = 0; at < program.ops.size(); at += fusion_at(program, at).size()) {
+    if (program.ops[at].fused == Fused::kNo) continue;
+    const Fusion& fusion = generated.fusions.try_emplace(at, device, bound, fusion_at(program, at), tune).first->second;
+    device.compiler().request(fusion.texts());
+  }
   return generated;
 }
 
@@ -75,19 +86,18 @@ Launch prepare_op(Device& device, const BoundPlan& bound, size_t at, Generated& 
       return prepare(kind, operands);
     }
   };
-  try {
-    Launch launch = std::visit(prepare_kind, operands.op.kind);
-    CORTADO_ASSERT(launch.scratch_bytes <= static_cast<int64_t>(operands.scratch.size()));
-    return launch;
-  } catch (const UserError& error) {
-    throw error.within(fmt::format("layer '{}'", bound.program().layer_name(operands.op.layer)));
-  }
+  Launch launch = within_layer(operands, [&] { return std::visit(prepare_kind, operands.op.kind); });
+  CORTADO_ASSERT(launch.scratch_bytes <= static_cast<int64_t>(operands.scratch.size()));
+  return launch;
 }
 
-}  // namespace
-
-std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
+std::vector<Launch> prepare_while_compiling(Device& device, const BoundPlan& bound, bool tune) {
+  for_each_convolution(device, bound, [&](const Operands& operands) {
+    device.compiler().request(convolution_kernel_texts(device, operands, tune));
+  });
   Generated generated = generate(device, bound, tune);
+  if (tune)
+    for_each_convolution(device, bound, [&](const Operands& operands) { survey_convolution(device, operands); });
   std::vector<Launch> launches;
   while (launches.size() < bound.program().ops.size()) {
     const size_t at = launches.size();
@@ -101,8 +111,21 @@ std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, boo
   for (const auto& [at, fusion] : generated.fusions) {
     fusion.replace_if_faster(device, std::span(launches).subspan(at, fusion.size()));
   }
-  device.cudnn_configurations().clear();
   return launches;
+}
+
+}  // namespace
+
+std::vector<Launch> prepare_launches(Device& device, const BoundPlan& bound, bool tune) {
+  try {
+    std::vector<Launch> launches = prepare_while_compiling(device, bound, tune);
+    device.compiler().finish();
+    device.cudnn_configurations().clear();
+    return launches;
+  } catch (...) {
+    device.compiler().cancel();
+    throw;
+  }
 }
 
 }  // namespace cortado::cuda

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/kernel_operands.h"
 
 namespace cortado::cuda {
 
@@ -29,6 +30,10 @@ struct Operands {
   // For an op that does the same work on the same memory.
   Operands with(const Op& other) const { return {bound, other, scratch, multiprocessors}; }
 };
+
+inline kernels::ConvolutionOperands convolution_of(const Operands& operands) {
+  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
+}
 
 using Enqueue = std::function<void(cudaStream_t)>;
 inline Enqueue in_turn(std::vector<Enqueue> parts) {

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
+#include <functional>
 
 #include "backends/cuda/device.h"
 
 namespace cortado::cuda {
 
-// Tuner::choose() for a convolution, with a ConvolutionCheck of what it times.
-std::optional<Launch> choose_checked(Device& device, const Operands& operands, const std::string& problem,
-                                     const std::vector<Family>& families, bool tune);
+// Gives `tune` what the Tuner needs to make a ConvolutionCheck, and then puts back what that has overwritten.
+void with_result_check(Device& device, const Operands& operands,
+                       const std::function<void(const std::function<ResultCheck()>&)>& tune);
 
 }  // namespace cortado::cuda

@@ -1,6 +1,7 @@
 #include "backends/cuda/tuner.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <glog/logging.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -10,10 +11,6 @@
 #include <limits>
 #include <sstream>
 
-#include "backends/cuda/disk_cache.h"
-#include "backends/cuda/handles.h"
-#include "cortado/error.h"
-
 namespace cortado::cuda {
 namespace {
 
@@ -22,6 +19,12 @@ constexpr const char* kAnyProblem = "*";
 // A net may have hundreds of short ops. More candidates for each would double its start, and gain it about 0.2%.
 constexpr float kShortOpMilliseconds = 0.025F;
 constexpr int kMostTriedForShortOps = 6;
+// Less is not worth compiling for.
+constexpr float kLeastGainMilliseconds = 0.002F;
+
+bool has_chance(const Family& family, int index, float to_beat) {
+  return family.expected_milliseconds(index) + kLeastGainMilliseconds < to_beat;
+}
 
 std::string read_or_nothing(const std::string& path) {
   std::ostringstream text;
@@ -31,10 +34,10 @@ std::string read_or_nothing(const std::string& path) {
 
 }  // namespace
 
-Tuner::Tuner(const std::string& machine, cudaStream_t stream)
-    : machine_(fingerprint(machine)),
-      path_(cache_path(machine_ + ".choices")),
-      stream_(stream),
+Tuner::Tuner(std::string machine, std::string path, Stopwatch stopwatch)
+    : machine_(std::move(machine)),
+      path_(std::move(path)),
+      stopwatch_(std::move(stopwatch)),
       known_(parse(read_or_nothing(path_))) {}
 
 // A line is `PROBLEM FAMILY INDEX`. Of two for one problem the later holds.
@@ -61,108 +64,117 @@ void Tuner::adopt(const std::string& choices) {
   for (const auto& [problem, choice] : parse(choices)) known_[problem] = used_[problem] = choice;
 }
 
+std::optional<Launch> Tuner::build(const std::vector<Family>& families, const Choice& choice) {
+  for (const Family& family : families) {
+    if (family.name == choice.family && choice.index >= 0 && choice.index < family.size())
+      return family.build(choice.index);
+  }
+  return std::nullopt;
+}
+
+void Tuner::survey(const std::string& problem, const std::vector<Family>& families,
+                   const std::function<ResultCheck()>& make_check) {
+  if (path_.empty() || used_.contains(kAnyProblem) || surveyed_.contains(problem)) return;
+  if (const auto known = known_.find(problem); known != known_.end()) {
+    const auto family = std::ranges::find(families, known->second.family, &Family::name);
+    if (family != families.end() && family->request) family->request(known->second.index);
+    return;
+  }
+  VLOG(1) << "Choosing for " << problem;
+  Winner winner;
+  race(problem, families, /*is_second_round=*/false, make_check ? make_check() : ResultCheck(), winner);
+  bool is_open = false;
+  for (const Family& family : families) {
+    if (!family.request || winner.milliseconds <= family.good_enough) continue;
+    for (int index = 0; index < family.most_tried && has_chance(family, index, winner.milliseconds); ++index) {
+      family.request(index);
+      is_open = true;
+    }
+  }
+  if (is_open || !winner.choice) {
+    surveyed_[problem] = winner;
+  } else {
+    known_[problem] = publish(problem, *winner.choice);
+  }
+}
+
 std::optional<Launch> Tuner::choose(const std::string& problem, const std::vector<Family>& families, bool timed,
                                     const std::function<ResultCheck()>& make_check) {
-  const auto build = [&](const Choice& choice) -> std::optional<Launch> {
-    for (const Family& family : families) {
-      if (family.name == choice.family && choice.index >= 0 && choice.index < family.size())
-        return family.build(choice.index);
-    }
-    return std::nullopt;
-  };
-
   if (const auto preferred = used_.find(kAnyProblem); preferred != used_.end()) {
-    if (std::optional<Launch> launch = build(preferred->second)) return launch;
+    if (std::optional<Launch> launch = build(families, preferred->second)) return launch;
   }
   // An untimed choice must not depend on what other runs happened to time.
   const Choices& decided = timed ? known_ : used_;
   if (const auto known = decided.find(problem); known != decided.end()) {
-    if (std::optional<Launch> launch = build(known->second)) {
+    if (std::optional<Launch> launch = build(families, known->second)) {
       used_[problem] = known->second;
       return launch;
     }
   }
-  timed = timed && !path_.empty();
   VLOG(1) << "Choosing for " << problem;
-  auto found = search(problem, families, timed, timed && make_check ? make_check() : ResultCheck());
-  if (!found) return std::nullopt;
-  if (!timed) return std::move(found->second);
+  if (!timed || path_.empty()) return by_rule(families);
 
-  const Choice holding = publish(problem, found->first);
-  const bool is_own = holding.family == found->first.family && holding.index == found->first.index;
-  std::optional<Launch> others = is_own ? std::nullopt : build(holding);
-  known_[problem] = used_[problem] = others ? holding : found->first;
-  return others ? std::move(others) : std::move(found->second);
+  const ResultCheck fault_of = make_check ? make_check() : ResultCheck();
+  Winner winner;
+  std::optional<Launch> launch;
+  if (const auto surveyed = surveyed_.extract(problem); surveyed && surveyed.mapped().choice) {
+    launch = build(families, *surveyed.mapped().choice);
+    if (launch) winner = surveyed.mapped();
+  }
+  if (!launch) launch = race(problem, families, /*is_second_round=*/false, fault_of, winner);
+  if (auto faster = race(problem, families, /*is_second_round=*/true, fault_of, winner)) launch = std::move(faster);
+  if (!launch) return std::nullopt;
+
+  const Choice holding = publish(problem, *winner.choice);
+  std::optional<Launch> others = holding == *winner.choice ? std::nullopt : build(families, holding);
+  known_[problem] = used_[problem] = others ? holding : *winner.choice;
+  return others ? std::move(others) : std::move(launch);
 }
 
-std::optional<std::pair<Tuner::Choice, Launch>> Tuner::search(const std::string& problem,
-                                                              const std::vector<Family>& families, bool timed,
-                                                              const ResultCheck& fault_of) const {
-  std::optional<std::pair<Choice, Launch>> best;
-  float best_time = kNever;
+std::optional<Launch> Tuner::by_rule(const std::vector<Family>& families) {
+  std::optional<Launch> last_resort;
   for (const Family& family : families) {
-    if (best_time <= family.good_enough) continue;
+    const int size = family.is_by_rule && family.most_tried > 0 ? family.size() : 0;
+    for (int index = 0; index < size; ++index) {
+      std::optional<Launch> launch = family.build(index);
+      if (launch && !launch->is_last_resort) return launch;
+      if (!last_resort) last_resort = std::move(launch);
+    }
+  }
+  return last_resort;
+}
+
+std::optional<Launch> Tuner::race(const std::string& problem, const std::vector<Family>& families, bool is_second_round,
+                                  const ResultCheck& fault_of, Winner& winner) const {
+  std::optional<Launch> best;
+  const float before = winner.milliseconds;
+  for (const Family& family : families) {
+    if (static_cast<bool>(family.request) != is_second_round || winner.milliseconds <= family.good_enough) continue;
     const int size = family.size();
     // A family's later members are its library's last resorts, and can take seconds.
     int hopeless = 0;
     for (int index = 0, tried = 0; index < size && tried < family.most_tried && hopeless < 2; ++index) {
-      if (tried == kMostTriedForShortOps && best_time < kShortOpMilliseconds) break;
+      if (tried == kMostTriedForShortOps && winner.milliseconds < kShortOpMilliseconds) break;
+      if (is_second_round && !has_chance(family, index, before)) break;
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
-      if (!timed) {
-        if (!launch->is_last_resort) return std::pair(Choice{family.name, index}, *std::move(launch));
-        if (!best) best = {{family.name, index}, *std::move(launch)};
-        continue;
-      }
-      const float milliseconds = time(*launch, best_time);
+      const float milliseconds = stopwatch_(*launch, winner.milliseconds);
       VLOG(1) << family.name << ", " << launch->kernel << ": " << milliseconds << " ms";
-      const bool is_best = milliseconds < 0.99F * best_time;
+      const bool is_best = milliseconds < 0.99F * winner.milliseconds;
       if (const std::string fault = is_best && fault_of ? fault_of(*launch) : ""; !fault.empty()) {
         LOG(WARNING) << "The kernel '" << launch->kernel << "' of the family " << family.name
                      << " gives a wrong result for " << problem << ", and is not used: " << fault << ".";
         continue;
       }
       if (milliseconds < kNever) ++tried;
-      if (milliseconds > 4 * best_time + 0.1F) hopeless += milliseconds > 30 * best_time ? 2 : 1;
+      if (milliseconds > 4 * winner.milliseconds + 0.1F) hopeless += milliseconds > 30 * winner.milliseconds ? 2 : 1;
       if (is_best) {
-        best_time = milliseconds;
-        best = {{family.name, index}, *std::move(launch)};
+        winner = {Choice{family.name, index}, milliseconds};
+        best = std::move(launch);
       }
     }
   }
   return best;
-}
-
-float Tuner::time(const Launch& launch, float to_beat) const {
-  const Event start = make_event(true);
-  const Event stop = make_event(true);
-  const auto timed = [&](const auto& enqueue) {
-    CORTADO_CUDA_CHECK(cudaEventRecord(start.get(), stream_));
-    enqueue();
-    CORTADO_CUDA_CHECK(cudaEventRecord(stop.get(), stream_));
-    return milliseconds_between(start, stop);
-  };
-  try {
-    // It is timed in a graph, as it will run: the host's time to launch it would hide that of a short kernel.
-    Graph graph = capture(stream_, [&] { launch.enqueue(stream_); });
-    const auto replay = [&] { CORTADO_CUDA_CHECK(cudaGraphLaunch(graph.get(), stream_)); };
-    const float first = timed(replay);
-    if (first > 3 * to_beat + 1) return first;
-    const int repeats = std::clamp(static_cast<int>(0.3F / timed(replay)), 1, 12);
-    graph = capture(stream_, [&] {
-      for (int i = 0; i < repeats; ++i) launch.enqueue(stream_);
-    });
-    float best = kNever;
-    for (int round = 0; round < 3 && (round == 0 || best < 1.2F * to_beat); ++round) {
-      replay();  // keeps the card busy while the host enqueues the one that counts
-      best = std::min(best, timed(replay) / static_cast<float>(repeats));
-    }
-    return best;
-  } catch (const UserError&) {
-    // An engine may decline only now. A fault on the device, though, is fatal, and shows here.
-    CORTADO_CUDA_CHECK(cudaStreamSynchronize(stream_));
-    return kNever;
-  }
 }
 
 Tuner::Choice Tuner::publish(const std::string& problem, const Choice& choice) {

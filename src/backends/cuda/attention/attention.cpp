@@ -1,6 +1,7 @@
 #include "backends/cuda/attention/attention.h"
 
 #include "backends/attention_operands.h"
+#include "backends/cuda/warp_products.h"
 #include "cortado/error.h"
 #include "ir/attention_ops.h"
 
@@ -14,11 +15,8 @@ constexpr const char* kKernels =
 }  // namespace
 
 std::string attention_text(DType dtype, int head_size) {
-  return fmt::format(
-             "typedef {0} Element;\nconstexpr int kHead = {1};\n"
-             "#define MMA \"mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32\"\n",
-             name_of(dtype), (head_size + 15) / 16 * 16) +
-         kKernels;
+  return fmt::format("typedef {} Element;\nconstexpr int kHead = {};\n", name_of(dtype), (head_size + 15) / 16 * 16) +
+         warp_products_text(dtype) + kKernels;
 }
 
 Launch prepare_attention(Device& device, const Operands& operands) {

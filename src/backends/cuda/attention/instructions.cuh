@@ -1,7 +1,8 @@
-// What kernels/attention.h asks of a GPU, and its entry points. This text is compiled at run time, after that header.
+// What kernels/attention.h asks of a GPU, and its entry points. This text is compiled at run time, after that header
+// and warp_products.cuh.
 //
-// The host defines Element, kHead, and MMA as the instruction for that type. Cards before Ampere lack these
-// instructions, and move the same numbers between the lanes by shuffles.
+// The host defines Element and kHead. Cards before Ampere lack these instructions, and move the same numbers between
+// the lanes by shuffles.
 using namespace cortado::kernels;
 
 struct Gpu {
@@ -27,17 +28,16 @@ struct Gpu {
   }
 
 #if __CUDA_ARCH__ >= 800
-  __device__ __forceinline__ static unsigned in_shared(const void* pointer) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-  }
   // To shared memory. What does not exist arrives as zeros.
   template <int kBytes>
   __device__ __forceinline__ static void copy(void* to, const void* from, bool exists) {
     if constexpr (kBytes == 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(to)), "l"(from), "r"(exists ? 16 : 0)
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(warp::in_shared(to)), "l"(from),
+                   "r"(exists ? 16 : 0)
                    : "memory");
     } else {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(in_shared(to)), "l"(from), "r"(exists ? 4 : 0)
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(warp::in_shared(to)), "l"(from),
+                   "r"(exists ? 4 : 0)
                    : "memory");
     }
   }
@@ -49,22 +49,12 @@ struct Gpu {
   // Four 8 x 8 squares. Lane 8s + r gives the address of row r of square s.
   template <bool kTransposed>
   __device__ __forceinline__ static void load_squares(unsigned (&to)[4], const unsigned short* line) {
-    if constexpr (kTransposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(in_shared(line)));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(in_shared(line)));
-    }
+    warp::load_squares<kTransposed>(to, warp::in_shared(line));
   }
   // sums [16, 8] += left [16, 16] * right [16, 8], of which `upper` and `lower` hold the two squares, transposed.
   __device__ __forceinline__ static void multiply_add(float (&sums)[4], const unsigned (&left)[4], unsigned upper,
                                                       unsigned lower) {
-    asm volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(upper), "r"(lower));
+    warp::multiply_add(sums, left, upper, lower);
   }
 #else
   template <int kBytes>

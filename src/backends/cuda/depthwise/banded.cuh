@@ -10,20 +10,15 @@ struct SharedRuns {
     constexpr Planes kPlanes = From::planes();
     const int lane = threadIdx.x % 32;
     const uint4* own = From::plane(threadIdx.x / 32) + lane % kStrips * kPlanes.strip_offset();
-    const auto first = static_cast<unsigned>(__cvta_generic_to_shared(own + kPlanes.row_offset(row)));
-    EACH(i, kCount) {
-      if constexpr (IS_WEIGHT_GRADIENT) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-                     : "=r"(runs[i][0]), "=r"(runs[i][1])
-                     : "r"(first + 16 * i));
-      } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
-                     : "=r"(runs[i][0]), "=r"(runs[i][1])
-                     : "r"(first + 16 * i));
-      }
-    }
+    const unsigned first = warp::in_shared(own + kPlanes.row_offset(row));
+    EACH(i, kCount) warp::load_squares<IS_WEIGHT_GRADIENT>(runs[i][0], runs[i][1], first + 16 * i);
   }
 };
+
+// The last slice may be half empty.
+__device__ __forceinline__ bool has_channel() {
+  return kChannels % kSlice == 0 || blockIdx.x * kSlice + threadIdx.x / 32 < kChannels;
+}
 
 #if !IS_WEIGHT_GRADIENT
 
@@ -69,8 +64,10 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) convolve(const GRID_
       input.share();
       __syncthreads();
       input.fetch(p.input, is_last ? tile + p.parts : tile, is_last ? 0 : plane_tap + 1);
-      convolve_plane(sums, SharedRuns<InputTile>(), words + plane_tap * Rows::kTaps * kRowWords);
-      if (is_last) share_results(sums);
+      if (has_channel()) {
+        convolve_plane(sums, SharedRuns<InputTile>(), words + plane_tap * Rows::kTaps * kRowWords);
+        if (is_last) share_results(sums);
+      }
       __syncthreads();
     }
     OutputTile::write(p.output, tile);
@@ -95,13 +92,13 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) sum_tiles(const GRID
     __syncthreads();
     x.fetch(p.input, tile + p.parts, plane_tap, first_row);
     dy.fetch(p.output, tile + p.parts);
-    add_products(sums, SharedRuns<InputTile>(), SharedRuns<OutputTile>());
+    if (has_channel()) add_products(sums, SharedRuns<InputTile>(), SharedRuns<OutputTile>());
     __syncthreads();
   }
 
   const int warp = threadIdx.x / 32, channel = blockIdx.x * kSlice + warp;
-  sum_diagonals(sums, reinterpret_cast<float*>(shared) + warp * kProductsOfRow,
-                [&](int row, int column, float sum) INLINED {
+  sum_diagonals(sums, reinterpret_cast<float*>(shared) + warp * kSharedProducts,
+                [&](int /*plane*/, int row, int column, float sum) INLINED {
                   const int tap = (plane_tap * Rows::kTaps + first_row + row) * Columns::kTaps + column;
                   if (channel < kChannels && first_row + row < Rows::kTaps) {
                     p.scratch[(blockIdx.z * p.all_taps + tap) * kChannels + channel] = sum;

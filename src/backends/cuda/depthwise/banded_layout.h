@@ -22,8 +22,8 @@ struct Planes {
   constexpr int pieces_of_thread() const { return (pieces() + kBlockThreads - 1) / kBlockThreads; }
 };
 
-// How many runs of inputs a run of outputs reads.
-constexpr int span_of(int taps) { return (taps + 14) / 8; }
+// Along an axis on which runs have this size, how many runs of inputs a run of outputs reads.
+constexpr int span_of(int taps, int size = 8) { return (taps + 2 * size - 2) / size; }
 // A row of the filter is kept as words of two neighbours. One starts at each tap, one before them, and one is zero.
 constexpr int words_of(int taps) { return taps + 2; }
 

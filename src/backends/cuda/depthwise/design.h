@@ -21,10 +21,15 @@ struct Part {
 struct Design {
   std::string name;
   std::vector<Part> parts;
-  double cost = 0;  // an estimate, in instructions
+  bool leaves_gaps = false;  // in a data gradient, where no tap meets x
+  double cost = 0;           // an estimate, in instructions
 };
 
+// A loose fit takes one of a few tile sizes, so that many shapes share a kernel. An exact one cuts the image evenly,
+// and leaves out the products with its padding where it can.
+enum class Fit : uint8_t { kLoose, kExact };
+
 // The best first. None if the kernels do not cover the convolution.
-std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multiprocessors);
+std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multiprocessors, Fit fit = Fit::kLoose);
 
 }  // namespace cortado::cuda::depthwise

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <climits>
+#include <limits>
 
 #include "backends/cuda/depthwise/banded_design.h"
 #include "backends/cuda/depthwise/banded_layout.h"
 #include "backends/cuda/depthwise/design.h"
 #include "backends/cuda/depthwise/planar_launch.h"
+#include "backends/cuda/on_demand.h"
 #include "backends/cuda/own_kernels.h"
-#include "backends/kernel_operands.h"
 
 namespace cortado::cuda::depthwise {
 namespace {
@@ -17,10 +18,6 @@ using kernels::divide_up;
 
 std::optional<Launch> ready_launch(const Operands& operands) {
   return prepare_depthwise_convolution(*operands.op.as<ConvolutionOp>(), operands);
-}
-
-kernels::ConvolutionOperands convolution_of(const Operands& operands) {
-  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
 }
 
 std::vector<Design> designs_of(const Operands& operands) {
@@ -50,7 +47,10 @@ Launch prepare_convolution(Device& device, const Operands& operands, const Desig
                      static_cast<int>((threads + kThreads - 1) / kThreads)});
   }
   const Kernel pack = device.compiler().get(design.parts[0].text, "pack");
+  std::byte* const result = operands.output(0);
+  const int64_t zeroed_bytes = design.leaves_gaps ? operands.bound.program().bytes_of(operands.op.outputs[0]) : 0;
   const auto enqueue = [=](cudaStream_t stream) {
+    if (zeroed_bytes > 0) CORTADO_CUDA_CHECK(cudaMemsetAsync(result, 0, zeroed_bytes, stream));
     pack.launch(divide_up(weights, kThreads), kThreads, &parts[0].arguments, stream, false);
     for (const Ready& part : parts) part.kernel.launch(part.blocks, kThreads, &part.arguments, stream, true);
   };
@@ -86,20 +86,51 @@ Launch prepare_weight_gradient(Device& device, const Operands& operands, const D
   return launch;
 }
 
+std::optional<Launch> prepare(Device& device, const Operands& operands, const Design* design, int64_t scratch_limit) {
+  if (design == nullptr) return std::nullopt;
+  const Arguments& arguments = design->parts[0].arguments;
+  const int weights = arguments.all_taps * arguments.columns.input_offset;
+  const int64_t copies = scratch_limit / 4 / weights;
+  if (copies == 0) return std::nullopt;
+  return operands.op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient
+             ? prepare_weight_gradient(device, operands, *design, weights, copies)
+             : prepare_convolution(device, operands, *design, weights);
+}
+
 Family compiled_family(Device& device, const Operands& operands, const std::vector<Design>& designs,
                        int64_t scratch_limit) {
   const auto size = static_cast<int>(designs.size());
-  const auto build = [&device, &operands, designs, scratch_limit](int index) -> std::optional<Launch> {
-    const Design& design = designs[index];
-    const Arguments& arguments = design.parts[0].arguments;
-    const int weights = arguments.all_taps * arguments.columns.input_offset;
-    const int64_t copies = scratch_limit / 4 / weights;
-    if (copies == 0) return std::nullopt;
-    return operands.op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient
-               ? prepare_weight_gradient(device, operands, design, weights, copies)
-               : prepare_convolution(device, operands, design, weights);
+  const auto build = [&device, &operands, designs, scratch_limit](int index) {
+    return prepare(device, operands, &designs[index], scratch_limit);
   };
   return {"depthwise", [size] { return size; }, build, size};
+}
+
+// `loose_cost` is that of the best design with a loose fit.
+Family fitted_family(Device& device, const Operands& operands, double loose_cost, int64_t scratch_limit) {
+  const OnDemand<Design> designs(
+      [&operands] { return designs_for(convolution_of(operands), operands.multiprocessors, Fit::kExact); });
+  const auto build = [&device, &operands, designs, scratch_limit](int index) {
+    return prepare(device, operands, designs.at(index), scratch_limit);
+  };
+  const auto expected_milliseconds = [&device, &operands, designs, loose_cost](int index) {
+    constexpr double kShareOfPeak = 0.65;
+    if (designs.at(index) == nullptr || designs.at(index)->cost > 0.95 * loose_cost)
+      return std::numeric_limits<float>::infinity();
+    const double instructions_per_second = kShareOfPeak * device.peaks().fp32_flops / 2;
+    return std::max(static_cast<float>(1e3 * designs.at(index)->cost / instructions_per_second),
+                    device.least_milliseconds_to_move(operands));
+  };
+  const auto request = [&device, designs](int index) {
+    if (designs.at(index) == nullptr) return;
+    for (const Part& part : designs.at(index)->parts) device.compiler().request({part.text});
+  };
+  return {.name = "fitted",
+          .size = [] { return 1; },
+          .build = build,
+          .is_by_rule = false,
+          .expected_milliseconds = expected_milliseconds,
+          .request = request};
 }
 
 std::vector<banded::Design> banded_designs_of(const Device& device, const Operands& operands) {
@@ -148,13 +179,13 @@ std::vector<planar::Design> planar_designs_of(const Device& device, const Operan
   return planar::designs_for(convolution_of(operands), operands.multiprocessors, scratch_limit);
 }
 
-// Its designs take a while to find, so that waits until the tuner asks.
 Family planar_family(Device& device, const Operands& operands, int64_t scratch_limit) {
-  constexpr int kSize = 2;
-  const auto build = [&device, &operands, scratch_limit](int index) -> std::optional<Launch> {
-    const std::vector<planar::Design> designs = planar_designs_of(device, operands, scratch_limit);
-    if (index >= std::ssize(designs)) return std::nullopt;
-    return planar::prepare(device.compiler(), convolution_of(operands), designs[index], operands.scratch.data());
+  constexpr int kSize = planar::kMostDesigns;
+  const OnDemand<planar::Design> designs(
+      [&device, &operands, scratch_limit] { return planar_designs_of(device, operands, scratch_limit); });
+  const auto build = [&device, &operands, designs](int index) -> std::optional<Launch> {
+    if (designs.at(index) == nullptr) return std::nullopt;
+    return planar::prepare(device.compiler(), convolution_of(operands), *designs.at(index), operands.scratch.data());
   };
   return {"planar", [] { return kSize; }, build, planar::is_worth_timing(convolution_of(operands)) ? kSize : 0};
 }
@@ -186,6 +217,7 @@ std::vector<Family> families(Device& device, const Operands& operands, int64_t s
   }
   if (const std::vector<Design> designs = designs_of(operands); !designs.empty()) {
     result.push_back(compiled_family(device, operands, designs, scratch_limit));
+    result.push_back(fitted_family(device, operands, designs[0].cost, scratch_limit));
   }
   // These come last, so that no choice by rule compiles a kernel for each shape.
   if (const std::vector<banded::Design> designs = banded_designs_of(device, operands); !designs.empty()) {

@@ -6,7 +6,8 @@
 //
 // The host defines Element, Result, IS_WEIGHT_GRADIENT, kChannels, kLanes, kSlice, the filter's kRows and kColumns with
 // their strides, dilations and offsets in the weights, kHasPlanes, kBandRows, kTileRows, kTileColumns and
-// kOutputColumnOffset.
+// kOutputColumnOffset. Of a tile's inputs, those before kFirstRow and kFirstColumn and those from kEndRow and
+// kEndColumn on are padding for every tile.
 using namespace cortado::cuda::depthwise;
 
 constexpr int kGroups = kChannels / kLanes;
@@ -86,6 +87,7 @@ class OutputTile {
         static_cast<const Element*>(p_.input) +
         (image_ * p_.input_image_offset + input_plane(plane_tap) * p_.planes.input_offset + channel_);
     EACH(i, kInputRows) {
+      if (i < kFirstRow || i >= kEndRow) continue;
       const int y = input_row(first_row + i);
       const Element* const line = corner + (y * p_.rows.input_offset + left * kChannels);
       // A row outside the image has no columns, which leaves one test for each load.
@@ -98,7 +100,8 @@ class OutputTile {
         const int band_row = i - row * kRowStride;
         if (band_row < 0 || band_row >= kBandRows) continue;
         EACH(tap, kColumns) EACH(column, kTileColumns) {
-          visit(row, column, band_row, tap, inputs[column * kColumnStride + tap]);
+          const int j = column * kColumnStride + tap;
+          if (j >= kFirstColumn && j < kEndColumn) visit(row, column, band_row, tap, inputs[j]);
         }
       }
     }

@@ -6,9 +6,11 @@ using namespace cortado::cuda::depthwise::planar;
 template <bool kIsInput>
 struct Copy {
   __device__ static constexpr Side side(int axis) { return kIsInput ? line(axis).input : line(axis).output; }
-  __device__ static constexpr int runs() { return (side(2).stored + 7) / 8; }
+  // These two count runs.
+  __device__ static constexpr int skipped(int axis) { return line(axis).runs(side(axis).skipped); }
+  __device__ static constexpr int stored(int axis) { return line(axis).runs(side(axis).stored); }
   __device__ static constexpr int phases() { return side(0).phases * side(1).phases * side(2).phases; }
-  __device__ static constexpr int bundle_runs() { return phases() * side(0).stored * side(1).stored * runs(); }
+  __device__ static constexpr int bundle_runs() { return phases() * stored(0) * stored(1) * stored(2); }
 
   // Lane 0's part of the first run.
   __device__ static uint2* bundle(const PlanarArguments& p, int channel, int index) {
@@ -58,10 +60,11 @@ class Share {
     unsigned strip =
         (p_.first_bundle + bundle_) * kStrips + (IS_WEIGHT_GRADIENT ? lane_ % 4 * 4 + i : lane_ / 4 + i / 2 * 8);
     unsigned rest = run_;
+    const Place place(IS_WEIGHT_GRADIENT ? lane_ / 4 : lane_ % 4 * 2 + i % 2);
     int at[3];
-    at[2] = 8 * take(rest, Own::runs()) + (IS_WEIGHT_GRADIENT ? lane_ / 4 : lane_ % 4 * 2 + i % 2);
-    at[1] = take(rest, Own::side(1).stored);
-    at[0] = take(rest, Own::side(0).stored);
+    at[2] = kRunColumns * take(rest, Own::stored(2)) + place.column;
+    at[1] = kRunRows * take(rest, Own::stored(1)) + place.row;
+    at[0] = kRunPlanes * take(rest, Own::stored(0)) + place.plane;
     bool is_inside = true;
     unsigned offset = channel_, pitch = kPitch;
     EACH(from_end, 3) {

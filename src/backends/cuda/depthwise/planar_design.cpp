@@ -27,6 +27,7 @@ constexpr const char* kKernels =
 
 constexpr int kLargestFilter = 64, kLongestRow = 128, kLargestStride = 4, kLargestDilation = 64, kLargestPad = 1 << 16;
 constexpr int kSegments[] = {1, 2, 3, 4, 6, 8, 12, 16, 32};
+constexpr RunShape kRunShapes[] = {{1, 1, 8}, {1, 2, 4}, {2, 1, 4}, {2, 2, 2}};
 constexpr int kMostProducts = 1600;  // in the unrolled loop, which must be quick to compile and to fetch
 constexpr int64_t kMostScratchBytes = int64_t{1} << 30;
 
@@ -46,17 +47,29 @@ Line whole_line(const Axis& a, Kind kind) {
   return line;
 }
 
-// Lengths are multiples of `unit`, where the cuts need that.
-Line cut(Line line, int segments, int unit) {
+Lines whole_lines(const kernels::ConvolutionOperands& c, const RunShape& run) {
+  Lines lines;
+  for (int axis = 0, own = c.rank - 3; axis < 3; ++axis, ++own) {
+    lines[axis] = whole_line(own >= 0 ? c.axes[own] : Axis{}, c.kind);
+    lines[axis].run = run[axis];
+  }
+  return lines;
+}
+
+bool suits(const RunShape& run, const kernels::ConvolutionOperands& c) {
+  return (run[0] == 1 || c.rank == 3) && (run[1] == 1 || c.rank >= 2);
+}
+
+Line cut(Line line, int segments) {
   const auto reach = [](const Side& side) { return divide_up(std::max(side.size - side.origin, 1), side.step); };
   const int length = reach(line.output);
-  line.length = segments == 1 ? length : divide_up(length, segments * unit) * unit;
+  line.length = segments == 1 ? length : divide_up(length, segments * line.run) * line.run;
   line.segments = divide_up(length, line.length);
   line.output.stored = line.length;
   Side& input = line.input;
   input.stored = line.length + line.taps - 1;
   if (line.segments > 1) return line;
-  input.skipped = std::max(-input.origin, 0) / input.step / unit * unit;
+  input.skipped = std::max(-input.origin, 0) / input.step / line.run * line.run;
   input.stored = std::max(std::min(input.stored, reach(input)) - input.skipped, 1);
   return line;
 }
@@ -65,9 +78,16 @@ int phases_of(const Lines& lines) { return lines[0].phases() * lines[1].phases()
 
 // Of one channel of a bundle.
 int64_t runs_of(const Lines& lines, Side Line::*side) {
-  const Side &planes = lines[0].*side, &rows = lines[1].*side, &columns = lines[2].*side;
-  return int64_t{planes.phases} * rows.phases * columns.phases * planes.stored * rows.stored *
-         divide_up(columns.stored, 8);
+  int64_t runs = 1;
+  for (const Line& line : lines) runs *= int64_t{(line.*side).phases} * line.runs((line.*side).stored);
+  return runs;
+}
+
+// Of one channel: its filter's words, or one part of their gradient.
+int64_t filter_bytes_of(const Lines& lines, bool is_weight_gradient) {
+  const auto& [planes, rows, columns] = lines;
+  if (is_weight_gradient) return int64_t{4} * planes.run * planes.all_taps * rows.all_taps * columns.all_taps;
+  return int64_t{4} * phases_of(lines) * planes.padded_taps() * rows.padded_taps() * banded::words_of(columns.taps);
 }
 
 struct Cutting {
@@ -92,15 +112,12 @@ std::optional<Cutting> assess(const Lines& lines, const kernels::ConvolutionOper
                  bytes * divide_up(c.groups, channels)};
 }
 
-std::optional<Cutting> choose_cutting(const kernels::ConvolutionOperands& c, int64_t room) {
-  const auto whole = [&](int from_end) {
-    return whole_line(from_end <= c.rank ? c.axes[c.rank - from_end] : Axis{}, c.kind);
-  };
+std::optional<Cutting> choose_cutting(const Lines& whole, const kernels::ConvolutionOperands& c, int64_t room) {
   std::optional<Cutting> best;
   for (const int planes : kSegments) {
     for (const int rows : kSegments) {
       for (const int columns : kSegments) {
-        const Lines lines = {cut(whole(3), planes, 1), cut(whole(2), rows, 1), cut(whole(1), columns, 8)};
+        const Lines lines = {cut(whole[0], planes), cut(whole[1], rows), cut(whole[2], columns)};
         for (const int slices : kSegments) {
           const auto cutting = assess(lines, c, std::min(divide_up(c.groups, 16 * slices) * 16, c.groups), room);
           if (cutting && (!best || cutting->bytes < best->bytes)) best = cutting;
@@ -111,13 +128,16 @@ std::optional<Cutting> choose_cutting(const kernels::ConvolutionOperands& c, int
   return best;
 }
 
+int runs_along(const Line& line) { return line.runs(line.length); }
+
 int tiles_of(const Lines& lines, const BandSizes& sizes) {
-  return lines[0].length * divide_up(lines[1].length, sizes.strip_rows) * divide_up(lines[2].length, 8 * sizes.runs);
+  return runs_along(lines[0]) * divide_up(runs_along(lines[1]), sizes.strip_rows) *
+         divide_up(runs_along(lines[2]), sizes.runs);
 }
 
-// Of a multiprocessor for one plane of one bundle; nothing if a thread lacks the registers.
+// Of a multiprocessor for one plane of the filter and one tile; nothing if a thread lacks the registers.
 std::optional<double> cycles_of(const BandSizes& t, const Lines& lines, bool is_weight_gradient, int registers) {
-  const int span = banded::span_of(t.column_taps), pairs = divide_up(span, 2), runs = t.strip_rows * t.runs;
+  const int span = lines[2].span(), pairs = divide_up(span, 2), runs = t.strip_rows * t.runs;
   const int input_runs = t.runs + span - 1, rows_at_once = std::min(t.strip_rows, t.band_rows);
   const int held =
       is_weight_gradient ? 4 * pairs * t.band_rows + 2 * rows_at_once * t.runs : 4 * runs + rows_at_once * span;
@@ -126,31 +146,66 @@ std::optional<double> cycles_of(const BandSizes& t, const Lines& lines, bool is_
   const double loads =
       2 * (t.strip_rows + t.band_rows - 1) * input_runs + (is_weight_gradient ? 2 * runs : t.band_rows * span);
   const double products = 0.4 * runs * t.band_rows * (is_weight_gradient ? 2 * pairs : span);
-  return (loads + products + 30) * divide_up(t.row_taps, t.band_rows) * tiles_of(lines, t);
+  return (loads + products + 30) * divide_up(lines[1].span(), t.band_rows);
 }
 
-std::optional<BandSizes> choose_sizes(const Lines& lines, bool is_weight_gradient, int registers) {
-  const int taps = lines[1].taps;
-  std::optional<std::pair<double, BandSizes>> best;
-  for (int rows = 1; rows <= std::min(lines[1].length, 16); ++rows) {
-    for (int runs = 1; runs <= std::min(divide_up(lines[2].length, 8), 8); ++runs) {
+// For each bundle, or for each part of a weight gradient.
+int64_t warps_of(const Cutting& cutting, const BandSizes& sizes, Kind kind) {
+  const Lines& lines = cutting.lines;
+  const int64_t phases = kind == Kind::kForward ? 1 : phases_of(lines);
+  return cutting.channels * phases *
+         (kind == Kind::kWeightGradient ? lines[0].span() * divide_up(lines[1].span(), sizes.band_rows)
+                                        : tiles_of(lines, sizes));
+}
+
+struct Tiling {
+  Cutting cutting;
+  int64_t filter_room;
+  int least_blocks;
+  BandSizes sizes{};
+  double cycles = 0;  // of a multiprocessor, for the products
+};
+
+// Fills in the sizes and their cycles, if any fit.
+std::optional<Tiling> choose_sizes(Tiling t, const kernels::ConvolutionOperands& c, int multiprocessors) {
+  const Lines& lines = t.cutting.lines;
+  const bool is_weight_gradient = c.kind == Kind::kWeightGradient;
+  const int span = lines[1].span();
+  const double steps = 1.0 * phases_of(lines) * lines[0].span() * t.cutting.bundles * c.groups / multiprocessors;
+  std::optional<Tiling> best;
+  for (int rows = 1; rows <= std::min(runs_along(lines[1]), 16); ++rows) {
+    for (int runs = 1; runs <= std::min(runs_along(lines[2]), 8); ++runs) {
       // Only a weight gradient may take the filter's rows in several bands.
-      for (int band_rows = is_weight_gradient ? 1 : taps; band_rows <= taps; ++band_rows) {
-        const BandSizes sizes{taps, lines[2].taps, rows, runs, band_rows};
-        const std::optional<double> cycles = cycles_of(sizes, lines, is_weight_gradient, registers);
-        if (cycles && (!best || *cycles < best->first)) best = {*cycles, sizes};
+      for (int band_rows = is_weight_gradient && lines[1].run == 1 ? 1 : span; band_rows <= span; ++band_rows) {
+        t.sizes = {lines[1].taps, lines[2].taps, rows, runs, band_rows, {lines[0].run, lines[1].run, lines[2].run}};
+        const std::optional<double> cycles =
+            cycles_of(t.sizes, lines, is_weight_gradient, t.least_blocks == 1 ? 216 : 104);
+        if (!cycles) continue;
+        const int tiles = tiles_of(lines, t.sizes);
+        const int64_t most_warps =
+            warps_of(t.cutting, t.sizes, c.kind) * t.cutting.chunk * (is_weight_gradient ? tiles : 1);
+        // The last warps of a launch leave the card partly idle.
+        constexpr double kIdleWarps = 6;
+        t.cycles = *cycles * tiles * steps * (1 + kIdleWarps * multiprocessors / static_cast<double>(most_warps));
+        if (!best || t.cycles < best->cycles) best = t;
       }
     }
   }
-  return best ? std::optional(best->second) : std::nullopt;
+  return best;
+}
+
+// The cycles of both the copies and the products.
+double all_cycles(const Tiling& t, int multiprocessors) {
+  constexpr double kCopiedBytesOfCycle = 8;
+  return t.cycles + t.cutting.bytes / kCopiedBytesOfCycle / multiprocessors;
 }
 
 std::string text_of(const Line& l) {
   const auto side = [](const Side& s) {
     return fmt::format("{{{}, {}, {}, {}, {}, {}}}", s.size, s.origin, s.step, s.phases, s.skipped, s.stored);
   };
-  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", l.lattices, l.segments, l.length, l.taps, l.first_tap,
-                     l.tap_step, l.all_taps, side(l.input), side(l.output));
+  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", l.lattices, l.segments, l.length, l.taps,
+                     l.first_tap, l.tap_step, l.all_taps, side(l.input), side(l.output), l.run);
 }
 
 std::string text_of(const Lines& lines) {
@@ -178,6 +233,39 @@ int fastest_parts(int tiles, int64_t warps, int resident_warps, int most_parts) 
   return best;
 }
 
+Design design_of(const Tiling& t, const kernels::ConvolutionOperands& c, int multiprocessors) {
+  const bool is_weight_gradient = c.kind == Kind::kWeightGradient, is_turned = c.kind == Kind::kDataGradient;
+  const auto& [lines, channels, bundles, chunk, bytes] = t.cutting;
+  const RunShape& run = t.sizes.run;
+  kernels::ConvolutionOperands slice = c;
+  slice.groups = channels;
+  const int64_t filter_bytes = filter_bytes_of(lines, is_weight_gradient) * channels;
+  const int64_t input_runs = runs_of(lines, &Line::input), output_runs = runs_of(lines, &Line::output);
+  const int tiles = tiles_of(lines, t.sizes);
+  const int64_t warps = warps_of(t.cutting, t.sizes, c.kind);
+  const int parts = fastest_parts(tiles * chunk, warps, t.least_blocks * kPlanarWarps * multiprocessors,
+                                  is_weight_gradient ? static_cast<int>(t.filter_room / filter_bytes) : 1);
+  return {.name = fmt::format("planar tiles of {}x{}x{}, in {} chunks", run[0], run[1] * t.sizes.strip_rows,
+                              run[2] * t.sizes.runs, divide_up(bundles, chunk) * divide_up(c.groups, channels)),
+          .text = t.sizes.text(slice) +
+                  fmt::format("constexpr int kPitch = {}, kLeastBlocks = {};\n", c.groups, t.least_blocks) + kPrelude +
+                  text_of(lines) + kKernels,
+          .arguments = {.input = is_turned ? c.y : c.x,
+                        .output = is_turned ? c.x : c.y,
+                        .weights = c.w,
+                        .all_taps = c.taps,
+                        .parts = parts * run[0]},
+          .channels = channels,
+          .bundles = bundles,
+          .chunk = chunk,
+          .input_bytes = input_runs * kRunBytes * channels * chunk,
+          .output_bytes = output_runs * kRunBytes * channels * chunk,
+          .filter_bytes = filter_bytes * parts,
+          .input_threads = copying_threads(input_runs, channels),
+          .output_threads = copying_threads(output_runs, channels),
+          .warps = warps * parts};
+}
+
 }  // namespace
 
 bool is_covered(const kernels::ConvolutionOperands& c) {
@@ -195,53 +283,27 @@ bool is_worth_timing(const kernels::ConvolutionOperands& c) {
 
 std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multiprocessors, int64_t scratch_bytes) {
   if (!is_covered(c)) return {};
-  const bool is_weight_gradient = c.kind == Kind::kWeightGradient, is_turned = c.kind == Kind::kDataGradient;
+  const bool is_weight_gradient = c.kind == Kind::kWeightGradient;
   scratch_bytes = std::min(scratch_bytes, kMostScratchBytes);
-  int64_t filter_bytes = 4;  // of a channel
-  for (int i = 0; i < c.rank; ++i) {
-    const Line line = whole_line(c.axes[i], c.kind);
-    filter_bytes *=
-        is_weight_gradient ? line.all_taps : line.phases() * (i + 1 < c.rank ? line.taps : banded::words_of(line.taps));
+  std::vector<Tiling> tilings;
+  for (const RunShape& run : kRunShapes) {
+    if (!suits(run, c)) continue;
+    const Lines whole = whole_lines(c, run);
+    const int64_t filter_room =
+        std::max(filter_bytes_of(whole, is_weight_gradient) * c.groups, is_weight_gradient ? scratch_bytes / 8 : 0);
+    const std::optional<Cutting> cutting = choose_cutting(whole, c, scratch_bytes - filter_room);
+    if (!cutting) continue;
+    for (const int least_blocks : {2, 1}) {
+      if (const auto tiling = choose_sizes({*cutting, filter_room, least_blocks}, c, multiprocessors))
+        tilings.push_back(*tiling);
+    }
   }
-  const int64_t filter_room = std::max(filter_bytes * c.groups, is_weight_gradient ? scratch_bytes / 8 : 0);
-  const std::optional<Cutting> cutting = choose_cutting(c, scratch_bytes - filter_room);
-  if (!cutting) return {};
-  kernels::ConvolutionOperands slice = c;
-  const int channels = slice.groups = cutting->channels;
-  const int64_t most_parts = is_weight_gradient ? filter_room / (filter_bytes * channels) : 1;
-  const Lines& lines = cutting->lines;
-  const int64_t input_runs = runs_of(lines, &Line::input), output_runs = runs_of(lines, &Line::output);
-
+  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return all_cycles(tiling, multiprocessors); });
+  // The model errs most between the numbers of blocks, so each has its best.
   std::vector<Design> designs;
   for (const int least_blocks : {2, 1}) {
-    const std::optional<BandSizes> sizes = choose_sizes(lines, is_weight_gradient, least_blocks == 1 ? 216 : 104);
-    if (!sizes) continue;
-    const int tiles = tiles_of(lines, *sizes);
-    const int64_t warps = int64_t{channels} * (is_weight_gradient ? phases_of(lines) * lines[0].taps *
-                                                                        divide_up(sizes->row_taps, sizes->band_rows)
-                                               : is_turned ? int64_t{phases_of(lines)} * tiles
-                                                           : tiles);
-    const int parts = fastest_parts(tiles * cutting->chunk, warps, least_blocks * kPlanarWarps * multiprocessors,
-                                    static_cast<int>(most_parts));
-    designs.push_back({.name = fmt::format("planar tiles of {}x{}, in {} chunks", sizes->strip_rows, 8 * sizes->runs,
-                                           divide_up(cutting->bundles, cutting->chunk) * divide_up(c.groups, channels)),
-                       .text = sizes->text(slice) +
-                               fmt::format("constexpr int kPitch = {}, kLeastBlocks = {};\n", c.groups, least_blocks) +
-                               kPrelude + text_of(lines) + kKernels,
-                       .arguments = {.input = is_turned ? c.y : c.x,
-                                     .output = is_turned ? c.x : c.y,
-                                     .weights = c.w,
-                                     .all_taps = c.taps,
-                                     .parts = parts},
-                       .channels = channels,
-                       .bundles = cutting->bundles,
-                       .chunk = cutting->chunk,
-                       .input_bytes = input_runs * kRunBytes * channels * cutting->chunk,
-                       .output_bytes = output_runs * kRunBytes * channels * cutting->chunk,
-                       .filter_bytes = filter_bytes * channels * parts,
-                       .input_threads = copying_threads(input_runs, channels),
-                       .output_threads = copying_threads(output_runs, channels),
-                       .warps = warps * parts});
+    const auto best = std::ranges::find(tilings, least_blocks, &Tiling::least_blocks);
+    if (best != tilings.end()) designs.push_back(design_of(*best, c, multiprocessors));
   }
   return designs;
 }

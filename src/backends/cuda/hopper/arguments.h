@@ -47,9 +47,10 @@ struct ConvolutionArguments {
   TensorMap input, output;
   const void *weights, *bias;
   void* packed_weights;
+  void* partials;  // where blocks share the sums of a tile
   WeightLayout layout;
   Tiling tiling;
-  int a_channels, a_blocks, chunks;
+  int a_channels, a_blocks, chunks, splits;
   int planes, height, width;       // of the output
   int plane_taps, plane_dilation;  // of the input, that a stack of planes reads
   int front, top, left;            // of the first tap of the first pixel

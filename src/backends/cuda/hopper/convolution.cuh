@@ -1,13 +1,13 @@
 // A convolution at stride 1, or its data gradient. This text is compiled at run time, after stack.cuh. The kernel
-// itself is in convolution_store.cuh or convolution_epilogue.cuh.
+// itself is in convolution_store.cuh, convolution_split.cuh or convolution_epilogue.cuh.
 //
 // A warpgroup computes 64 channels of a tile of pixels. The tile's input comes to shared memory once, with its halo,
 // and each tap reads it from another start. The pixels are the product's columns, so few channels still make a wide
 // product. The planes of a filter with three axes are taken one after the other, each with a tile of its own.
 //
 // The host defines Element, kStack, kRows and kColumns of the filter, kTileHeight, kPieceHeight, kChunkBytes of the
-// input's channels that are taken at a time, the rings' sizes, kKeepsWeights, and multiply_add(). A block that keeps
-// its weights has one block of channels, and a slot for each row of its filter.
+// input's channels that are taken at a time, the rings' sizes, kKeepsWeights, kIsSplit, and multiply_add(). A block
+// that keeps its weights has one block of channels, and a slot for each row of its filter.
 
 constexpr int kChunk = kChunkBytes / sizeof(Element);
 constexpr int kPitch = (kTileWidth + kColumns - 1) * kChunkBytes;
@@ -49,11 +49,24 @@ __device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int
   }
 }
 
+// The chunks that this block sums, of those of all planes.
+struct Share {
+  int first, count;
+
+  __device__ explicit Share(const ConvolutionArguments& p) : first(0), count(p.plane_taps * p.chunks) {
+    if (!kIsSplit) return;
+    first = blockIdx.z * count / p.splits;
+    count = (blockIdx.z + 1) * count / p.splits - first;
+  }
+  __device__ bool has(int chunk) const { return !kIsSplit || (chunk >= first && chunk < first + count); }
+};
+
 __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Ring<kWeightSlots>& ring, unsigned slots) {
   Turn<kWeightSlots> turn;
   const auto fetch = [&](int a_block, int) {
     const int rows = p.plane_taps * p.chunks * kRows;
-    for (int row = 0; row < rows; ++row, turn.advance()) {
+    const Share share(p);
+    for (int row = share.first * kRows; row < (share.first + share.count) * kRows; ++row, turn.advance()) {
       const char* from = static_cast<const char*>(p.packed_weights) + (a_block * rows + row) * kFilterRowBytes;
       copy_bytes(slots + turn.slot * kFilterRowBytes, from, kFilterRowBytes, ring.claim(turn, kFilterRowBytes));
     }
@@ -64,14 +77,17 @@ __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Rin
 __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int warpgroup, Ring<kInputSlots>& ring,
                                              unsigned slots) {
   Turn<kInputSlots> turn;
+  const Share share(p);
   for_each_task(p, warpgroup, [&](int a_block, int index) {
     const Tile tile = tile_at(p.tiling, index, kTileHeight);
     for (int tap = 0; tap < p.plane_taps; ++tap) {
       const Tile corner = {tile.image, tile.top + p.top, tile.left + p.left,
                            tile.plane * kStack + p.front + tap * p.plane_dilation};
-      for (int chunk = 0; chunk < p.chunks; ++chunk, turn.advance()) {
+      for (int chunk = 0; chunk < p.chunks; ++chunk) {
+        if (!share.has(tap * p.chunks + chunk)) continue;
         copy_box(slots + turn.slot * kInputSlotBytes, p.input, first_b_of(p.layout, a_block) + chunk * kChunk, corner,
                  ring.claim(turn, kInputBytes));
+        turn.advance();
       }
     }
   });
@@ -130,19 +146,20 @@ struct Convolver {
     Turn<kInputSlots> input_turn, last_input;
     // The second warpgroup starts late, so that one multiplies while the other stores.
     static_assert(kKeepsWeights || kWeightSlots >= 2, "without a lead, nothing would wake it");
-    int lead = min(kKeepsWeights ? kWeightSlots : min(kWeightSlots / 2, 3), p.plane_taps * p.chunks * kRows);
+    const Share share(p);
+    int lead = min(kKeepsWeights ? kWeightSlots : min(kWeightSlots / 2, 3), share.count * kRows);
     if (warpgroup == 1) asm volatile("bar.sync 4, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
     for_each_task(p, warpgroup, [&](int a_block, int index) INLINED {
       begin(tile_at(p.tiling, index, kTileHeight));
       const int a = a_block * kWarpgroupChannels + channel() % kStackChannels;
       float bias[2] = {};
-      if (p.bias != nullptr && a < p.a_channels) {
+      if (p.bias != nullptr && share.first == 0 && a < p.a_channels) {
         EACH(i, 2) bias[i] = widen(static_cast<const Element*>(p.bias)[a + i]);
       }
       Sums sums;
       EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-      for (int chunk = 0; chunk < p.plane_taps * p.chunks; ++chunk, input_turn.advance()) {
+      for (int chunk = 0; chunk < share.count; ++chunk, input_turn.advance()) {
         inputs[warpgroup].await(input_turn);
         const Descriptor input =
             describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);

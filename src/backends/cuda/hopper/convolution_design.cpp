@@ -23,9 +23,10 @@ int padded_row_bytes(const Images& output) {
 
 }  // namespace
 
-ConvolutionDesign::ConvolutionDesign(const Problem& p, Ending ending, int multiprocessors)
+ConvolutionDesign::ConvolutionDesign(const Problem& p, Ending ending, const Resources& resources)
     : p_(p),
       ending_(ending),
+      resources_(resources),
       is_turned_(p.kind == ConvolutionOp::Kind::kDataGradient),
       input_(is_turned_ ? p.y : p.x),
       output_(is_turned_ ? p.x : p.y),
@@ -34,25 +35,46 @@ ConvolutionDesign::ConvolutionDesign(const Problem& p, Ending ending, int multip
       stack_(p.stack_for(output_)) {
   // The height that leaves the busiest block the least to do.
   int best = kTileHeights[0];
-  int64_t least = std::numeric_limits<int64_t>::max();
+  double least = std::numeric_limits<double>::max();
   for (const int height : kTileHeights) {
     tile_height_ = height;
-    const int64_t rounds = (int64_t{tile_sets()} * a_blocks() + multiprocessors - 1) / multiprocessors;
+    const int64_t rounds = (tasks() - 1) / resources.multiprocessors + 1;
     // A narrow product waits for the weights.
-    const int64_t cost = rounds * (std::max(height, 12) + 2);
+    const double cost =
+        ending == Ending::kSplit ? split_cycles() : static_cast<double>(rounds * (std::max(height, 12) + 2));
     if (fits() && cost < least) best = height, least = cost;
   }
   tile_height_ = best;
 }
 
 bool ConvolutionDesign::fits() const {
-  return (keeps_weights() || weight_slots() >= kLeastSlots) && input_box().is_possible();
+  return (keeps_weights() || weight_slots() >= kLeastSlots) && input_box().is_possible() &&
+         (ending_ != Ending::kSplit || splits() > 1);
+}
+
+int ConvolutionDesign::splits() const {
+  if (ending_ != Ending::kSplit) return 1;
+  const int all_chunks = plane_taps() * chunks();
+  const int64_t fitting = (resources_.scratch_bytes - packed_bytes()) / bytes_of_split();
+  const auto most =
+      static_cast<int>(std::clamp<int64_t>(std::min(resources_.multiprocessors / tasks(), fitting), 1, all_chunks));
+  return divide_up(all_chunks, divide_up(all_chunks, most));
+}
+
+double ConvolutionDesign::split_cycles() const {
+  constexpr double kStartOfKernels = 14000, kBytesOfCycle = 24;  // between a multiprocessor and the L2 cache
+  const double steps =
+      1.0 * divide_up(plane_taps() * chunks(), splits()) * p_.rows.taps * p_.columns.taps * chunk_bytes_ / 32;
+  const double step = std::max(8.8 * tile_height_, kWarpgroupChannels * 32 / kBytesOfCycle);
+  const double packing = 2.0 * static_cast<double>(packed_bytes()) / resources_.multiprocessors;
+  const double merging = static_cast<double>(partial_bytes()) / static_cast<double>(tasks());
+  return kStartOfKernels + steps * step + (packing + merging) / kBytesOfCycle;
 }
 
 bool ConvolutionDesign::keeps_weights() const {
   constexpr int kMostRows = 16, kMostBlocks = 16;  // the blocks of channels must share the card evenly
   const int least_stage_bytes = kConvolvingWarpgroups * 2 * (kPieceBytes + kPieceBytes / 8);
-  return filter_rows() <= kMostRows && a_blocks() <= kMostBlocks &&
+  return ending_ != Ending::kSplit && filter_rows() <= kMostRows && a_blocks() <= kMostBlocks &&
          filter_rows() * weight_slot_bytes() + least_input_bytes() + least_stage_bytes <= kTileMemoryBytes;
 }
 
@@ -60,7 +82,7 @@ int ConvolutionDesign::least_input_bytes() const { return kConvolvingWarpgroups 
 
 // While one warpgroup runs an epilogue, the other needs some rows to go on with.
 int ConvolutionDesign::wanted_weight_bytes() const {
-  return (keeps_weights() ? filter_rows() : (ending_ == Ending::kStore ? 1 : 2) * kLeastSlots) * weight_slot_bytes();
+  return (keeps_weights() ? filter_rows() : (ending_ == Ending::kEpilogue ? 2 : 1) * kLeastSlots) * weight_slot_bytes();
 }
 
 int ConvolutionDesign::piece_height() const {
@@ -77,8 +99,8 @@ int ConvolutionDesign::piece_height() const {
 }
 
 int ConvolutionDesign::output_stage_bytes() const {
-  return kConvolvingWarpgroups *
-         (ending_ == Ending::kStore ? kPiecesPerWarpgroup * kPieceBytes : piece_height() * padded_row_bytes(output_));
+  return kConvolvingWarpgroups * (ending_ == Ending::kEpilogue ? piece_height() * padded_row_bytes(output_)
+                                                               : kPiecesPerWarpgroup * kPieceBytes);
 }
 
 int ConvolutionDesign::input_slots() const {
@@ -93,11 +115,12 @@ int ConvolutionDesign::weight_slots() const {
 }
 
 dim3 ConvolutionDesign::grid(int multiprocessors, int most_splits) const {
+  if (ending_ == Ending::kSplit) return {static_cast<unsigned>(tasks()), 1, static_cast<unsigned>(splits())};
   if (ending_ == Ending::kStore && !keeps_weights()) {
-    return static_cast<unsigned>(std::min<int64_t>(int64_t{tile_sets()} * a_blocks(), multiprocessors));
+    return static_cast<unsigned>(std::min<int64_t>(tasks(), multiprocessors));
   }
-  const int splits = std::clamp(multiprocessors / a_blocks(), 1, std::min(tile_sets(), most_splits));
-  return {static_cast<unsigned>(a_blocks()), static_cast<unsigned>(splits)};
+  const int sharing = std::clamp(multiprocessors / a_blocks(), 1, std::min(tile_sets(), most_splits));
+  return {static_cast<unsigned>(a_blocks()), static_cast<unsigned>(sharing)};
 }
 
 int ConvolutionDesign::shared_bytes() const {
@@ -106,6 +129,12 @@ int ConvolutionDesign::shared_bytes() const {
 }
 
 int64_t ConvolutionDesign::packed_bytes() const { return int64_t{a_blocks()} * filter_rows() * weight_slot_bytes(); }
+
+int64_t ConvolutionDesign::bytes_of_split() const {
+  return 4 * tasks() * kConvolvingWarpgroups * kWarpgroupChannels * tile_height_ * kTileWidth;
+}
+
+int64_t ConvolutionDesign::partial_bytes() const { return ending_ == Ending::kSplit ? splits() * bytes_of_split() : 0; }
 
 Tiling ConvolutionDesign::tiling() const {
   return p_.tiling(output_.count, divide_up(output_.planes, stack_), output_.height, output_.width, tile_height_);
@@ -131,24 +160,27 @@ std::string ConvolutionDesign::text() const {
                                                             {"kInputSlots", input_slots()},
                                                             {"kInputSlotBytes", input_slot_bytes()},
                                                             {"kWeightSlots", weight_slots()},
-                                                            {"kKeepsWeights", keeps_weights() ? 1 : 0}}) +
+                                                            {"kKeepsWeights", keeps_weights() ? 1 : 0},
+                                                            {"kIsSplit", ending_ == Ending::kSplit ? 1 : 0}}) +
          kKernels;
 }
 
-ConvolutionArguments ConvolutionDesign::arguments(std::byte* packed_weights) const {
+ConvolutionArguments ConvolutionDesign::arguments(std::byte* scratch) const {
   const auto first_tap = [&](const FilterAxis& axis) { return -(is_turned_ ? axis.turned_pad() : axis.pad); };
   const Box piece{piece_height(), kTileWidth,       stack_box_channels(stack_, output_.element_bytes()),
                   true,           p_.rows.dilation, p_.columns.dilation};
   return {.input = map_for_boxes(input_, input_box(), Use::kLoads),
-          .output = ending_ == Ending::kStore ? map_for_boxes(output_, piece, Use::kStores) : TensorMap{},
+          .output = ending_ == Ending::kEpilogue ? TensorMap{} : map_for_boxes(output_, piece, Use::kStores),
           .weights = p_.weights,
           .bias = p_.bias,
-          .packed_weights = packed_weights,
+          .packed_weights = scratch,
+          .partials = scratch + packed_bytes(),
           .layout = p_.weight_layout(/*a_is_x=*/is_turned_, is_turned_, is_turned_),
           .tiling = tiling(),
           .a_channels = output_.channels,
           .a_blocks = a_blocks(),
           .chunks = chunks(),
+          .splits = splits(),
           .planes = output_.planes,
           .height = output_.height,
           .width = output_.width,

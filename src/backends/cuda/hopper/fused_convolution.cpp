@@ -81,7 +81,7 @@ std::unique_ptr<FusedKernel> fused_convolution(const BoundPlan& bound, std::span
                                                int multiprocessors) {
   const std::vector<Problem> problems = problems_of(restated_operands(fusion[0], bound));
   if (problems.size() != 1) return nullptr;
-  const ConvolutionDesign design(problems[0], ConvolutionDesign::Ending::kEpilogue, multiprocessors);
+  const ConvolutionDesign design(problems[0], ConvolutionDesign::Ending::kEpilogue, {multiprocessors});
   return design.fits() ? std::make_unique<FusedConvolution>(bound, fusion, design) : nullptr;
 }
 

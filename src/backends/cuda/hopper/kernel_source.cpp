@@ -11,6 +11,7 @@ namespace {
 // Both use the same scratch.
 KernelSource one_after_the_other(KernelSource first, KernelSource second) {
   first.texts.insert(first.texts.end(), second.texts.begin(), second.texts.end());
+  first.cycles += second.cycles;
   first.finish = [first = std::move(first.finish), second = std::move(second.finish)](KernelCompiler& compiler,
                                                                                       std::byte* scratch) {
     const Launch earlier = first(compiler, scratch), later = second(compiler, scratch);
@@ -52,14 +53,17 @@ bool may_gain_from_stacked_rows(const kernels::ConvolutionOperands& c) {
 }
 
 std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources,
-                                       bool stacks_rows) {
+                                       Variant variant) {
+  if (variant == Variant::kSplitSums && c.kind == ConvolutionOp::Kind::kWeightGradient) return std::nullopt;
   const auto part_source = [&](const Problem& p) {
-    return c.kind == ConvolutionOp::Kind::kWeightGradient ? weight_gradient_source(p.with_taps_along_rows(), resources)
-                                                          : convolution_source(p, resources);
+    return c.kind == ConvolutionOp::Kind::kWeightGradient
+               ? weight_gradient_source(p.with_taps_along_rows(), resources)
+               : convolution_source(p, resources, variant == Variant::kSplitSums);
   };
   std::optional<KernelSource> whole;
   for (const Problem& problem : problems_of(c)) {
-    std::optional<KernelSource> part = part_source(stacks_rows ? problem.with_stacked_rows() : problem);
+    std::optional<KernelSource> part =
+        part_source(variant == Variant::kStackedRows ? problem.with_stacked_rows() : problem);
     if (!part) return std::nullopt;
     whole = whole ? one_after_the_other(*std::move(whole), *std::move(part)) : *std::move(part);
   }

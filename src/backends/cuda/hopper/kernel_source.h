@@ -17,6 +17,7 @@ namespace cortado::cuda::hopper {
 struct KernelSource {
   std::vector<std::string> texts;
   std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
+  double cycles = 0;  // about how long they take, if their sums are split
 };
 
 struct Resources {
@@ -34,8 +35,11 @@ inline bool is_worth_compiling(const kernels::ConvolutionOperands& c, bool will_
 // With up to 32 channels, neighbouring rows can share a product. A tile is then one row of several images.
 bool may_gain_from_stacked_rows(const kernels::ConvolutionOperands& c);
 
+// Split sums give work to the whole card where there are few tiles. A weight gradient's are always split.
+enum class Variant : uint8_t { kPlain, kStackedRows, kSplitSums };
+
 // Nothing if the kernels do not cover this convolution.
 std::optional<KernelSource> source_for(const kernels::ConvolutionOperands& c, const Resources& resources,
-                                       bool stacks_rows = false);
+                                       Variant variant = Variant::kPlain);
 
 }  // namespace cortado::cuda::hopper

@@ -54,7 +54,7 @@ std::string preamble(DType element, Constants constants);
 std::string preamble(const Multiplication& multiplication, Constants constants);
 
 // Forward, or the data gradient.
-std::optional<KernelSource> convolution_source(const Problem& p, const Resources& resources);
+std::optional<KernelSource> convolution_source(const Problem& p, const Resources& resources, bool is_split);
 std::optional<KernelSource> weight_gradient_source(const Problem& p, const Resources& resources);
 
 }  // namespace cortado::cuda::hopper

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cuda/warp_products.h"
 #include "ir/narrow_groups.h"
 
 namespace cortado::cuda::narrow {
@@ -189,11 +190,10 @@ std::string Design::name() const {
 
 std::string Design::text() const {
   constexpr int kMostUnrolledProducts = 400;
-  const bool is_float = problem.dtype == DType::kF32;
   const int steps = divide_up(terms(), 2), products = steps * sizes.warp_rows * lines[1].taps * sizes.runs;
-  std::string text = fmt::format(
-      "typedef {0} Element;\n#define INSTRUCTION \"m16n8k{1}.row.col.f32.{2}.{2}.f32\"\n#define HAS_SPLITS {3:d}\n",
-      name_of(problem.dtype), 2 * problem.vector(), is_float ? "tf32" : name_of(problem.dtype), sizes.splits > 1);
+  std::string text =
+      fmt::format("typedef {} Element;\n#define HAS_SPLITS {:d}\n", name_of(problem.dtype), sizes.splits > 1) +
+      warp_products_text(problem.dtype);
   if (problem.is_weight_gradient) text += fmt::format("typedef {} Result;\n", name_of(problem.result_type));
   const std::pair<const char*, int> constants[] = {{"kIsTurned", problem.is_turned},
                                                    {"kHasBias", problem.has_bias},

@@ -1,10 +1,12 @@
 #include "backends/cuda/narrow/family.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "backends/cuda/cudnn_weaknesses.h"
+#include "backends/cuda/narrow/cost.h"
 #include "backends/cuda/narrow/search.h"
-#include "backends/kernel_operands.h"
+#include "backends/cuda/on_demand.h"
 #include "ir/fusion.h"
 
 namespace cortado::cuda::narrow {
@@ -12,20 +14,15 @@ namespace {
 
 using kernels::divide_up;
 
-kernels::ConvolutionOperands convolution_of(const Operands& operands) {
-  return kernel_operands(*operands.op.as<ConvolutionOp>(), operands.op, operands.bound);
-}
-
 // Wider products are faster on Hopper's own instructions, and a short op is not worth compiling for.
-bool is_worth_timing(const kernels::ConvolutionOperands& c) {
+bool suits_rule(const kernels::ConvolutionOperands& c) {
   if (has_unusual_groups(c)) return true;
   const int least = std::min(c.x_channels, c.y_channels) / c.groups,
             most = std::max(c.x_channels, c.y_channels) / c.groups;
   const double elements = c.images * (1.0 * c.x_places * c.x_channels + 1.0 * c.y_places * c.y_channels);
   const double products = 1.0 * c.images * c.y_places * c.taps * c.x_channels * c.y_channels / c.groups;
   if (elements < 8e6 && products < 1e9) return false;
-  // The banded kernels leave much of a block idle on so few channels.
-  if (c.groups > 1 && most == 1) return c.groups <= 16 && c.taps >= 25 && c.taps <= 125;
+  if (c.groups > 1 && most == 1) return false;
   if (is_large_strided_volume(c)) return true;
   if (c.taps == 1) return most <= 32;
   // The halo kernels do not take such a dilation, and cuDNN's weight gradients are slow at it.
@@ -72,21 +69,46 @@ Launch prepare(KernelCompiler& compiler, const Operands& operands, const Design&
   return {in_turn(std::move(steps)), d.name(), d.fragment_bytes() + d.partial_bytes()};
 }
 
+// The model is an H200's, and other cards may have slower products.
+float expected_milliseconds(const Device& device, const Operands& operands, const Design& design) {
+  constexpr double kFlopsOfMultiprocessor = 4e12;
+  const double slowness = std::max(kFlopsOfMultiprocessor * operands.multiprocessors / device.peaks().half_flops, 1.0);
+  return std::max(static_cast<float>(slowness * estimated_milliseconds(design, operands.multiprocessors)),
+                  device.least_milliseconds_to_move(operands));
+}
+
 }  // namespace
 
 Family family(Device& device, const Operands& operands, int64_t scratch_limit) {
-  // The designs take a while to find, so that waits until the tuner asks.
-  const auto build = [&device, &operands, scratch_limit](int index) -> std::optional<Launch> {
-    const std::vector<Design> designs = designs_of(device, operands, scratch_limit);
-    if (index >= std::ssize(designs)) return std::nullopt;
-    return prepare(device.compiler(), operands, designs[index]);
+  const OnDemand<Design> designs(
+      [&device, &operands, scratch_limit] { return designs_of(device, operands, scratch_limit); });
+  const auto build = [&device, &operands, designs](int index) -> std::optional<Launch> {
+    const Design* design = designs.at(index);
+    return design != nullptr ? std::optional(prepare(device.compiler(), operands, *design)) : std::nullopt;
   };
-  return {"narrow", [] { return kMostDesigns; }, build, is_worth_timing(convolution_of(operands)) ? kMostDesigns : 0};
+  const kernels::ConvolutionOperands c = convolution_of(operands);
+  Family family{.name = "narrow",
+                .size = [] { return kMostDesigns; },
+                .build = build,
+                .most_tried = kMostDesigns,
+                .is_by_rule = suits_rule(c)};
+  // Nothing else may apply there but cuDNN, which would take seconds to time.
+  if (has_unusual_groups(c)) return family;
+  family.most_tried = 2;  // the third seldom wins by enough to be worth its compiling
+  family.expected_milliseconds = [&device, &operands, designs](int index) {
+    const Design* design = designs.at(index);
+    return design != nullptr ? expected_milliseconds(device, operands, *design)
+                             : std::numeric_limits<float>::infinity();
+  };
+  family.request = [&device, designs](int index) {
+    if (const Design* design = designs.at(index)) device.compiler().request({design->text()});
+  };
+  return family;
 }
 
 std::vector<std::string> kernel_texts(const Device& device, const Operands& operands, int64_t scratch_limit) {
   std::vector<std::string> texts;
-  if (!is_worth_timing(convolution_of(operands))) return texts;
+  if (!has_unusual_groups(convolution_of(operands))) return texts;
   for (const Design& design : designs_of(device, operands, scratch_limit)) texts.push_back(design.text());
   return texts;
 }

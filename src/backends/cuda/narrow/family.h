@@ -10,7 +10,7 @@ namespace cortado::cuda::narrow {
 
 // The ways to run a convolution on the kernels of design.h.
 Family family(Device& device, const Operands& operands, int64_t scratch_limit);
-// Those of its kernels that are timed.
+// Those of its kernels that are timed in the first round.
 std::vector<std::string> kernel_texts(const Device& device, const Operands& operands, int64_t scratch_limit);
 
 }  // namespace cortado::cuda::narrow

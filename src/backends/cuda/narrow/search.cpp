@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "backends/cuda/even_sizes.h"
 #include "backends/cuda/narrow/cost.h"
 
 namespace cortado::cuda::narrow {
@@ -21,16 +22,6 @@ constexpr Occupancy kOccupancies[] = {{4, 2}, {8, 2}, {8, 1}, {4, 3}, {4, 4}, {1
 
 constexpr int kMostLines = 16;                      // in a row of a tile
 constexpr int64_t kMostCounted = int64_t{1} << 30;  // the kernels count in 32 bits
-
-// The sizes up to `most` that cut `length` into pieces as even as they can be.
-std::vector<int> even_sizes(int length, int most) {
-  std::vector<int> sizes;
-  for (int size = std::min(length, most); size > 0; --size) {
-    size = divide_up(length, divide_up(length, size));
-    sizes.push_back(size);
-  }
-  return sizes;
-}
 
 struct Footprint {
   int strips, planes, columns;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/cuda/warp_products.h"
+
 namespace cortado::cuda::recurrent {
 namespace {
 
@@ -97,13 +99,11 @@ double stepwise_cycles(const Problem& problem, int multiprocessors) {
 }
 
 std::string persistent_text(const Problem& problem, const Design& design) {
-  const char* type = problem.dtype == DType::kF32 ? "tf32" : name_of(problem.dtype);
-  return preamble(problem) +
+  return preamble(problem) + warp_products_text(problem.dtype) +
          fmt::format(
-             "constexpr int kBlockUnits = {}, kStreams = {}, kRowSplits = {}, kSumPitch = {}, kStatePitch = {};\n"
-             "#define MMA \"mma.sync.aligned.m16n8k{}.row.col.f32.{}.{}.f32\"\n",
+             "constexpr int kBlockUnits = {}, kStreams = {}, kRowSplits = {}, kSumPitch = {}, kStatePitch = {};\n",
              design.block_units, design.streams, design.row_splits, sum_pitch(problem, design.block_units),
-             state_pitch(problem), 32 / element_bytes(problem), type, type) +
+             state_pitch(problem)) +
          kPersistent;
 }
 

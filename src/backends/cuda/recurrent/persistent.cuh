@@ -1,4 +1,5 @@
-// All steps of a RecurrenceOp in one kernel. This text is compiled at run time, after cells.cuh.
+// All steps of a RecurrenceOp in one kernel. This text is compiled at run time, after cells.cuh and
+// warp_products.cuh.
 //
 // Streams do not depend on each other. A team of blocks takes kStreams of them through time, and holds all the weights
 // in its registers: each block those of kBlockUnits. The weights are the rows of the tensor cores' product, and the
@@ -8,7 +9,7 @@
 // its part again and again until none of that is left. So the numbers are their own flags, and nothing waits for a
 // fence. The launch is cooperative, which guarantees that all blocks run at once. A team of one uses shared memory.
 //
-// The host defines kBlockUnits, kStreams, kRowSplits, kSumPitch, kStatePitch and MMA, the instruction.
+// The host defines kBlockUnits, kStreams, kRowSplits, kSumPitch and kStatePitch.
 
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 
@@ -26,17 +27,8 @@ constexpr int kChains = kRowTiles > 2 ? 1 : 2;  // of products that wait for eac
 constexpr int kLookAhead = 6;                   // in steps
 constexpr unsigned kPending = ~0U;              // a NaN, in every type
 
-__device__ __forceinline__ unsigned rounded(unsigned word) {
-  // The tensor cores would cut the last bits off.
-  if (sizeof(Element) == 4) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(float_of(word)));
-  return word;
-}
-
-__device__ __forceinline__ void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  asm volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
+using warp::multiply_add;
+using warp::rounded;
 
 __device__ __forceinline__ uint4 peek(const Element* from) {
   uint4 got;

@@ -96,7 +96,7 @@ Launch prepare_recurrence(Device& device, const Operands& operands, bool tune) {
   if (tune) {
     std::vector<std::string> texts = {recurrent::stepwise_text(problem)};
     for (const Design& design : designs) texts.push_back(recurrent::persistent_text(problem, design));
-    device.compiler().prepare(std::move(texts));
+    device.compiler().request(texts);
   }
 
   // A graph of many steps takes long to build, so that way is timed only where it has a chance.

@@ -1,0 +1,95 @@
+#include "backends/cuda/hopper/families.h"
+
+#include <limits>
+
+#include "backends/cuda/cudnn_weaknesses.h"
+#include "backends/cuda/hopper/outer_products.h"
+
+namespace cortado::cuda::hopper {
+namespace {
+
+std::optional<KernelSource> halo_source(const Device& device, const Operands& operands, const Resources& resources,
+                                        Variant variant = Variant::kPlain) {
+  if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
+    return std::nullopt;
+  }
+  return source_for(convolution_of(operands), resources, variant);
+}
+
+}  // namespace
+
+// Where the taps' blocks leave much of the card idle, two or three waves of shorter ones may be over sooner.
+Family outer_products_family(Device& device, const Operands& operands, int64_t limit) {
+  const int size = convolution_of(operands).taps > 1 ? 3 : 1;
+  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
+    if (device.properties().major != 9 || operands.bound.program().target.precision != Precision::kTf32)
+      return std::nullopt;
+    const auto source =
+        outer_products_source(convolution_of(operands), {operands.multiprocessors * (index + 1), limit});
+    if (!source) return std::nullopt;
+    return source->finish(device.compiler(), operands.scratch.data());
+  };
+  return {"outer", [size] { return size; }, build, size};
+}
+
+// A small weight gradient may be over sooner on half the card, which leaves half the partial sums.
+Family halo_family(Device& device, const Operands& operands, int64_t limit, Suitability suitability) {
+  const int size = operands.op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient ? 2 : 1;
+  const auto build = [&device, &operands, limit](int index) -> std::optional<Launch> {
+    const std::optional<KernelSource> source =
+        halo_source(device, operands, {operands.multiprocessors >> index, limit});
+    if (!source) return std::nullopt;
+    return source->finish(device.compiler(), operands.scratch.data());
+  };
+  return {"halo", [size] { return size; }, build, suitability == Suitability::kPoor ? 0 : size};
+}
+
+Family stacked_rows_family(Device& device, const Operands& operands, int64_t limit) {
+  const auto build = [&device, &operands, limit](int /*index*/) -> std::optional<Launch> {
+    const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, Variant::kStackedRows);
+    if (!source) return std::nullopt;
+    Launch launch = source->finish(device.compiler(), operands.scratch.data());
+    launch.kernel = "stacked " + launch.kernel;
+    return launch;
+  };
+  return {"stacked", [] { return 1; }, build, may_gain_from_stacked_rows(convolution_of(operands)) ? 1 : 0};
+}
+
+Family split_sums_family(Device& device, const Operands& operands, int64_t limit) {
+  const auto source = [&device, &operands, limit] {
+    return halo_source(device, operands, {operands.multiprocessors, limit}, Variant::kSplitSums);
+  };
+  const auto build = [&device, &operands, source](int /*index*/) -> std::optional<Launch> {
+    const std::optional<KernelSource> found = source();
+    return found ? std::optional(found->finish(device.compiler(), operands.scratch.data())) : std::nullopt;
+  };
+  const auto expected_milliseconds = [source](int /*index*/) {
+    constexpr double kCyclesOfMillisecond = 1.755e6;
+    const std::optional<KernelSource> found = source();
+    return found ? static_cast<float>(found->cycles / kCyclesOfMillisecond) : std::numeric_limits<float>::infinity();
+  };
+  const auto request = [&device, source](int /*index*/) {
+    if (const std::optional<KernelSource> found = source()) device.compiler().request(found->texts);
+  };
+  return {.name = "split",
+          .size = [] { return 1; },
+          .build = build,
+          .is_by_rule = false,
+          .expected_milliseconds = expected_milliseconds,
+          .request = request};
+}
+
+std::vector<std::string> halo_kernel_texts(const Device& device, const Operands& operands, int64_t limit, bool tune) {
+  std::vector<std::string> texts;
+  const auto add = [&](Variant variant) {
+    if (const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, variant)) {
+      texts.insert(texts.end(), source->texts.begin(), source->texts.end());
+    }
+  };
+  const kernels::ConvolutionOperands c = convolution_of(operands);
+  if (is_worth_compiling(c, tune) || has_unusual_groups(c)) add(Variant::kPlain);
+  if (tune && may_gain_from_stacked_rows(c)) add(Variant::kStackedRows);
+  return texts;
+}
+
+}  // namespace cortado::cuda::hopper

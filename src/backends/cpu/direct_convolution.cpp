@@ -50,6 +50,8 @@ struct Problem {
   int lanes = vector_lanes(), vectors = divide_up(filters, lanes);  // of a group
   int panels = divide_up(vectors, panel_vectors(lanes));
   int piece_depth = 0;
+  // Of a row of the filter, whose inputs lie side by side where a piece has all channels.
+  int joined_taps = 1;
   int64_t blocks = 0;
   std::vector<int64_t> tap_offsets;
   std::vector<std::vector<Window>> windows;  // by axis and place; a pixel's window combines one of each axis
@@ -58,6 +60,8 @@ struct Problem {
       : p(operands), row_major_weights(row_major), end(last) {
     const int most = kPanelTerms / p.taps;
     piece_depth = most >= depth ? depth : most >= kLineFloats ? most / kLineFloats * kLineFloats : most;
+    const auto& columns = p.axes[p.rank - 1];
+    if (piece_depth == p.x_channels && columns.dilation == 1) joined_taps = columns.kernel;
     divide_work();
     locate_taps();
   }
@@ -229,7 +233,8 @@ class Kernel {
       }
       // Short tiles are slow, so the last ones share what is missing.
       const int count = divide_up(pixels, tiles);
-      for (int i = count; i < std::min(pixels, count + kTilePixels); ++i) {
+      // The processor itself fetches whole pixels ahead.
+      for (int i = count; tile.depth < q.p.x_channels && i < std::min(pixels, count + kTilePixels); ++i) {
         const Window& window = tile.windows[i];
         if ((window.inside >> (q.p.taps - 1) & 1) == 0) continue;
         prefetch(tile.x + (window.start + q.tap_offsets.back()), tile.depth);
@@ -278,14 +283,19 @@ class Kernel {
       load_vector(sums[i / kCount][i % kCount], start + i % kCount * kLanes);
     }
     const float* panel = tile.panel;
-    for (int tap = 0; tap < q.p.taps; ++tap) {
+    uint64_t inside_all = ~uint64_t{};
+#pragma GCC unroll 6
+    for (int i = 0; i < kPixels; ++i) inside_all &= tile.windows[i].inside;
+    const int step = inside_all == ~uint64_t{} ? q.joined_taps : 1;
+    const int64_t terms = int64_t{tile.depth} * step;
+    for (int tap = 0; tap < q.p.taps; tap += step) {
       const float* x[kPixels];
 #pragma GCC unroll 6
       for (int i = 0; i < kPixels; ++i) {
         const Window& window = tile.windows[i];
         x[i] = (window.inside >> tap & 1) != 0 ? tile.x + (window.start + q.tap_offsets[tap]) : kZeros;
       }
-      for (int64_t c = 0; c < tile.depth; ++c, panel += kWidth) {
+      for (int64_t c = 0; c < terms; ++c, panel += kWidth) {
         Vector weights[kCount];
 #pragma GCC unroll 4
         for (int j = 0; j < kCount; ++j) load_vector(weights[j], panel + j * kLanes);

@@ -25,27 +25,30 @@ void store_vector(float* to, const Vector& from) {
   std::memcpy(to, &from, sizeof(Vector));
 }
 
-template <typename Vector, int... kLane>
-void interleave(const Vector& a, const Vector& b, Vector& low, Vector& high, std::integer_sequence<int, kLane...>) {
-  constexpr int kLanes = sizeof...(kLane);
-  low = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kLanes)...);
-  high = __builtin_shufflevector(a, b, (kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+// Which lane of two vectors goes to this one of the first result, or of the second. The two lowest bits of a lane's
+// number turn by one, which takes one instruction where a swap would take two. A higher bit swaps places with the
+// vector's.
+constexpr int shuffled_lane(int lane, int second, int bit, int lanes) {
+  if (bit < 4) return lane / 4 * 4 + second * 2 + lane / 2 % 2 + lane % 2 * lanes;
+  return (lane & ~bit) + second * bit + ((lane & bit) != 0 ? lanes : 0);
 }
 
-// Each perfect shuffle rotates the bits of an element's index by one.
-template <typename Vector, int kLanes>
-void transpose_square(Vector (&rows)[kLanes]) {
-#pragma GCC unroll 4
-  for (int round = 1; round < kLanes; round *= 2) {
-    Vector mixed[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
-      interleave(rows[i], rows[i + kLanes / 2], mixed[2 * i], mixed[2 * i + 1],
-                 std::make_integer_sequence<int, kLanes>());
-    }
+template <int kBit, typename Vector, int... kLane>
+void shuffle_rows(Vector (&rows)[sizeof...(kLane)], std::integer_sequence<int, kLane...>) {
+  constexpr int kLanes = sizeof...(kLane);
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  for (int i = 0; i < kLanes; ++i) {
+    if ((i & kBit) != 0) continue;
+    const Vector a = rows[i], b = rows[i + kBit];
+    rows[i] = __builtin_shufflevector(a, b, shuffled_lane(kLane, 0, kBit, kLanes)...);
+    rows[i + kBit] = __builtin_shufflevector(a, b, shuffled_lane(kLane, 1, kBit, kLanes)...);
   }
+}
+
+template <typename Vector, int kLanes, int kBit = kLanes / 2>
+void transpose_square(Vector (&rows)[kLanes]) {
+  shuffle_rows<kBit>(rows, std::make_integer_sequence<int, kLanes>());
+  if constexpr (kBit > 1) transpose_square<Vector, kLanes, kBit / 2>(rows);
 }
 
 // The floats in a register of the instruction set in use.

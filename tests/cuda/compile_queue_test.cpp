@@ -10,7 +10,7 @@ namespace cortado::cuda {
 namespace {
 
 TEST(CompileQueue, CompilesEachTextOnceWithAnyNumberOfWorkers) {
-  for (const int workers : {0, 1, 5}) {
+  for (const size_t workers : {0, 1, 5}) {
     std::atomic<int> compiled = 0;
     CompileQueue queue([&](const std::string& text) { return ++compiled, text + "!"; }, workers);
     for (int i = 0; i < 100; ++i) queue.request(std::to_string(i / 2));

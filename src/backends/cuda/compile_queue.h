@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <future>
@@ -17,7 +18,7 @@ class CompileQueue {
  public:
   using Compile = std::function<std::string(const std::string& text)>;
 
-  CompileQueue(Compile compile, int most_workers) : compile_(std::move(compile)), most_workers_(most_workers) {}
+  CompileQueue(Compile compile, size_t most_workers) : compile_(std::move(compile)), most_workers_(most_workers) {}
   ~CompileQueue() { cancel(); }
   CompileQueue(const CompileQueue&) = delete;
   CompileQueue& operator=(const CompileQueue&) = delete;
@@ -35,17 +36,18 @@ class CompileQueue {
     std::promise<std::string> binary;
   };
 
-  // False if there is none. A worker then counts as ended.
-  bool run_first_job(bool is_worker);
+  // False if there is none, for which a worker waits until the queue closes.
+  bool run_first_job(bool waits);
 
   Compile compile_;
-  int most_workers_;
+  size_t most_workers_;
   std::unordered_map<std::string, std::future<std::string>> binaries_;  // by text
   std::vector<std::thread> workers_;
 
+  std::condition_variable has_changed_;
   std::mutex mutex_;  // for the two below
   std::deque<Job> jobs_;
-  int busy_workers_ = 0;
+  bool is_closing_ = false;
 };
 
 }  // namespace cortado::cuda

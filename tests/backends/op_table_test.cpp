@@ -137,7 +137,10 @@ TEST_P(ChoiceTable, FittedDepthwise) {
   check_preferring<banded_cases>("fitted 0");
 }
 TEST_P(ChoiceTable, BandedDepthwise) { check_band_products<banded_cases>("banded"); }
-TEST_P(ChoiceTable, PlanarDepthwise) { check_band_products<planar_cases>("planar"); }
+TEST_P(ChoiceTable, PlanarDepthwise) {
+  check_band_products<planar_cases>("planar");
+  if (!IsSkipped()) check_preferring<planar_cases>("planar 2");
+}
 TEST_P(ChoiceTable, NarrowConvolutions) {
   if (GetParam().precision == Precision::kFp32) GTEST_SKIP() << "these take tensor cores";
   if (major_capability(backend_for(Place::kCuda).info()) < 8) GTEST_SKIP() << "the card is too old for them";

@@ -15,11 +15,6 @@ struct SharedRuns {
   }
 };
 
-// The last slice may be half empty.
-__device__ __forceinline__ bool has_channel() {
-  return kChannels % kSlice == 0 || blockIdx.x * kSlice + threadIdx.x / 32 < kChannels;
-}
-
 #if !IS_WEIGHT_GRADIENT
 
 constexpr int kFilterRows = Depth::kTaps * Rows::kTaps;
@@ -64,10 +59,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) convolve(const GRID_
       input.share();
       __syncthreads();
       input.fetch(p.input, is_last ? tile + p.parts : tile, is_last ? 0 : plane_tap + 1);
-      if (has_channel()) {
-        convolve_plane(sums, SharedRuns<InputTile>(), words + plane_tap * Rows::kTaps * kRowWords);
-        if (is_last) share_results(sums);
-      }
+      convolve_plane(sums, SharedRuns<InputTile>(), words + plane_tap * Rows::kTaps * kRowWords);
+      if (is_last) share_results(sums);
       __syncthreads();
     }
     OutputTile::write(p.output, tile);
@@ -92,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads) sum_tiles(const GRID
     __syncthreads();
     x.fetch(p.input, tile + p.parts, plane_tap, first_row);
     dy.fetch(p.output, tile + p.parts);
-    if (has_channel()) add_products(sums, SharedRuns<InputTile>(), SharedRuns<OutputTile>());
+    add_products(sums, SharedRuns<InputTile>(), SharedRuns<OutputTile>());
     __syncthreads();
   }
 

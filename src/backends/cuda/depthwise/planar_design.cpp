@@ -299,12 +299,17 @@ std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multi
     }
   }
   std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return all_cycles(tiling, multiprocessors); });
-  // The model errs most between the numbers of blocks, so each has its best.
+  // The model errs most between the numbers of blocks, so each has its best. It also overrates boxes on large filters.
   std::vector<Design> designs;
-  for (const int least_blocks : {2, 1}) {
-    const auto best = std::ranges::find(tilings, least_blocks, &Tiling::least_blocks);
-    if (best != tilings.end()) designs.push_back(design_of(*best, c, multiprocessors));
-  }
+  const auto add_best = [&](const auto& qualifies) {
+    const auto best = std::ranges::find_if(tilings, qualifies);
+    if (best == tilings.end()) return;
+    Design design = design_of(*best, c, multiprocessors);
+    if (std::ranges::count(designs, design.text, &Design::text) == 0) designs.push_back(std::move(design));
+  };
+  add_best([](const Tiling& t) { return t.least_blocks == 2; });
+  add_best([](const Tiling& t) { return t.least_blocks == 1; });
+  add_best([](const Tiling& t) { return t.sizes.run == kRunShapes[0]; });
   return designs;
 }
 

@@ -26,7 +26,7 @@ bool is_covered(const kernels::ConvolutionOperands& c);
 // A smaller filter does not make up for the copies, and a smaller tensor is not worth compiling for.
 bool is_worth_timing(const kernels::ConvolutionOperands& c);
 
-constexpr int kMostDesigns = 2;
+constexpr int kMostDesigns = 3;
 
 // None if the kernels do not cover the convolution, or the scratch is too small.
 std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multiprocessors, int64_t scratch_bytes);

@@ -8,11 +8,13 @@
 namespace cortado::cuda {
 namespace {
 
-// A letter for each member: g is good, l a last resort, and - does not apply.
+// A letter for each member: g is good, l a last resort, h takes half the card, and - does not apply.
 Family family_with(const std::string& name, const std::string& members) {
   const auto build = [=](int index) -> std::optional<Launch> {
     if (members[index] == '-') return std::nullopt;
-    return Launch{.kernel = name + std::to_string(index), .is_last_resort = members[index] == 'l'};
+    return Launch{.kernel = name + std::to_string(index),
+                  .is_last_resort = members[index] == 'l',
+                  .leaves_room = members[index] == 'h'};
   };
   return {name, [=] { return static_cast<int>(members.size()); }, build};
 }
@@ -43,6 +45,17 @@ TEST(Tuner, ARulePassesOverAFamilyThatIsOnlyForTiming) {
   Family timed = family_with("timed", "g");
   timed.is_by_rule = false;
   EXPECT_EQ(Tuner("card", "", {}).choose("problem", {timed, family_with("other", "l")}, false)->kernel, "other0");
+}
+
+TEST(Tuner, AWayOnHalfTheCardWinsIfItIsAlmostAsFast) {
+  const auto chosen = [](float on_half) {
+    const testing::ScratchFolder folder;
+    Tuner tuner("card", folder.path("choices"),
+                [=](const Launch& launch, float /*to_beat*/) { return launch.leaves_room ? on_half : 1; });
+    return tuner.choose("problem", {family_with("whole", "g"), family_with("half", "h")}, true)->kernel;
+  };
+  EXPECT_EQ(chosen(1.05F), "half0");
+  EXPECT_EQ(chosen(1.2F), "whole0");
 }
 
 // A ready way that takes 100 us, and three that must be compiled.

@@ -128,19 +128,17 @@ class Descriptors {
   // cuBLAS's proposals for a small result of a long sum may leave most of the card idle.
   void add_further_splits(int multiprocessors, int64_t scratch_limit) {
     constexpr int64_t kTile = 64, kLeastTerms = 256;  // of a part
-    constexpr size_t kMostSplit = 3;
+    constexpr size_t kMostKernels = 3;
+    if (product_.batch * product_.m * product_.n == 0) return;
     const int64_t tiles = product_.batch * ((product_.m - 1) / kTile + 1) * ((product_.n - 1) / kTile + 1);
     const int64_t fitting = scratch_limit / (4 * product_.batch * product_.m * product_.n);
     const auto most = static_cast<int>(std::min({2 * multiprocessors / tiles, product_.k / kLeastTerms, fitting - 1}));
-    const size_t proposed = algorithms_.size();
     std::set<std::pair<int32_t, int32_t>> kernels;
-    for (size_t i = 0; i < proposed && most >= 8 && kernels.size() < kMostSplit; ++i) {
-      if (4 * number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_SPLITK_NUM) > most) continue;
-      if (!kernels
-               .emplace(number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_ID),
-                        number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_TILE_ID))
-               .second)
-        continue;
+    for (int i = 0; i < proposed_ && most >= 8 && kernels.size() < kMostKernels; ++i) {
+      const std::pair kernel(number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_ID),
+                             number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_TILE_ID));
+      const bool has_few_parts = 4 * number_of(algorithms_[i], CUBLASLT_ALGO_CONFIG_SPLITK_NUM) <= most;
+      if (!has_few_parts || !kernels.insert(kernel).second) continue;
       for (const int parts : {most / 2, most}) {
         cublasLtMatmulHeuristicResult_t algorithm = algorithms_[i];
         if (split(algorithm, parts, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&

@@ -52,6 +52,7 @@ struct Launch {
   bool uses_own_workspace = false;
   bool joins_previous = false;  // it does nothing, since an earlier launch does its work too
   bool is_last_resort = false;  // a choice by rule takes it only if nothing else applies
+  bool leaves_room = false;     // it takes half the card, so that other ops can run beside it
 
   static Launch joined() {
     return {.enqueue = [](cudaStream_t /*stream*/) {}, .joins_previous = true};

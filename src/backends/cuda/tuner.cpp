@@ -19,6 +19,8 @@ constexpr const char* kAnyProblem = "*";
 // A net may have hundreds of short ops. More candidates for each would double its start, and gain it about 0.2%.
 constexpr float kShortOpMilliseconds = 0.025F;
 constexpr int kMostTriedForShortOps = 6;
+// A way is timed alone, but in a step the ops beside it gain from the room that it leaves.
+constexpr float kWeightOfHalfTheCard = 0.9F;
 // Less is not worth compiling for.
 constexpr float kLeastGainMilliseconds = 0.002F;
 
@@ -158,8 +160,9 @@ std::optional<Launch> Tuner::race(const std::string& problem, const std::vector<
       if (is_second_round && !has_chance(family, index, before)) break;
       std::optional<Launch> launch = family.build(index);
       if (!launch) continue;
-      const float milliseconds = stopwatch_(*launch, winner.milliseconds);
-      VLOG(1) << family.name << ", " << launch->kernel << ": " << milliseconds << " ms";
+      const float measured = stopwatch_(*launch, winner.milliseconds);
+      VLOG(1) << family.name << ", " << launch->kernel << ": " << measured << " ms";
+      const float milliseconds = launch->leaves_room ? kWeightOfHalfTheCard * measured : measured;
       const bool is_best = milliseconds < 0.99F * winner.milliseconds;
       if (const std::string fault = is_best && fault_of ? fault_of(*launch) : ""; !fault.empty()) {
         LOG(WARNING) << "The kernel '" << launch->kernel << "' of the family " << family.name

@@ -39,7 +39,9 @@ Family halo_family(Device& device, const Operands& operands, int64_t limit, Suit
     const std::optional<KernelSource> source =
         halo_source(device, operands, {operands.multiprocessors >> index, limit});
     if (!source) return std::nullopt;
-    return source->finish(device.compiler(), operands.scratch.data());
+    Launch launch = source->finish(device.compiler(), operands.scratch.data());
+    launch.leaves_room = index > 0;
+    return launch;
   };
   return {"halo", [size] { return size; }, build, suitability == Suitability::kPoor ? 0 : size};
 }

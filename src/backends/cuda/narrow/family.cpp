@@ -14,7 +14,7 @@ namespace {
 
 using kernels::divide_up;
 
-// Wider products are faster on Hopper's own instructions, and a short op is not worth compiling for.
+// Without a time to beat, a rule compiles these only for few channels and a long op.
 bool suits_rule(const kernels::ConvolutionOperands& c) {
   if (has_unusual_groups(c)) return true;
   const int least = std::min(c.x_channels, c.y_channels) / c.groups,

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/hopper/kernel_source.h"
 #include "backends/cuda/hopper/outer_products.h"
+#include "cuda/hopper_compiling.h"
 
 // What can be checked of Hopper's convolutions without a GPU. The op table checks their numbers where there is one.
 namespace cortado::cuda::hopper {
@@ -39,7 +40,7 @@ TEST(HaloKernels, CompileInEveryType) {
         cube(Kind::kWeightGradient, DType::kF32, 16)}) {
     const std::optional<KernelSource> source = source_for(c, kCard);
     ASSERT_TRUE(source);
-    EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
+    expect_compiles_for_hopper(source->texts.at(0));
   }
 }
 
@@ -49,7 +50,7 @@ TEST(HaloKernels, SplitOnlyTheSumsOfFewTiles) {
   c.images = 1;
   const std::optional<KernelSource> source = source_for(c, kCard, Variant::kSplitSums);
   ASSERT_TRUE(source);
-  EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
+  expect_compiles_for_hopper(source->texts.at(0));
   EXPECT_FALSE(source_for(c, {.multiprocessors = 132, .scratch_bytes = 700 << 10}, Variant::kSplitSums));
 }
 
@@ -58,7 +59,7 @@ TEST(OuterProducts, CompileForAWideDilation) {
   c.axes[0].dilation = c.axes[1].dilation = c.axes[0].pad = c.axes[1].pad = 12;
   const std::optional<KernelSource> source = outer_products_source(c, kCard);
   ASSERT_TRUE(source);
-  EXPECT_FALSE(compile_kernels(source->texts.at(0), 90).empty());
+  expect_compiles_for_hopper(source->texts.at(0));
 }
 
 TEST(HaloKernels, HaveRoomForEveryFilterUpToTheLargest) {

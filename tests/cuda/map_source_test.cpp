@@ -6,6 +6,7 @@
 #include "backends/cuda/hopper/fused_convolution.h"
 #include "backends/cuda/hopper/product.h"
 #include "backends/cuda/map_bundle.h"
+#include "cuda/hopper_compiling.h"
 #include "ir/builder.h"
 #include "ir/fusion.h"
 
@@ -92,7 +93,7 @@ TEST(Epilogues, CompileForHopper) {
     const std::string text = filter == 1 ? hopper::FusedProduct(placed.bound, fusion).text()
                                          : hopper::fused_convolution(placed.bound, fusion, 132)->text();
     ASSERT_FALSE(text.empty());
-    EXPECT_FALSE(compile_kernels(text, 90).empty());
+    expect_compiles_for_hopper(text);
   }
 }
 
@@ -114,7 +115,7 @@ TEST(Prologues, CompileForHopper) {
     ASSERT_NE(first->as<MapOp>(), nullptr);
     const hopper::FusedProduct product(placed.bound, fusion_at(placed.plan.program, first - ops.begin()));
     ASSERT_FALSE(product.text().empty());
-    EXPECT_FALSE(compile_kernels(product.text(), 90).empty());
+    expect_compiles_for_hopper(product.text());
   }
 }
 

@@ -52,7 +52,7 @@ std::string cached_binary(const std::string& text, const KernelTarget& target) {
 
 }  // namespace
 
-std::string compile_kernels(const std::string& text, int architecture, bool as_ptx) {
+std::string compile_kernels(const std::string& text, int architecture, bool as_ptx, std::string* report) {
   // A card that is newer than the toolkit gets PTX, which its driver compiles.
   const int target = nearest_supported(architecture);
   const bool is_native = target == architecture && !as_ptx;
@@ -60,8 +60,9 @@ std::string compile_kernels(const std::string& text, int architecture, bool as_p
   const std::string target_option =
       fmt::format("--gpu-architecture={}_{}{}", is_native ? "sm" : "compute", target, architecture == 90 ? "a" : "");
   // Before Volta there is no __grid_constant__, and the argument is merely copied.
-  const char* options[] = {target_option.c_str(), "--std=c++17", "--disable-warnings", "-default-device",
-                           target < 70 ? "-DGRID_CONSTANT=" : "-DGRID_CONSTANT=__grid_constant__"};
+  std::vector<const char*> options = {target_option.c_str(), "--std=c++17", "--disable-warnings", "-default-device",
+                                      target < 70 ? "-DGRID_CONSTANT=" : "-DGRID_CONSTANT=__grid_constant__"};
+  if (report != nullptr) options.push_back("--ptxas-options=-v");
 
   // For reading them, and for scripts/check_cards.py.
   if (const char* folder = std::getenv("CORTADO_KERNEL_SOURCES")) {
@@ -70,7 +71,7 @@ std::string compile_kernels(const std::string& text, int architecture, bool as_p
 
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, (kPrelude + text).c_str(), "map.cu", 0, nullptr, nullptr);
-  if (status == NVRTC_SUCCESS) status = nvrtcCompileProgram(program, std::size(options), options);
+  if (status == NVRTC_SUCCESS) status = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   const auto fetch = [&](auto get_size, auto get) {
     size_t size = 0;
     get_size(program, &size);
@@ -81,6 +82,7 @@ std::string compile_kernels(const std::string& text, int architecture, bool as_p
   std::string result = status != NVRTC_SUCCESS ? fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog)
                        : is_native             ? fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN)
                                                : fetch(nvrtcGetPTXSize, nvrtcGetPTX);
+  if (report != nullptr) *report = fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog);
   nvrtcDestroyProgram(&program);
   if (status != NVRTC_SUCCESS) {
     throw UserError("NVRTC could not compile a kernel: {}\n{}", nvrtcGetErrorString(status), result.c_str());

@@ -12,8 +12,10 @@
 namespace cortado::cuda {
 
 // Compiles a generated text, after the prelude, for a compute capability such as 90. It needs no GPU. The result is
-// machine code, or PTX if that is asked for or NVRTC does not know the card.
-std::string compile_kernels(const std::string& text, int architecture, bool as_ptx = false);
+// machine code, or PTX if that is asked for or NVRTC does not know the card. `report` gets what ptxas says of registers
+// and speed.
+std::string compile_kernels(const std::string& text, int architecture, bool as_ptx = false,
+                            std::string* report = nullptr);
 
 // The card that kernels are compiled for.
 struct KernelTarget {

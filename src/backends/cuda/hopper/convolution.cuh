@@ -159,7 +159,8 @@ struct Convolver {
       Sums sums;
       EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-      for (int chunk = 0; chunk < share.count; ++chunk, input_turn.advance()) {
+      // With share.count as the only bound, ptxas makes the products in tf32 wait for each other.
+      for (int chunk = 0; chunk < (kIsSplit ? share.count : p.plane_taps * p.chunks); ++chunk, input_turn.advance()) {
         inputs[warpgroup].await(input_turn);
         const Descriptor input =
             describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);

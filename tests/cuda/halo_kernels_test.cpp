@@ -54,6 +54,16 @@ TEST(HaloKernels, SplitOnlyTheSumsOfFewTiles) {
   EXPECT_FALSE(source_for(c, {.multiprocessors = 132, .scratch_bytes = 700 << 10}, Variant::kSplitSums));
 }
 
+TEST(HaloKernels, OnlyASmallWeightGradientFitsHalfTheCard) {
+  constexpr Resources kHalf{.multiprocessors = 66, .scratch_bytes = int64_t{256} << 20};
+  const auto blocks = [&](const kernels::ConvolutionOperands& c) {
+    return source_for(c, kHalf).value_or(KernelSource{}).blocks;
+  };
+  const int few = blocks(square(Kind::kWeightGradient, DType::kBF16, 16, 32, 128, 3));
+  EXPECT_TRUE(few > 33 && few <= 66) << few;
+  EXPECT_GT(blocks(cube(Kind::kWeightGradient, DType::kBF16, 512)), 66);
+}
+
 TEST(OuterProducts, CompileForAWideDilation) {
   kernels::ConvolutionOperands c = square(Kind::kWeightGradient, DType::kF32, 41, 512, 1024, 3);
   c.axes[0].dilation = c.axes[1].dilation = c.axes[0].pad = c.axes[1].pad = 12;

@@ -47,15 +47,16 @@ TEST(Tuner, ARulePassesOverAFamilyThatIsOnlyForTiming) {
   EXPECT_EQ(Tuner("card", "", {}).choose("problem", {timed, family_with("other", "l")}, false)->kernel, "other0");
 }
 
-TEST(Tuner, AWayOnHalfTheCardWinsIfItIsAlmostAsFast) {
-  const auto chosen = [](float on_half) {
+TEST(Tuner, AShortWayOnHalfTheCardWinsIfItIsAlmostAsFast) {
+  const auto chosen = [](float on_whole, float on_half) {
     const testing::ScratchFolder folder;
     Tuner tuner("card", folder.path("choices"),
-                [=](const Launch& launch, float /*to_beat*/) { return launch.leaves_room ? on_half : 1; });
+                [=](const Launch& launch, float /*to_beat*/) { return launch.leaves_room ? on_half : on_whole; });
     return tuner.choose("problem", {family_with("whole", "g"), family_with("half", "h")}, true)->kernel;
   };
-  EXPECT_EQ(chosen(1.05F), "half0");
-  EXPECT_EQ(chosen(1.2F), "whole0");
+  EXPECT_EQ(chosen(0.01F, 0.0105F), "half0");
+  EXPECT_EQ(chosen(0.01F, 0.012F), "whole0");
+  EXPECT_EQ(chosen(1, 1.05F), "whole0");
 }
 
 // A ready way that takes 100 us, and three that must be compiled.

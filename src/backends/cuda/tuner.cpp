@@ -19,10 +19,14 @@ constexpr const char* kAnyProblem = "*";
 // A net may have hundreds of short ops. More candidates for each would double its start, and gain it about 0.2%.
 constexpr float kShortOpMilliseconds = 0.025F;
 constexpr int kMostTriedForShortOps = 6;
-// A way is timed alone, but in a step the ops beside it gain from the room that it leaves.
-constexpr float kWeightOfHalfTheCard = 0.9F;
 // Less is not worth compiling for.
 constexpr float kLeastGainMilliseconds = 0.002F;
+
+// A way is timed alone, but in a step short ops run beside it and gain from the room that it leaves.
+float within_step(const Launch& launch, float milliseconds) {
+  constexpr float kMostGainMilliseconds = 0.0015F;
+  return launch.leaves_room ? std::max(0.9F * milliseconds, milliseconds - kMostGainMilliseconds) : milliseconds;
+}
 
 bool has_chance(const Family& family, int index, float to_beat) {
   return family.expected_milliseconds(index) + kLeastGainMilliseconds < to_beat;
@@ -162,7 +166,7 @@ std::optional<Launch> Tuner::race(const std::string& problem, const std::vector<
       if (!launch) continue;
       const float measured = stopwatch_(*launch, winner.milliseconds);
       VLOG(1) << family.name << ", " << launch->kernel << ": " << measured << " ms";
-      const float milliseconds = launch->leaves_room ? kWeightOfHalfTheCard * measured : measured;
+      const float milliseconds = within_step(*launch, measured);
       const bool is_best = milliseconds < 0.99F * winner.milliseconds;
       if (const std::string fault = is_best && fault_of ? fault_of(*launch) : ""; !fault.empty()) {
         LOG(WARNING) << "The kernel '" << launch->kernel << "' of the family " << family.name

@@ -40,7 +40,7 @@ Family halo_family(Device& device, const Operands& operands, int64_t limit, Suit
         halo_source(device, operands, {operands.multiprocessors >> index, limit});
     if (!source) return std::nullopt;
     Launch launch = source->finish(device.compiler(), operands.scratch.data());
-    launch.leaves_room = index > 0;
+    launch.leaves_room = index > 0 && 2 * source->blocks <= operands.multiprocessors;
     return launch;
   };
   return {"halo", [size] { return size; }, build, suitability == Suitability::kPoor ? 0 : size};

@@ -12,6 +12,7 @@ namespace {
 KernelSource one_after_the_other(KernelSource first, KernelSource second) {
   first.texts.insert(first.texts.end(), second.texts.begin(), second.texts.end());
   first.cycles += second.cycles;
+  first.blocks = std::max(first.blocks, second.blocks);
   first.finish = [first = std::move(first.finish), second = std::move(second.finish)](KernelCompiler& compiler,
                                                                                       std::byte* scratch) {
     const Launch earlier = first(compiler, scratch), later = second(compiler, scratch);

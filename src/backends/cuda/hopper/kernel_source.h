@@ -18,6 +18,7 @@ struct KernelSource {
   std::vector<std::string> texts;
   std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
   double cycles = 0;  // about how long they take, if their sums are split
+  int blocks = 0;     // of a weight gradient's largest launch
 };
 
 struct Resources {

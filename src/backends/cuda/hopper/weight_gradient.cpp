@@ -169,7 +169,7 @@ std::optional<KernelSource> weight_gradient_source(const Problem& p, const Resou
     return Launch{enqueue, fmt::format("halo tiles of {}x{}, {} blocks", design.tile_height, kTileWidth, grid.x),
                   scratch_bytes_of(design, bands)};
   };
-  return KernelSource{{text}, finish};
+  return KernelSource{.texts = {text}, .finish = finish, .blocks = static_cast<int>(grid.x)};
 }
 
 }  // namespace cortado::cuda::hopper

@@ -97,6 +97,17 @@ TEST(PlanarKernels, TakeCubesForAVolume) {
   }
 }
 
+// Boxes would suit the image, but their many products would not fit the shared memory.
+TEST(PlanarKernels, CompileForALongFilterOnANarrowImage) {
+  kernels::ConvolutionOperands c = square(Kind::kWeightGradient, DType::kBF16, 64, 51);
+  c.images = 64, c.taps = 51;
+  c.axes[0] = {.x = 8, .y = 8};
+  c.axes[1].x = c.axes[1].y = 2;
+  const std::vector<planar::Design> designs = planar::designs_for(c, 132, 64 << 20);
+  ASSERT_FALSE(designs.empty());
+  for (const planar::Design& design : designs) EXPECT_FALSE(compile_kernels(design.text, 80).empty());
+}
+
 TEST(PlanarKernels, StayWithinTheScratch) {
   for (const Kind kind : {Kind::kForward, Kind::kDataGradient, Kind::kWeightGradient}) {
     kernels::ConvolutionOperands c = square(kind, DType::kBF16, 24, 13);

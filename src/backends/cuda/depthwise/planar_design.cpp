@@ -29,6 +29,7 @@ constexpr int kLargestFilter = 64, kLongestRow = 128, kLargestStride = 4, kLarge
 constexpr int kSegments[] = {1, 2, 3, 4, 6, 8, 12, 16, 32};
 constexpr RunShape kRunShapes[] = {{1, 1, 8}, {1, 2, 4}, {2, 1, 4}, {2, 2, 2}};
 constexpr int kMostProducts = 1600;  // in the unrolled loop, which must be quick to compile and to fetch
+constexpr int kMostSharedBytes = 48 << 10;
 constexpr int64_t kMostScratchBytes = int64_t{1} << 30;
 
 // A data gradient is a convolution of dy with the filter turned round.
@@ -135,7 +136,7 @@ int tiles_of(const Lines& lines, const BandSizes& sizes) {
          divide_up(runs_along(lines[2]), sizes.runs);
 }
 
-// Of a multiprocessor for one plane of the filter and one tile; nothing if a thread lacks the registers.
+// Of a multiprocessor for one plane of the filter and one tile; nothing if it lacks the registers or the memory.
 std::optional<double> cycles_of(const BandSizes& t, const Lines& lines, bool is_weight_gradient, int registers) {
   const int span = lines[2].span(), pairs = divide_up(span, 2), runs = t.strip_rows * t.runs;
   const int input_runs = t.runs + span - 1, rows_at_once = std::min(t.strip_rows, t.band_rows);
@@ -143,6 +144,9 @@ std::optional<double> cycles_of(const BandSizes& t, const Lines& lines, bool is_
       is_weight_gradient ? 4 * pairs * t.band_rows + 2 * rows_at_once * t.runs : 4 * runs + rows_at_once * span;
   // Two rows of inputs are on their way while one is multiplied.
   if (held + 6 * input_runs > registers || runs * t.band_rows * pairs > kMostProducts) return std::nullopt;
+  // Each warp sums the diagonals of its products in shared memory.
+  const int shared_bytes = kPlanarWarps * (lines[1].run > 1 ? 2 : 1) * pairs * 16 * 8 * 4;
+  if (is_weight_gradient && shared_bytes > kMostSharedBytes) return std::nullopt;
   const double loads =
       2 * (t.strip_rows + t.band_rows - 1) * input_runs + (is_weight_gradient ? 2 * runs : t.band_rows * span);
   const double products = 0.4 * runs * t.band_rows * (is_weight_gradient ? 2 * pairs : span);

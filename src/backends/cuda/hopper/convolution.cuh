@@ -50,10 +50,10 @@ __device__ __forceinline__ void for_each_task(const ConvolutionArguments& p, int
 }
 
 // The chunks that this block sums, of those of all planes.
-struct Share {
+struct OwnChunks {
   int first, count;
 
-  __device__ explicit Share(const ConvolutionArguments& p) : first(0), count(p.plane_taps * p.chunks) {
+  __device__ explicit OwnChunks(const ConvolutionArguments& p) : first(0), count(p.plane_taps * p.chunks) {
     if (!kIsSplit) return;
     first = blockIdx.z * count / p.splits;
     count = (blockIdx.z + 1) * count / p.splits - first;
@@ -65,7 +65,7 @@ __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Rin
   Turn<kWeightSlots> turn;
   const auto fetch = [&](int a_block, int) {
     const int rows = p.plane_taps * p.chunks * kRows;
-    const Share share(p);
+    const OwnChunks share(p);
     for (int row = share.first * kRows; row < (share.first + share.count) * kRows; ++row, turn.advance()) {
       const char* from = static_cast<const char*>(p.packed_weights) + (a_block * rows + row) * kFilterRowBytes;
       copy_bytes(slots + turn.slot * kFilterRowBytes, from, kFilterRowBytes, ring.claim(turn, kFilterRowBytes));
@@ -77,7 +77,7 @@ __device__ __forceinline__ void fetch_weights(const ConvolutionArguments& p, Rin
 __device__ __forceinline__ void fetch_inputs(const ConvolutionArguments& p, int warpgroup, Ring<kInputSlots>& ring,
                                              unsigned slots) {
   Turn<kInputSlots> turn;
-  const Share share(p);
+  const OwnChunks share(p);
   for_each_task(p, warpgroup, [&](int a_block, int index) {
     const Tile tile = tile_at(p.tiling, index, kTileHeight);
     for (int tap = 0; tap < p.plane_taps; ++tap) {
@@ -146,7 +146,7 @@ struct Convolver {
     Turn<kInputSlots> input_turn, last_input;
     // The second warpgroup starts late, so that one multiplies while the other stores.
     static_assert(kKeepsWeights || kWeightSlots >= 2, "without a lead, nothing would wake it");
-    const Share share(p);
+    const OwnChunks share(p);
     int lead = min(kKeepsWeights ? kWeightSlots : min(kWeightSlots / 2, 3), share.count * kRows);
     if (warpgroup == 1) asm volatile("bar.sync 4, %0;" ::"n"(2 * kWarpgroupThreads) : "memory");
     for_each_task(p, warpgroup, [&](int a_block, int index) INLINED {

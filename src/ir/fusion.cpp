@@ -46,11 +46,10 @@ int load_of(const Op& op, const View& view) {
 }
 
 bool is_short_halo_convolution(const Op& original) {
+  if (!all_are(original.as<ConvolutionOp>()->geometry.stride, 1)) return false;
   const Op op = restated_convolution(original);
   // An epilogue relies on the result's channels, which a restated data gradient may join.
-  if (!all_are(original.as<ConvolutionOp>()->geometry.stride, 1) ||
-      op.outputs[0].shape[1] != original.outputs[0].shape[1])
-    return false;
+  if (op.outputs[0].shape[1] != original.outputs[0].shape[1]) return false;
   const Shape& weights = op.inputs[1].shape;
   const ConvolutionGeometry& g = op.as<ConvolutionOp>()->geometry;
   const int64_t terms = weights.count() / op.outputs[0].shape[1];

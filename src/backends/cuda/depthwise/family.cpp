@@ -86,22 +86,21 @@ Launch prepare_weight_gradient(Device& device, const Operands& operands, const D
   return launch;
 }
 
-std::optional<Launch> prepare(Device& device, const Operands& operands, const Design* design, int64_t scratch_limit) {
-  if (design == nullptr) return std::nullopt;
-  const Arguments& arguments = design->parts[0].arguments;
+std::optional<Launch> prepare(Device& device, const Operands& operands, const Design& design, int64_t scratch_limit) {
+  const Arguments& arguments = design.parts[0].arguments;
   const int weights = arguments.all_taps * arguments.columns.input_offset;
   const int64_t copies = scratch_limit / 4 / weights;
   if (copies == 0) return std::nullopt;
   return operands.op.as<ConvolutionOp>()->kind == ConvolutionOp::Kind::kWeightGradient
-             ? prepare_weight_gradient(device, operands, *design, weights, copies)
-             : prepare_convolution(device, operands, *design, weights);
+             ? prepare_weight_gradient(device, operands, design, weights, copies)
+             : prepare_convolution(device, operands, design, weights);
 }
 
 Family compiled_family(Device& device, const Operands& operands, const std::vector<Design>& designs,
                        int64_t scratch_limit) {
   const auto size = static_cast<int>(designs.size());
   const auto build = [&device, &operands, designs, scratch_limit](int index) {
-    return prepare(device, operands, &designs[index], scratch_limit);
+    return prepare(device, operands, designs[index], scratch_limit);
   };
   return {"depthwise", [size] { return size; }, build, size};
 }
@@ -110,27 +109,21 @@ Family compiled_family(Device& device, const Operands& operands, const std::vect
 Family fitted_family(Device& device, const Operands& operands, double loose_cost, int64_t scratch_limit) {
   const OnDemand<Design> designs(
       [&operands] { return designs_for(convolution_of(operands), operands.multiprocessors, Fit::kExact); });
-  const auto build = [&device, &operands, designs, scratch_limit](int index) {
-    return prepare(device, operands, designs.at(index), scratch_limit);
-  };
-  const auto expected_milliseconds = [&device, &operands, designs, loose_cost](int index) {
+  Family family = designs.family("fitted", 1, [&device, &operands, scratch_limit](const Design& design) {
+    return prepare(device, operands, design, scratch_limit);
+  });
+  family.is_by_rule = false;
+  const auto expect = [&device, &operands, loose_cost](const Design& design) {
     constexpr double kShareOfPeak = 0.65;
-    if (designs.at(index) == nullptr || designs.at(index)->cost > 0.95 * loose_cost)
-      return std::numeric_limits<float>::infinity();
+    if (design.cost > 0.95 * loose_cost) return std::numeric_limits<float>::infinity();
     const double instructions_per_second = kShareOfPeak * device.peaks().fp32_flops / 2;
-    return std::max(static_cast<float>(1e3 * designs.at(index)->cost / instructions_per_second),
+    return std::max(static_cast<float>(1e3 * design.cost / instructions_per_second),
                     device.least_milliseconds_to_move(operands));
   };
-  const auto request = [&device, designs](int index) {
-    if (designs.at(index) == nullptr) return;
-    for (const Part& part : designs.at(index)->parts) device.compiler().request({part.text});
-  };
-  return {.name = "fitted",
-          .size = [] { return 1; },
-          .build = build,
-          .is_by_rule = false,
-          .expected_milliseconds = expected_milliseconds,
-          .request = request};
+  designs.leave_for_second_round(family, expect, [&device](const Design& design) {
+    for (const Part& part : design.parts) device.compiler().request({part.text});
+  });
+  return family;
 }
 
 std::vector<banded::Design> banded_designs_of(const Device& device, const Operands& operands) {
@@ -180,14 +173,13 @@ std::vector<planar::Design> planar_designs_of(const Device& device, const Operan
 }
 
 Family planar_family(Device& device, const Operands& operands, int64_t scratch_limit) {
-  constexpr int kSize = planar::kMostDesigns;
   const OnDemand<planar::Design> designs(
       [&device, &operands, scratch_limit] { return planar_designs_of(device, operands, scratch_limit); });
-  const auto build = [&device, &operands, designs](int index) -> std::optional<Launch> {
-    if (designs.at(index) == nullptr) return std::nullopt;
-    return planar::prepare(device.compiler(), convolution_of(operands), *designs.at(index), operands.scratch.data());
-  };
-  return {"planar", [] { return kSize; }, build, planar::is_worth_timing(convolution_of(operands)) ? kSize : 0};
+  Family family = designs.family("planar", planar::kMostDesigns, [&device, &operands](const planar::Design& design) {
+    return planar::prepare(device.compiler(), convolution_of(operands), design, operands.scratch.data());
+  });
+  if (!planar::is_worth_timing(convolution_of(operands))) family.most_tried = 0;
+  return family;
 }
 
 }  // namespace

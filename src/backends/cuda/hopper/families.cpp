@@ -1,9 +1,8 @@
 #include "backends/cuda/hopper/families.h"
 
-#include <limits>
-
 #include "backends/cuda/cudnn_weaknesses.h"
 #include "backends/cuda/hopper/outer_products.h"
+#include "backends/cuda/on_demand.h"
 
 namespace cortado::cuda::hopper {
 namespace {
@@ -58,27 +57,19 @@ Family stacked_rows_family(Device& device, const Operands& operands, int64_t lim
 }
 
 Family split_sums_family(Device& device, const Operands& operands, int64_t limit) {
-  const auto source = [&device, &operands, limit] {
-    return halo_source(device, operands, {operands.multiprocessors, limit}, Variant::kSplitSums);
-  };
-  const auto build = [&device, &operands, source](int /*index*/) -> std::optional<Launch> {
-    const std::optional<KernelSource> found = source();
-    return found ? std::optional(found->finish(device.compiler(), operands.scratch.data())) : std::nullopt;
-  };
-  const auto expected_milliseconds = [source](int /*index*/) {
-    constexpr double kCyclesOfMillisecond = 1.755e6;
-    const std::optional<KernelSource> found = source();
-    return found ? static_cast<float>(found->cycles / kCyclesOfMillisecond) : std::numeric_limits<float>::infinity();
-  };
-  const auto request = [&device, source](int /*index*/) {
-    if (const std::optional<KernelSource> found = source()) device.compiler().request(found->texts);
-  };
-  return {.name = "split",
-          .size = [] { return 1; },
-          .build = build,
-          .is_by_rule = false,
-          .expected_milliseconds = expected_milliseconds,
-          .request = request};
+  const OnDemand<KernelSource> sources([&device, &operands, limit] {
+    const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, Variant::kSplitSums);
+    return source ? std::vector{*source} : std::vector<KernelSource>();
+  });
+  Family family = sources.family("split", 1, [&device, &operands](const KernelSource& source) {
+    return source.finish(device.compiler(), operands.scratch.data());
+  });
+  family.is_by_rule = false;
+  constexpr double kCyclesOfMillisecond = 1.755e6;
+  sources.leave_for_second_round(
+      family, [](const KernelSource& source) { return static_cast<float>(source.cycles / kCyclesOfMillisecond); },
+      [&device](const KernelSource& source) { device.compiler().request(source.texts); });
+  return family;
 }
 
 std::vector<std::string> halo_kernel_texts(const Device& device, const Operands& operands, int64_t limit, bool tune) {

@@ -1,7 +1,6 @@
 #include "backends/cuda/narrow/family.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "backends/cuda/cudnn_weaknesses.h"
 #include "backends/cuda/narrow/cost.h"
@@ -82,27 +81,17 @@ float expected_milliseconds(const Device& device, const Operands& operands, cons
 Family family(Device& device, const Operands& operands, int64_t scratch_limit) {
   const OnDemand<Design> designs(
       [&device, &operands, scratch_limit] { return designs_of(device, operands, scratch_limit); });
-  const auto build = [&device, &operands, designs](int index) -> std::optional<Launch> {
-    const Design* design = designs.at(index);
-    return design != nullptr ? std::optional(prepare(device.compiler(), operands, *design)) : std::nullopt;
-  };
+  Family family = designs.family("narrow", kMostDesigns, [&device, &operands](const Design& design) {
+    return prepare(device.compiler(), operands, design);
+  });
   const kernels::ConvolutionOperands c = convolution_of(operands);
-  Family family{.name = "narrow",
-                .size = [] { return kMostDesigns; },
-                .build = build,
-                .most_tried = kMostDesigns,
-                .is_by_rule = suits_rule(c)};
+  family.is_by_rule = suits_rule(c);
   // Nothing else may apply there but cuDNN, which would take seconds to time.
   if (has_unusual_groups(c)) return family;
   family.most_tried = 2;  // the third seldom wins by enough to be worth its compiling
-  family.expected_milliseconds = [&device, &operands, designs](int index) {
-    const Design* design = designs.at(index);
-    return design != nullptr ? expected_milliseconds(device, operands, *design)
-                             : std::numeric_limits<float>::infinity();
-  };
-  family.request = [&device, designs](int index) {
-    if (const Design* design = designs.at(index)) device.compiler().request({design->text()});
-  };
+  designs.leave_for_second_round(
+      family, [&device, &operands](const Design& design) { return expected_milliseconds(device, operands, design); },
+      [&device](const Design& design) { device.compiler().request({design.text()}); });
   return family;
 }
 

@@ -28,6 +28,17 @@ Value gather_from_pieces(Value source, int axis, Value index) {
   return where(less(index, border), from_first, from_second);
 }
 
+// The 16-bit value that `x` is an exact copy of, or else x. A gather needs its source in memory, and few of its
+// numbers.
+Value before_widening(Value x) {
+  Builder& builder = x.builder();
+  const Op* op = builder.target().optimize ? defining_op(x) : nullptr;
+  if (op == nullptr || builder.dtype(x) != DType::kF32 || without_copies(x).id() == x.id()) return x;
+  const View& original = op->inputs[0];
+  const bool is_exact = !original.is_index() && builder.buffer(original.buffer).settled;
+  return is_exact ? builder.wrap(original) : x;
+}
+
 }  // namespace
 
 Value reshape(Value x, const Shape& shape) {
@@ -163,6 +174,8 @@ Value gather(Value source, int axis, Value index) {
   if (source.shape()[axis] == 0) return builder.constant(0, shape);
   if (const Value picked = gather_from_pieces(source, axis, index)) return picked;
   if (builder.view(source).is_index()) source = builder.copy(source, row_major(rank), DType::kF32);
+  const DType type = float_type(source);
+  source = before_widening(source);
 
   const Node pick{.fn = Fn::kGather,
                   .a = 0,
@@ -171,8 +184,8 @@ Value gather(Value source, int axis, Value index) {
                   .extent = static_cast<int32_t>(source.shape()[axis])};
   const View& leader = builder.view(builder.view(index).footprint() == shape.count() ? index : source);
   return builder.emit(MapOp{shape, {Node{.fn = Fn::kLoad, .slot = 0}, pick}, {{1}}},
-                      fmt::format("gather {} {}", pick.stride, pick.extent), {index, slice(source, axis, 0, 1)},
-                      {{shape, float_type(source), leader.order(default_order(rank))}})[0];
+                      fmt::format("gather {} {} {}", pick.stride, pick.extent, name_of(type)),
+                      {index, slice(source, axis, 0, 1)}, {{shape, type, leader.order(default_order(rank))}})[0];
 }
 
 Value scatter_add_rows(Value updates, Value index, int64_t count) {

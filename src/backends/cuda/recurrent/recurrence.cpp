@@ -21,7 +21,7 @@ using recurrent::Problem;
 struct StepArguments {
   kernels::RecurrenceOperands p;
   std::byte *carry, *state, *products;
-  int step;
+  int step, parts;
 };
 
 Launch prepare_persistent(Device& device, const Operands& operands, const Problem& problem, const Design& design) {
@@ -41,21 +41,28 @@ Launch prepare_persistent(Device& device, const Operands& operands, const Proble
                                design.teams, design.team_blocks, design.streams, design.row_splits)};
 }
 
-// Every step's product has the same addresses, so that cuBLAS is set up once.
-std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands, const Problem& problem,
+// Every step's product has the same addresses, so that cuBLAS is set up once. A gradient's has a long sum and a small
+// result, so it may fill the card better in `parts`, one for each gate.
+std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands, const Problem& problem, int parts,
                                        const std::string& name, bool tune) {
-  const RecurrenceWorkspace parts(operands.op, /*gpu=*/true);
+  const RecurrenceWorkspace workspace(operands.op, /*gpu=*/true);
   std::byte* scratch = operands.scratch.data();
-  const StepArguments first = {recurrence_operands(operands.op, operands.bound), scratch + parts.carry,
-                               scratch + parts.state, scratch + parts.products, 0};
-  const Product product = {.m = problem.streams,
+  const StepArguments first = {recurrence_operands(operands.op, operands.bound),
+                               scratch + workspace.carry,
+                               scratch + workspace.state,
+                               scratch + workspace.products,
+                               0,
+                               0};
+  const int terms = problem.depth() / parts, batch_stride = parts > 1 ? terms : 0;
+  const Product product = {.batch = parts,
+                           .m = problem.streams,
                            .n = problem.width(),
-                           .k = problem.depth(),
-                           .a = {first.state, false, problem.depth()},
-                           .b = {operands.input(1), true, problem.depth()},
+                           .k = terms,
+                           .a = {first.state, false, problem.depth(), batch_stride},
+                           .b = {operands.input(1), true, problem.depth(), batch_stride},
                            .c = first.products};
-  const std::optional<Launch> multiply =
-      device.tuner().choose(name + "/product", {cublas_family(device, product, operands, parts.carry)}, tune);
+  const std::optional<Launch> multiply = device.tuner().choose(
+      name + (parts > 1 ? "/parts" : "/product"), {cublas_family(device, product, operands, workspace.carry)}, tune);
   if (!multiply) return std::nullopt;
 
   const Kernel kernel = device.compiler().get(recurrent::stepwise_text(problem), "run_step");
@@ -67,11 +74,12 @@ std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands,
     }
     for (StepArguments arguments = first; arguments.step < first.p.steps; ++arguments.step) {
       const bool has_product = !problem.gradient || arguments.step > 0;
+      arguments.parts = has_product ? parts : 0;
       if (has_product) multiply->enqueue(stream);
       kernel.launch(blocks, kThreads, &arguments, stream, /*early=*/has_product);
     }
   };
-  return Launch{enqueue, "stepwise, " + multiply->kernel, parts.bytes};
+  return Launch{enqueue, (parts > 1 ? "stepwise by gates, " : "stepwise, ") + multiply->kernel, workspace.bytes};
 }
 
 }  // namespace
@@ -102,10 +110,15 @@ Launch prepare_recurrence(Device& device, const Operands& operands, bool tune) {
   // A graph of many steps takes long to build, so that way is timed only where it has a chance.
   const double stepwise_cycles = recurrent::stepwise_cycles(problem, operands.multiprocessors);
   const bool has_chance = designs.empty() || stepwise_cycles < 2 * designs[0].step_cycles;
+  const int stepwise_count = problem.gradient && problem.gates > 1 ? 2 : 1;
   std::vector<Family> families = {
       {"persistent", [&] { return design_count; },
        [&](int index) { return prepare_persistent(device, operands, problem, designs[index]); }, design_count},
-      {"stepwise", [] { return 1; }, [&](int) { return prepare_stepwise(device, operands, problem, name, tune); }, 1}};
+      {"stepwise", [&] { return stepwise_count; },
+       [&](int index) {
+         return prepare_stepwise(device, operands, problem, index > 0 ? problem.gates : 1, name, tune);
+       },
+       stepwise_count}};
   if (designs.empty() || stepwise_cycles < designs[0].step_cycles) std::swap(families[0], families[1]);
   if (!has_chance) families[1].good_enough = std::numeric_limits<float>::max();
 

@@ -282,7 +282,8 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
 }
 
 bool is_worth_timing(const kernels::ConvolutionOperands& c) {
-  return c.taps >= 64 && 1.0 * c.images * c.y_places * c.y_channels * c.taps >= 1e8;
+  // In one dimension they take over where the banded kernels end.
+  return c.taps >= (c.rank == 1 ? 52 : 64) && 1.0 * c.images * c.y_places * c.y_channels * c.taps >= 1e8;
 }
 
 std::vector<Design> designs_for(const kernels::ConvolutionOperands& c, int multiprocessors, int64_t scratch_bytes) {

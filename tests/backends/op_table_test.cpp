@@ -114,6 +114,15 @@ TEST_P(OpTable, LargeAttention) { check<large_attention_cases>(); }
 TEST_P(ChoiceTable, OuterProducts) { check_preferring<outer_product_cases>("outer 0"); }
 TEST_P(ChoiceTable, StackedRows) { check_preferring<stacked_row_cases>("stacked 0", has_halo_kernels()); }
 TEST_P(ChoiceTable, SplitHalo) { check_preferring<split_sum_cases>("split 0", has_halo_kernels()); }
+TEST_P(ChoiceTable, TapwiseConvolutions) {
+  if (!has_halo_kernels()) GTEST_SKIP() << "these take Hopper's tensor cores";
+  for (int shape = 0; shape < 5; ++shape) {
+    SCOPED_TRACE(shape);
+    const std::string member = fmt::format("tapwise {}", shape);
+    check_preferring<tapwise_cases>(member, true);
+    if (GetParam().precision != Precision::kTf32) check_preferring<tapwise_weight_gradient_cases>(member, true);
+  }
+}
 TEST_P(ChoiceTable, ColumnProducts) {
   check_preferring<column_product_cases>("columns 0");
   check_preferring<column_product_cases>("columns+bias 0");
@@ -148,7 +157,9 @@ TEST_P(ChoiceTable, NarrowConvolutions) {
   for (const char* member : {"narrow 0", "narrow 1", "narrow 2"}) check_preferring<large_narrow_cases>(member, true);
 }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
-TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
+TEST_P(ChoiceTable, StepwiseRecurrences) {
+  for (const char* member : {"stepwise 0", "stepwise 1"}) check_preferring<recurrence_cases>(member);
+}
 TEST_P(OpTable, Fusions) {
   static std::vector<Case> cases = fusion_cases();
   check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});

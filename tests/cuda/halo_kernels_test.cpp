@@ -52,6 +52,8 @@ TEST(HaloKernels, SplitOnlyTheSumsOfFewTiles) {
   ASSERT_TRUE(source);
   expect_compiles_for_hopper(source->texts.at(0));
   EXPECT_FALSE(source_for(c, {.multiprocessors = 132, .scratch_bytes = 700 << 10}, Variant::kSplitSums));
+  c.dtype = c.result_type = DType::kF32;
+  expect_compiles_for_hopper(source_for(c, kCard, Variant::kSplitSums).value().texts.at(0));
 }
 
 TEST(HaloKernels, OnlyASmallWeightGradientFitsHalfTheCard) {

@@ -129,6 +129,7 @@ std::vector<Family> general_families(Device& device, const Operands& operands, i
   if (suitability == hopper::Suitability::kGood)
     families.push_back(hopper::halo_family(device, operands, limit, suitability));
   families.push_back(hopper::outer_products_family(device, operands, limit));
+  families.push_back(hopper::tapwise_family(device, operands, limit));
   // These usually follow cuDNN, so that a choice by rule compiles no kernel for each shape.
   const auto add_columns_and_narrow = [&] {
     if (c.taps > 1) add_plain(column_products_family(device, operands, limit));

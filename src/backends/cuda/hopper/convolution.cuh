@@ -159,8 +159,9 @@ struct Convolver {
       Sums sums;
       EACH(i, kTileHeight * 4) sums[i] = bias[i / 2 % 2];
 
-      // With share.count as the only bound, ptxas makes the products in tf32 wait for each other.
-      for (int chunk = 0; chunk < (kIsSplit ? share.count : p.plane_taps * p.chunks); ++chunk, input_turn.advance()) {
+      // Where ptxas sees a way around this loop, it makes the products in tf32 wait for each other.
+      int chunk = 0;
+      do {
         inputs[warpgroup].await(input_turn);
         const Descriptor input =
             describe(input_slots(warpgroup) + input_turn.slot * kInputSlotBytes, kChunkBytes, 0, kPitch);
@@ -182,7 +183,8 @@ struct Convolver {
           if (warpgroup == 0 && lead > 0 && --lead == 0) asm volatile("bar.arrive 4, %0;" ::"n"(2 * kWarpgroupThreads));
         }
         last_input = input_turn;
-      }
+        input_turn.advance();
+      } while (++chunk < share.count);
       finish_products(sums);
       inputs[warpgroup].release(last_input);
       if (kKeepsWeights) {

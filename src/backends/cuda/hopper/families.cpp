@@ -1,18 +1,40 @@
 #include "backends/cuda/hopper/families.h"
 
+#include <algorithm>
+
 #include "backends/cuda/cudnn_weaknesses.h"
 #include "backends/cuda/hopper/outer_products.h"
+#include "backends/cuda/hopper/tapwise.h"
 #include "backends/cuda/on_demand.h"
 
 namespace cortado::cuda::hopper {
 namespace {
 
+constexpr double kCyclesOfMillisecond = 1.755e6;
+
+bool may_multiply(const Device& device, const Operands& operands) {
+  return device.properties().major == 9 && operands.bound.program().target.precision != Precision::kFp32;
+}
+
 std::optional<KernelSource> halo_source(const Device& device, const Operands& operands, const Resources& resources,
                                         Variant variant = Variant::kPlain) {
-  if (device.properties().major != 9 || operands.bound.program().target.precision == Precision::kFp32) {
-    return std::nullopt;
-  }
+  if (!may_multiply(device, operands)) return std::nullopt;
   return source_for(convolution_of(operands), resources, variant);
+}
+
+Family second_round_family(const char* name, int size, const OnDemand<KernelSource>& sources, Device& device,
+                           const Operands& operands) {
+  Family family = sources.family(name, size, [&device, &operands](const KernelSource& source) {
+    return source.finish(device.compiler(), operands.scratch.data());
+  });
+  family.is_by_rule = false;
+  const auto expect = [&device, &operands](const KernelSource& source) {
+    return std::max(static_cast<float>(source.cycles / kCyclesOfMillisecond),
+                    device.least_milliseconds_to_move(operands));
+  };
+  sources.leave_for_second_round(family, expect,
+                                 [&device](const KernelSource& source) { device.compiler().request(source.texts); });
+  return family;
 }
 
 }  // namespace
@@ -61,14 +83,17 @@ Family split_sums_family(Device& device, const Operands& operands, int64_t limit
     const auto source = halo_source(device, operands, {operands.multiprocessors, limit}, Variant::kSplitSums);
     return source ? std::vector{*source} : std::vector<KernelSource>();
   });
-  Family family = sources.family("split", 1, [&device, &operands](const KernelSource& source) {
-    return source.finish(device.compiler(), operands.scratch.data());
+  return second_round_family("split", 1, sources, device, operands);
+}
+
+Family tapwise_family(Device& device, const Operands& operands, int64_t limit) {
+  const OnDemand<KernelSource> sources([&device, &operands, limit] {
+    if (!may_multiply(device, operands)) return std::vector<KernelSource>();
+    return tapwise_sources(convolution_of(operands), {operands.multiprocessors, limit});
   });
-  family.is_by_rule = false;
-  constexpr double kCyclesOfMillisecond = 1.755e6;
-  sources.leave_for_second_round(
-      family, [](const KernelSource& source) { return static_cast<float>(source.cycles / kCyclesOfMillisecond); },
-      [&device](const KernelSource& source) { device.compiler().request(source.texts); });
+  Family family = second_round_family("tapwise", kTapwiseShapes, sources, device, operands);
+  family.most_tried = 3;
+  family.is_by_rule = has_slow_dilation(convolution_of(operands));
   return family;
 }
 

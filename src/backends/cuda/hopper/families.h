@@ -10,6 +10,7 @@ Family halo_family(Device& device, const Operands& operands, int64_t limit, Suit
 Family stacked_rows_family(Device& device, const Operands& operands, int64_t limit);
 Family split_sums_family(Device& device, const Operands& operands, int64_t limit);
 Family outer_products_family(Device& device, const Operands& operands, int64_t limit);
+Family tapwise_family(Device& device, const Operands& operands, int64_t limit);
 
 // What the first two are likely to compile.
 std::vector<std::string> halo_kernel_texts(const Device& device, const Operands& operands, int64_t limit, bool tune);

@@ -17,7 +17,7 @@ namespace cortado::cuda::hopper {
 struct KernelSource {
   std::vector<std::string> texts;
   std::function<Launch(KernelCompiler&, std::byte* scratch)> finish;
-  double cycles = 0;  // about how long they take, if their sums are split
+  double cycles = 0;  // about how long they take, for the kinds that wait for the tuner's second round
   int blocks = 0;     // of a weight gradient's largest launch
 };
 

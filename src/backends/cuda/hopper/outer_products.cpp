@@ -38,13 +38,13 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
 }
 
 int64_t chunks_of(const OuterProductArguments& p) {
-  return int64_t{divide_up(p.images, p.images_in_chunk)} * divide_up(p.rows.y, p.rows.in_chunk) *
-         divide_up(p.columns.y, p.columns.in_chunk);
+  return int64_t{divide_up(p.images, p.images_in_chunk)} * divide_up(p.rows.y, p.rows.in_box) *
+         divide_up(p.columns.y, p.columns.in_box);
 }
 
 // Gives a chunk the columns, rows and images that leave the least of it past their ends.
 void lay_out_pixels(const kernels::ConvolutionOperands& c, OuterProductArguments& p) {
-  const auto axis = [](const kernels::ConvolutionOperands::Axis& a) -> OuterAxis {
+  const auto axis = [](const kernels::ConvolutionOperands::Axis& a) -> TapAxis {
     return {a.x, a.y, a.kernel, a.stride, a.pad, a.dilation, 1};
   };
   const bool is_plain = is_plain_product(c);
@@ -53,9 +53,9 @@ void lay_out_pixels(const kernels::ConvolutionOperands& c, OuterProductArguments
   p.rows = axis(is_plain || c.rank == 1 ? kernels::ConvolutionOperands::Axis{} : c.axes[0]);
   p.columns = is_plain ? axis({.x = c.images * c.y_places, .y = c.images * c.y_places}) : axis(c.axes[c.rank - 1]);
   OuterProductArguments each = p;
-  for (each.columns.in_chunk = 1; each.columns.in_chunk <= kOuterPixels; each.columns.in_chunk *= 2) {
-    for (each.rows.in_chunk = 1; each.rows.in_chunk * each.columns.in_chunk <= kOuterPixels; each.rows.in_chunk *= 2) {
-      each.images_in_chunk = kOuterPixels / each.rows.in_chunk / each.columns.in_chunk;
+  for (each.columns.in_box = 1; each.columns.in_box <= kOuterPixels; each.columns.in_box *= 2) {
+    for (each.rows.in_box = 1; each.rows.in_box * each.columns.in_box <= kOuterPixels; each.rows.in_box *= 2) {
+      each.images_in_chunk = kOuterPixels / each.rows.in_box / each.columns.in_box;
       if (chunks_of(each) <= chunks_of(p)) p = each;
     }
   }
@@ -64,8 +64,8 @@ void lay_out_pixels(const kernels::ConvolutionOperands& c, OuterProductArguments
 // One copy brings several boxes of channels.
 TensorMap map_of(const kernels::ConvolutionOperands& c, const OuterProductArguments& p, bool is_x, int boxes) {
   const int channels = is_x ? c.x_channels : c.y_channels;
-  const auto axis = [&](const OuterAxis& a, int64_t bytes) -> MapAxis {
-    return {is_x ? a.x : a.y, bytes, a.in_chunk, is_x ? a.stride : 1};
+  const auto axis = [&](const TapAxis& a, int64_t bytes) -> MapAxis {
+    return {is_x ? a.x : a.y, bytes, a.in_box, is_x ? a.stride : 1};
   };
   const MapAxis columns = axis(p.columns, int64_t{4} * channels), rows = axis(p.rows, columns.size * columns.bytes);
   return map_for_boxes(static_cast<std::byte*>(is_x ? c.x : c.y), DType::kF32,

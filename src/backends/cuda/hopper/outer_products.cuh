@@ -22,20 +22,6 @@ __device__ __forceinline__ void turn_over(unsigned box) {
   }
 }
 
-// The stretch of an axis of dy for which a tap lies inside x. Under a wide dilation that is a small part.
-struct Stretch {
-  const OuterAxis& axis;
-  int shift, first, chunks;
-
-  __device__ Stretch(const OuterAxis& axis, int tap) : axis(axis), shift(tap * axis.dilation - axis.pad) {
-    first = (max(-shift, 0) + axis.stride - 1) / axis.stride;
-    const int end = min(axis.y, (max(axis.x - shift, 0) + axis.stride - 1) / axis.stride);
-    chunks = (max(end - first, 0) + axis.in_chunk - 1) / axis.in_chunk;
-  }
-  __device__ int in_dy(int chunk) const { return first + chunk * axis.in_chunk; }
-  __device__ int in_x(int chunk) const { return in_dy(chunk) * axis.stride + shift; }
-};
-
 // The grid's z counts the taps, and then the blocks that share a tap's pixels.
 extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
     sum_pixels(const GRID_CONSTANT OuterProductArguments p) {
@@ -55,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
             first_b = blockIdx.y * kOuterBBoxes * kOuterBoxChannels;
   const int taps = p.rows.taps * p.columns.taps, tap = blockIdx.z % taps, split = blockIdx.z / taps;
   const Stretch rows(p.rows, tap / p.columns.taps), columns(p.columns, tap % p.columns.taps);
-  const int chunks = ((p.images - 1) / p.images_in_chunk + 1) * rows.chunks * columns.chunks;
+  const int chunks = ((p.images - 1) / p.images_in_chunk + 1) * rows.boxes * columns.boxes;
   const auto box_at = [](Turn<kOuterSlots> turn, int box) {
     return tile_memory() + turn.slot * kOuterSlotBytes + box * kOuterBoxBytes;
   };
@@ -67,10 +53,10 @@ extern "C" __global__ void __launch_bounds__(3 * kWarpgroupThreads, 1)
     int next = split;
     const auto fetch = [&] {
       if (threadIdx.x != kOuterABoxes * 32 || next >= chunks) return;
-      const int line = next / columns.chunks, column = next % columns.chunks, row = line % rows.chunks;
+      const int line = next / columns.boxes, column = next % columns.boxes, row = line % rows.boxes;
       const auto corner = [&](int channel, bool is_x) -> Tile {
-        return {channel / kOuterBoxChannels, is_x ? rows.in_x(row) : rows.in_dy(row),
-                is_x ? columns.in_x(column) : columns.in_dy(column), line / rows.chunks * p.images_in_chunk};
+        return {channel / kOuterBoxChannels, is_x ? rows.in_x(row) : rows.in_y(row),
+                is_x ? columns.in_x(column) : columns.in_y(column), line / rows.boxes * p.images_in_chunk};
       };
       Barrier& filled = ring.claim(fetch_turn, kOuterSlotBytes);
       copy_box(box_at(fetch_turn, kOuterABoxes), p.b, 0, corner(first_b, !p.a_is_x), filled);

@@ -42,13 +42,15 @@ struct Bounds {
 //   kForward:        x, w, optional bias [K]  ->  y = x * w + bias, then ReLU if `relu`
 //   kDataGradient:   dy, w                    ->  dx
 //   kWeightGradient: x, dy                    ->  dw, which may be f32 for a 1 x 1 filter
-// In place of `relu`, the CPU may add a fourth input, a residual like y, and then clamp to `bounds`.
+// In place of `relu`, the CPU may add a fourth input, a residual like y, and then clamp to `bounds`. Or it may
+// multiply y by its sigmoid, if `swish`.
 struct ConvolutionOp {
   enum class Kind : uint8_t { kForward, kDataGradient, kWeightGradient };
   Kind kind = Kind::kForward;
   ConvolutionGeometry geometry;
   bool relu = false;
   Bounds bounds;
+  bool swish = false;
 };
 
 // a [B, M, K], b [B, K, N] -> c [B, M, N]. In a and b, one of the last two axes has stride 1 and the other a stride

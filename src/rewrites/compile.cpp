@@ -25,7 +25,12 @@ void compile(Program& program) {
   lower_concats(program);
   if (program.target.optimize) {
     fuse_biases(program);
-    program.target.gpu ? pad_channels(program) : fuse_residuals(program);
+    if (program.target.gpu) {
+      pad_channels(program);
+    } else {
+      fuse_residuals(program);
+      fuse_swishes(program);
+    }
     hoist_updates(program);
     if (program.target.gpu) bundle_small_stores(program);
   }

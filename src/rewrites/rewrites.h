@@ -34,6 +34,8 @@ void fuse_biases(Program& program);
 
 // On the CPU, lets a convolution also add a residual that is ready before it, and clamp its result as ReLU6 does.
 void fuse_residuals(Program& program);
+// On the CPU, lets a convolution apply its bias and a swish, if all its readers begin with those.
+void fuse_swishes(Program& program);
 
 // Gives spare channels to the images of large convolutions whose own do not fill vectors, and to the Maps around them.
 void pad_channels(Program& program);

@@ -19,7 +19,7 @@ struct Block {
   Shape x, weights;
   ConvolutionGeometry geometry;
   bool has_residual, has_nan;
-  int64_t activation;  // none, ReLU, or a clip
+  int64_t activation;  // none, ReLU, a clip, a swish, a swish with two readers, or one whose input has another
 };
 
 Block random_block(uint64_t seed) {
@@ -34,18 +34,19 @@ Block random_block(uint64_t seed) {
   const int64_t stride = pick({1, 1, 2}), pad = pick({0, side / 2, side / 2, side}), dilation = pick({1, 1, 1, 2});
   const int64_t least = std::max<int64_t>(dilation * (side - 1) + 1 - 2 * pad, 1);
   const int64_t most_more = depth * filters * side * side < 2000 ? 33 : 12;
+  const int64_t activation = pick({0, 1, 2, 3, 4, 5});
   return {{pick({1, 1, 3}), groups * depth, least + pick({0, 2, 6, most_more}), least + pick({1, 5, 7, most_more})},
           {groups * filters, depth, side, side},
           {{stride, stride}, {pad, pad}, {dilation, dilation}, groups},
-          pick({0, 1}) == 1,
+          activation < 3 && pick({0, 1}) == 1,
           pick({0, 0, 1}) == 1,
-          pick({0, 1, 2})};
+          activation};
 }
 
 struct Outcome {
   std::vector<float> y;
   std::string kernel;  // the convolution's
-  bool is_followed_by_map = false;
+  bool is_followed_by_map = false, has_swish = false;
 };
 
 Outcome run(const Block& block, bool optimize, int threads) {
@@ -67,6 +68,10 @@ Outcome run(const Block& block, bool optimize, int threads) {
   Value y = convolution(x, weights, block.geometry) + along(state("bias", {shape[1]}), 1, 4);
   if (block.has_residual) y = residual + y;
   y = block.activation == 1 ? relu(y) : block.activation == 2 ? maximum(minimum(y, 0.75), -0.25) : y;
+  if (block.activation >= 3) {
+    const Value swish = y * sigmoid(y);
+    y = block.activation == 3 ? swish : block.activation == 4 ? swish * sigmoid(mean(swish, {2, 3})) : swish + y;
+  }
   builder.output("y", settled(y));
 
   const auto backend = make_cpu_backend();
@@ -82,17 +87,18 @@ Outcome run(const Block& block, bool optimize, int threads) {
   const std::vector<Op>& ops = engine.plan(0).program.ops;
   const auto at = std::ranges::find_if(ops, [](const Op& op) { return op.as<ConvolutionOp>() != nullptr; });
   return {engine.run(0, {}).get().at("y"), engine.profile(0, {}, 0)[at - ops.begin()].kernel,
-          std::next(at)->as<MapOp>() != nullptr};
+          std::next(at)->as<MapOp>() != nullptr, at->as<ConvolutionOp>()->swish};
 }
 
-TEST(CpuForward, RandomBlocksAreOneOpThatMatchesOneDnn) {
+TEST(CpuForward, RandomBlocksAreFusedAndMatchOneDnn) {
   std::set<std::string> kernels;
-  for (uint64_t seed = 0; seed < 150; ++seed) {
+  for (uint64_t seed = 0; seed < 240; ++seed) {
     const Block block = random_block(seed);
     const Outcome wanted = run(block, false, 1), got = run(block, true, 1);
     SCOPED_TRACE(fmt::format("seed {}: {} * {}, {}", seed, block.x.to_string(), block.weights.to_string(), got.kernel));
     kernels.insert(got.kernel);
-    EXPECT_FALSE(got.is_followed_by_map);
+    EXPECT_EQ(got.is_followed_by_map, block.activation > 3);
+    EXPECT_EQ(got.has_swish, block.activation == 3 || block.activation == 4);
     const auto terms = static_cast<double>(block.weights.count(1, 4));
     const double tolerance = 1e-5 * (std::sqrt(terms) + 1);
     EXPECT_TRUE(std::ranges::equal(got.y, wanted.y, [&](float a, float b) {

@@ -21,6 +21,7 @@ void finish_values(const ConvolutionEnd& end, float* y, int64_t begin, int64_t s
     own.apply(value, i);
     y[i] = value;
   }
+  own.activate(y + begin, stop - begin);
 }
 
 // For the methods that cannot do this themselves. oneDNN's own ReLU would turn NaN into 0, and so hide it from the
@@ -46,7 +47,7 @@ Task prepare(const ConvolutionOp& convolution, const Operands& operands) {
   const bool row_major_weights = weights.shape[1] > 1 && weights.strides[1] > 1;
   const ConvolutionEnd after_relu = {
       op.inputs.size() > 3 ? reinterpret_cast<const float*>(operands.bound.address(op.inputs[3])) : nullptr,
-      convolution.bounds};
+      convolution.bounds, convolution.swish};
   const ConvolutionEnd end = p.relu ? ConvolutionEnd{.bounds = {.low = 0}} : after_relu;
 
   if (const auto plan = plan_winograd(program, op)) {

@@ -100,6 +100,9 @@ struct Depthwise {
           store_vector(y + offset, sums[k]);
         }
       }
+      for (int k = 0; end.swish && k < std::min(columns, kTileColumns); ++k) {
+        end.activate(y + (row * across.y + column + k) * pitch + chunk.first, chunk.channels);
+      }
     }
   };
 };

@@ -239,8 +239,8 @@ class Kernel {
         if ((window.inside >> (q.p.taps - 1) & 1) == 0) continue;
         prefetch(tile.x + (window.start + q.tap_offsets.back()), tile.depth);
       }
-      filters % kLanes == 0 ? multiply_any(q, tile, count, filters / kLanes)
-                            : multiply_ragged(q, tile, count, filters, stage);
+      filters % kLanes == 0 && !tile.end.swish ? multiply_any(q, tile, count, filters / kLanes)
+                                               : multiply_staged(q, tile, count, filters, stage);
       tile.windows += count;
       tile.y += count * tile.y_pitch;
       if (tile.end.residual != nullptr) tile.end.residual += count * tile.y_pitch;
@@ -248,19 +248,21 @@ class Kernel {
     }
   }
 
-  // For filters that do not fill their last vector.
-  static void multiply_ragged(const Problem& q, const Tile& tile, int pixels, int filters, Stage& stage) {
+  // For filters that do not fill their last vector, and for an activation, which is quickest in one long loop.
+  static void multiply_staged(const Problem& q, const Tile& tile, int pixels, int filters, Stage& stage) {
+    const int vectors = divide_up(filters, kLanes), width = vectors * kLanes;
     Tile staged = tile;
     staged.y = stage.sums;
-    staged.y_pitch = kWidth;
+    staged.y_pitch = width;
     if (tile.end.residual != nullptr) staged.end.residual = stage.residual;
     const auto copy = [&](const float* from, int64_t from_pitch, float* to, int64_t to_pitch) {
       for (int i = 0; i < pixels; ++i, from += from_pitch, to += to_pitch) copy_few<kLanes>(from, filters, to);
     };
-    if (tile.bias == nullptr) copy(tile.y, tile.y_pitch, stage.sums, kWidth);
-    if (tile.end.residual != nullptr) copy(tile.end.residual, tile.y_pitch, stage.residual, kWidth);
-    multiply_any(q, staged, pixels, divide_up(filters, kLanes));
-    copy(stage.sums, kWidth, tile.y, tile.y_pitch);
+    if (tile.bias == nullptr) copy(tile.y, tile.y_pitch, stage.sums, width);
+    if (tile.end.residual != nullptr) copy(tile.end.residual, tile.y_pitch, stage.residual, width);
+    multiply_any(q, staged, pixels, vectors);
+    tile.end.activate(stage.sums, int64_t{pixels} * width);
+    copy(stage.sums, width, tile.y, tile.y_pitch);
   }
 
   template <int kPixels = kTilePixels, int kCount = kVectors>

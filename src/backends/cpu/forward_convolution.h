@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tasks.h"
 #include "backends/cpu/vectors.h"
+#include "kernels/host_math.h"
 #include "kernels/plain_convolution.h"
 
 // Cortado's own kernels for the forward convolutions that ir/direct_method.h names. They take no scratch memory.
@@ -13,8 +14,9 @@ namespace cortado::cpu {
 struct ConvolutionEnd {
   const float* residual = nullptr;  // laid out like y
   Bounds bounds;
+  bool swish = false;
 
-  bool does_nothing() const { return residual == nullptr && bounds == Bounds{}; }
+  bool does_nothing() const { return residual == nullptr && bounds == Bounds{} && !swish; }
 
   // For the sums that go to y[offset] and on. NaN stays NaN.
   template <typename Vector>
@@ -27,6 +29,13 @@ struct ConvolutionEnd {
     const Vector low = bounds.low - Vector{}, high = bounds.high - Vector{};
     sums = sums > high ? high : sums;
     sums = sums < low ? low : sums;
+  }
+
+  // What follows apply(), for a run of y that is stored. It takes more registers than the sums leave.
+  void activate(float* y, int64_t count) const {
+    if (!swish) return;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) y[i] *= kernels::host_math::sigmoid(y[i]);
   }
 };
 

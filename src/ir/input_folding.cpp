@@ -10,7 +10,7 @@ namespace cortado {
 namespace {
 
 constexpr int64_t kMostInputChannels = 4;
-constexpr int64_t kMostFoldedChannels = 64;
+constexpr int64_t kMostFoldedChannels = 1024;
 // Below this many pixels a plain convolution is over before folding would be, unless a large filter takes so many
 // products for each channel of an image.
 constexpr int64_t kLargeImage = int64_t{64} * 64, kManyProducts = int64_t{1} << 22;

@@ -131,6 +131,7 @@ std::vector<Case> convolution_cases() {
           directions("a strided first layer", {{2, 3, 19, 18}, {16, 3, 7, 7}, {2}, {3}}),
           directions("few channels at a stride that leaves gaps and an edge",
                      {{9, 3, 12, 15}, {8, 3, 2, 5}, {3, 4}, {1, 0}}),
+          directions("a stride that folds into many channels", {{2, 3, 27, 30}, {16, 3, 11, 11}, {8}, {2}}),
           directions("groups", {{2, 16, 6, 7}, {24, 8, 3, 3}, {1}, {1}, {}, 2}),
           directions("two filters a channel", {{2, 5, 6, 6}, {10, 1, 3, 3}, {1}, {1}, {}, 5}),
           directions("dilated, nothing square", {{2, 8, 11, 12}, {8, 8, 3, 2}, {1, 3}, {2, 0}, {2, 3}}),

@@ -123,6 +123,7 @@ TEST_P(ChoiceTable, TapwiseConvolutions) {
     if (GetParam().precision != Precision::kTf32) check_preferring<tapwise_weight_gradient_cases>(member, true);
   }
 }
+TEST_P(ChoiceTable, RandomTapwiseConvolutions) { check_preferring<random_tapwise_cases>("tapwise 0"); }
 TEST_P(ChoiceTable, ColumnProducts) {
   check_preferring<column_product_cases>("columns 0");
   check_preferring<column_product_cases>("columns+bias 0");

@@ -1,7 +1,11 @@
 // Convolutions that Hopper can run tap by tap.
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "backends/convolution_trials.h"
+#include "base/random.h"
 
 namespace cortado::op_table {
 namespace {
@@ -45,6 +49,31 @@ std::vector<Case> tapwise_weight_gradient_cases() {
                        const Shape y = convolution(x.value, t.image(c.weights).value, c.geometry()).shape();
                        t.expect("dw", weight_gradient_of(t, c, x, t.image(y)));
                      }});
+  }
+  return cases;
+}
+
+// Some of these are restated as a plain product, or have a stride that is longer than their image.
+std::vector<Case> random_tapwise_cases() {
+  std::vector<Case> cases;
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    uint64_t draws = 0;
+    const auto pick = [&](const std::vector<int64_t>& choices) {
+      return choices[Random(seed).below(draws++, choices.size())];
+    };
+    const int64_t axes = pick({1, 2, 2, 2, 3}), depth = pick({8, 16, 40, 72});
+    Convolution c{{pick({1, 2, 5}), depth}, {pick({8, 24, 80}), depth}};
+    for (int axis = 0; axis < axes; ++axis) {
+      const int64_t kernel = pick({1, 2, 3, 3, axes < 3 ? 5 : 2}), dilation = pick({1, 1, 2, 3, 6, 13});
+      const int64_t span = (kernel - 1) * dilation + 1, pad = pick({0, 1, span / 2, span / 2, axes < 3 ? span : 0});
+      c.x = c.x.append(std::max<int64_t>(span - 2 * pad, 1) + pick({0, 2, 5, axes < 3 ? 21 : 3}));
+      c.weights = c.weights.append(kernel);
+      c.stride.push_back(pick({1, 1, 2, 3, 4}));
+      c.pad.push_back(pad);
+      c.dilation.push_back(dilation);
+    }
+    cases.push_back(
+        directions(fmt::format("seed {}, stride {}, pad {}, dilation {}", seed, c.stride, c.pad, c.dilation), c));
   }
   return cases;
 }

@@ -118,6 +118,7 @@ std::vector<Case> split_sum_cases();
 std::vector<Case> outer_product_cases();
 std::vector<Case> tapwise_cases();
 std::vector<Case> tapwise_weight_gradient_cases();
+std::vector<Case> random_tapwise_cases();
 std::vector<Case> column_product_cases();
 std::vector<Case> general_depthwise_cases();
 std::vector<Case> banded_cases();

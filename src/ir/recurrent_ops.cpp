@@ -67,7 +67,7 @@ RecurrenceWorkspace::RecurrenceWorkspace(const Op& op, bool gpu) {
   carry = gpu ? kLibraryBytes : 0;
   state = carry + bytes_of(units);
   products = state + (gpu ? bytes_of(depth) : 0);
-  // A GPU may leave a gradient's product in a part for each gate.
+  // A GPU leaves a gradient's product in a part for each gate.
   bytes = products + bytes_of(std::max(weights.count() / depth, gpu ? depth : 0));
 }
 

@@ -132,6 +132,7 @@ std::string compare(const Trial::Expected& expected, const std::vector<std::byte
 
 bool suits_preferred_kernel(const Op& op) {
   const auto* convolution = op.as<ConvolutionOp>();
+  if (op.as<RecurrenceOp>() != nullptr) return true;
   return convolution != nullptr &&
          (convolution->kind != ConvolutionOp::Kind::kForward || std::ranges::max(convolution->geometry.stride) == 1);
 }

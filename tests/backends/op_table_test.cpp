@@ -158,9 +158,14 @@ TEST_P(ChoiceTable, NarrowConvolutions) {
   for (const char* member : {"narrow 0", "narrow 1", "narrow 2"}) check_preferring<large_narrow_cases>(member, true);
 }
 TEST_P(ChoiceTable, Recurrences) { check_preferring<recurrence_cases>("persistent 2"); }
-TEST_P(ChoiceTable, StepwiseRecurrences) {
-  for (const char* member : {"stepwise 0", "stepwise 1"}) check_preferring<recurrence_cases>(member);
+TEST_P(ChoiceTable, WideRecurrences) {
+  if (!has_halo_kernels()) GTEST_SKIP() << "these take Hopper's tensor cores";
+  for (const char* member : {"wide 0", "wide 1", "wide 2"}) {
+    SCOPED_TRACE(member);
+    check_preferring<wide_recurrence_cases>(member, true);
+  }
 }
+TEST_P(ChoiceTable, StepwiseRecurrences) { check_preferring<recurrence_cases>("stepwise 0"); }
 TEST_P(OpTable, Fusions) {
   static std::vector<Case> cases = fusion_cases();
   check(cases, backend_for(GetParam().place), {.always_fuse = true, .must_fuse = true});

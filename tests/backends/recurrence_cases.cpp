@@ -142,4 +142,16 @@ std::vector<Case> recurrence_cases() {
            }}};
 }
 
+// Hopper's kernel for many streams takes only LSTMs.
+std::vector<Case> wide_recurrence_cases() {
+  return {both_ways("odd units, and a static input", {9, 3, 21, Cell::kLstm, true}),
+          both_ways("one step of one unit", {1, 1, 1}),
+          both_ways("many streams in each chain", {4, 1501, 40}),
+          both_ways("teams whose last block is not full", {7, 75, 200}),
+          both_ways("more chunks than slots", {3, 9, 584}),
+          {"nothing kept for a gradient", [](Trial& t) {
+             expect_recurrence(t, {5, 2, 168}, false);
+           }}};
+}
+
 }  // namespace cortado::op_table

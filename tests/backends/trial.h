@@ -128,6 +128,7 @@ std::vector<Case> large_narrow_cases();
 std::vector<Case> restated_cases();
 std::vector<Case> joined_channel_cases();
 std::vector<Case> recurrence_cases();
+std::vector<Case> wide_recurrence_cases();
 std::vector<Case> attention_cases();
 std::vector<Case> large_attention_cases();
 Case random_convolution_case(uint64_t seed);

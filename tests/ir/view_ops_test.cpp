@@ -8,8 +8,8 @@ namespace {
 
 TEST(ViewOps, AGatherFromAnExactCopyReadsTheOriginalAndGivesFloats) {
   Builder builder("test", {.gpu = true, .precision = Precision::kBf16});
-  const Value scores = convolution(builder.input("x", {{2, 8, 5, 5}}), builder.input("w", {{16, 8, 1, 1}}),
-                                   {{1, 1}, {0, 0}, {1, 1}, 1});
+  const Value scores =
+      convolution(builder.input("x", {{2, 8, 5, 5}}), builder.input("w", {{16, 8, 1, 1}}), {{1, 1}, {0, 0}, {1, 1}, 1});
   const Value labels = builder.input("labels", {{2, 1, 5, 5}});
   ASSERT_EQ(builder.dtype(scores), DType::kBF16);
 

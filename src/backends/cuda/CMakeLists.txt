@@ -64,6 +64,7 @@ embed_kernel_text(narrow_weight_gradient narrow/tiles.cuh narrow/weight_gradient
 embed_kernel_text(attention ${PROJECT_SOURCE_DIR}/src/kernels/attention.h attention/instructions.cuh)
 embed_kernel_text(recurrent_cells ${PROJECT_SOURCE_DIR}/src/kernels/recurrence.h recurrent/cells.cuh)
 embed_kernel_text(recurrent_persistent recurrent/persistent.cuh)
+embed_kernel_text(recurrent_wide recurrent/wide_arguments.h recurrent/wide.cuh)
 embed_kernel_text(recurrent_stepwise recurrent/stepwise.cuh)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)

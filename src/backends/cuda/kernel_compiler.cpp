@@ -106,6 +106,13 @@ void Kernel::reserve_shared_memory(int bytes) {
   shared_bytes = bytes;
 }
 
+void Kernel::launch_together(int blocks, int threads, const void* argument, cudaStream_t stream) const {
+  void* arguments[] = {const_cast<void*>(argument)};
+  check_driver(
+      CORTADO_DRIVER(cuLaunchCooperativeKernel)(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments),
+      "the launch of a cooperative kernel");
+}
+
 void Kernel::launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const {
   early = early && target.architecture >= 90;
   CUlaunchAttribute attribute{};

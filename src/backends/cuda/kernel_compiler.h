@@ -34,6 +34,8 @@ struct Kernel {
   // With `early`, it may start before the kernel before it has ended, and must call await_inputs(). Cards before
   // Hopper ignore that.
   void launch(dim3 grid, int threads, const void* argument, cudaStream_t stream, bool early) const;
+  // All blocks run at once, so they may wait for each other.
+  void launch_together(int blocks, int threads, const void* argument, cudaStream_t stream) const;
 };
 
 // The kernels of the current device that were compiled at run time. Binaries are cached on disk.

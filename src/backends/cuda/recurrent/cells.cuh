@@ -41,8 +41,14 @@ struct Given {
   float cont, next_cont;
 };
 
+// What a forward step leaves for the gradient.
+struct Kept {
+  float gates[2][kGates], last_cell[2];
+};
+
 class Cells {
  public:
+  Cells() = default;
   __device__ Cells(int stream, int unit) : stream_(stream), unit_(unit) {}
 
   float carry[2] = {};  // the cells, or their gradient
@@ -84,9 +90,9 @@ class Cells {
 
   // Calls send(group, two numbers) with the step's results.
   template <typename Send>
-  __device__ __forceinline__ void finish(const RecurrenceOperands& p, int step, const Given& given,
-                                         const float (&sums)[kSumGroups][2], Send send) {
-    float gates[2][kGates];
+  __device__ __forceinline__ Kept advance(const Given& given, const float (&sums)[kSumGroups][2], Send send) {
+    Kept kept = {{}, {carry[0], carry[1]}};
+    auto& gates = kept.gates;
     if constexpr (kIsGradient) {
       EACH(i, 2) {
         EACH(gate, kGates) gates[i][gate] = lane(given.gates[gate], i);
@@ -98,7 +104,6 @@ class Cells {
         send(gate, pair);
       }
     } else {
-      const float last_cell[] = {carry[0], carry[1]};
       float hidden[2];
       EACH(i, 2) {
         EACH(gate, kGates)
@@ -106,15 +111,27 @@ class Cells {
         hidden[i] = step_forward<Math>(gates[i], given.cont, carry[i]);
       }
       send(0, hidden);
-      if (kHasCell && step == p.steps - 1) store(p.last_cell + stream_ * kUnits + unit_, carry);
-      if (p.gates == nullptr) return;
-      const int row = row_of(p, step);
-      if (kHasCell) store(p.cells + row * kUnits + unit_, last_cell);
-      EACH(gate, kGates) {
-        const float pair[] = {gates[0][gate], gates[1][gate]};
-        store(static_cast<Element*>(p.gates) + (row * kGates + gate) * kUnits + unit_, pair);
-      }
     }
+    return kept;
+  }
+
+  // Stores what no later step waits for.
+  __device__ __forceinline__ void keep(const RecurrenceOperands& p, int step, const Kept& kept) const {
+    if (kIsGradient) return;
+    if (kHasCell && step == p.steps - 1) store(p.last_cell + stream_ * kUnits + unit_, carry);
+    if (p.gates == nullptr) return;
+    const int row = row_of(p, step);
+    if (kHasCell) store(p.cells + row * kUnits + unit_, kept.last_cell);
+    EACH(gate, kGates) {
+      const float pair[] = {kept.gates[0][gate], kept.gates[1][gate]};
+      store(static_cast<Element*>(p.gates) + (row * kGates + gate) * kUnits + unit_, pair);
+    }
+  }
+
+  template <typename Send>
+  __device__ __forceinline__ void finish(const RecurrenceOperands& p, int step, const Given& given,
+                                         const float (&sums)[kSumGroups][2], Send send) {
+    keep(p, step, advance(given, sums, send));
   }
 
  private:
@@ -123,6 +140,6 @@ class Cells {
     return static_cast<const Element*>(kIsGradient ? p.gates : p.inputs) + row * kGates * kUnits + unit_;
   }
 
-  int stream_, unit_;
+  int stream_ = 0, unit_ = 0;
   Pack<float, 2> bias_[kGates] = {};
 };

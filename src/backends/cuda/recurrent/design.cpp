@@ -67,15 +67,15 @@ std::optional<Design> design_with(const Problem& p, int block_units, int row_spl
   return d;
 }
 
-std::string preamble(const Problem& p) {
+}  // namespace
+
+std::string cells_text(const Problem& p) {
   return fmt::format(
              "typedef {} Element;\nconstexpr int kUnits = {}, kGates = {};\n"
              "constexpr bool kIsGradient = {}, kIsExact = {};\n",
              name_of(p.dtype), p.units, p.gates, p.gradient, p.is_exact) +
          kCells;
 }
-
-}  // namespace
 
 std::vector<Design> persistent_designs(const Problem& problem, int multiprocessors) {
   std::vector<Design> designs;
@@ -99,7 +99,7 @@ double stepwise_cycles(const Problem& problem, int multiprocessors) {
 }
 
 std::string persistent_text(const Problem& problem, const Design& design) {
-  return preamble(problem) + warp_products_text(problem.dtype) +
+  return cells_text(problem) + warp_products_text(problem.dtype) +
          fmt::format(
              "constexpr int kBlockUnits = {}, kStreams = {}, kRowSplits = {}, kSumPitch = {}, kStatePitch = {};\n",
              design.block_units, design.streams, design.row_splits, sum_pitch(problem, design.block_units),
@@ -107,6 +107,6 @@ std::string persistent_text(const Problem& problem, const Design& design) {
          kPersistent;
 }
 
-std::string stepwise_text(const Problem& problem) { return preamble(problem) + kStepwise; }
+std::string stepwise_text(const Problem& problem) { return cells_text(problem) + kStepwise; }
 
 }  // namespace cortado::cuda::recurrent

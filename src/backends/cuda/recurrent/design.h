@@ -35,6 +35,8 @@ std::vector<Design> persistent_designs(const Problem& problem, int multiprocesso
 // For a product and a kernel at each step.
 double stepwise_cycles(const Problem& problem, int multiprocessors);
 
+// What every kernel begins with.
+std::string cells_text(const Problem& problem);
 std::string persistent_text(const Problem& problem, const Design& design);
 std::string stepwise_text(const Problem& problem);
 

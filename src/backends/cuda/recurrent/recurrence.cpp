@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cuda/driver.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/recurrent/design.h"
+#include "backends/cuda/recurrent/wide.h"
 #include "backends/recurrence_operands.h"
 #include "cortado/error.h"
 #include "ir/recurrent_ops.h"
@@ -16,12 +16,13 @@ namespace {
 using recurrent::Design;
 using recurrent::kThreads;
 using recurrent::Problem;
+using recurrent::WideDesign;
 
 // As in stepwise.cuh.
 struct StepArguments {
   kernels::RecurrenceOperands p;
   std::byte *carry, *state, *products;
-  int step, parts;
+  int step;
 };
 
 Launch prepare_persistent(Device& device, const Operands& operands, const Problem& problem, const Design& design) {
@@ -32,37 +33,30 @@ Launch prepare_persistent(Device& device, const Operands& operands, const Proble
   const auto enqueue = [=](cudaStream_t stream) {
     if (design.team_blocks == 1) return kernel.launch(design.teams, kThreads, &p, stream, false);
     CORTADO_CUDA_CHECK(cudaMemsetAsync(p.results, 0xff, result_bytes, stream));  // kPending
-    void* arguments[] = {const_cast<kernels::RecurrenceOperands*>(&p)};
-    check_driver(CORTADO_DRIVER(cuLaunchCooperativeKernel)(kernel.function, design.teams * design.team_blocks, 1, 1,
-                                                           kThreads, 1, 1, kernel.shared_bytes, stream, arguments),
-                 "the launch of a recurrent layer's kernel");
+    kernel.launch_together(design.teams * design.team_blocks, kThreads, &p, stream);
   };
   return {enqueue, fmt::format("persistent, {} teams of {} blocks, {} streams at once, rows split {} ways",
                                design.teams, design.team_blocks, design.streams, design.row_splits)};
 }
 
 // Every step's product has the same addresses, so that cuBLAS is set up once. A gradient's has a long sum and a small
-// result, so it may fill the card better in `parts`, one for each gate.
-std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands, const Problem& problem, int parts,
+// result, so it fills the card better in a part for each gate.
+std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands, const Problem& problem,
                                        const std::string& name, bool tune) {
   const RecurrenceWorkspace workspace(operands.op, /*gpu=*/true);
   std::byte* scratch = operands.scratch.data();
-  const StepArguments first = {recurrence_operands(operands.op, operands.bound),
-                               scratch + workspace.carry,
-                               scratch + workspace.state,
-                               scratch + workspace.products,
-                               0,
-                               0};
-  const int terms = problem.depth() / parts, batch_stride = parts > 1 ? terms : 0;
+  const StepArguments first = {recurrence_operands(operands.op, operands.bound), scratch + workspace.carry,
+                               scratch + workspace.state, scratch + workspace.products, 0};
+  const int parts = problem.depth() / problem.units, batch_stride = parts > 1 ? problem.units : 0;
   const Product product = {.batch = parts,
                            .m = problem.streams,
                            .n = problem.width(),
-                           .k = terms,
+                           .k = problem.units,
                            .a = {first.state, false, problem.depth(), batch_stride},
                            .b = {operands.input(1), true, problem.depth(), batch_stride},
                            .c = first.products};
-  const std::optional<Launch> multiply = device.tuner().choose(
-      name + (parts > 1 ? "/parts" : "/product"), {cublas_family(device, product, operands, workspace.carry)}, tune);
+  const std::optional<Launch> multiply =
+      device.tuner().choose(name + "/products", {cublas_family(device, product, operands, workspace.carry)}, tune);
   if (!multiply) return std::nullopt;
 
   const Kernel kernel = device.compiler().get(recurrent::stepwise_text(problem), "run_step");
@@ -74,12 +68,11 @@ std::optional<Launch> prepare_stepwise(Device& device, const Operands& operands,
     }
     for (StepArguments arguments = first; arguments.step < first.p.steps; ++arguments.step) {
       const bool has_product = !problem.gradient || arguments.step > 0;
-      arguments.parts = has_product ? parts : 0;
       if (has_product) multiply->enqueue(stream);
       kernel.launch(blocks, kThreads, &arguments, stream, /*early=*/has_product);
     }
   };
-  return Launch{enqueue, (parts > 1 ? "stepwise by gates, " : "stepwise, ") + multiply->kernel, workspace.bytes};
+  return Launch{enqueue, "stepwise, " + multiply->kernel, workspace.bytes};
 }
 
 }  // namespace
@@ -97,30 +90,43 @@ Launch prepare_recurrence(Device& device, const Operands& operands, bool tune) {
   const std::string name = fmt::format("{}/{}/{}", op_name(operands.op), name_of(precision), shape.to_string());
 
   std::vector<Design> designs;
+  std::vector<WideDesign> wide;
   if (device.properties().major >= 8 && device.attribute(cudaDevAttrCooperativeLaunch) != 0) {
     designs = recurrent::persistent_designs(problem, operands.multiprocessors);
+    if (device.properties().major == 9) wide = recurrent::wide_designs(problem, operands.multiprocessors);
   }
-  const auto design_count = static_cast<int>(designs.size());
-  if (tune) {
-    std::vector<std::string> texts = {recurrent::stepwise_text(problem)};
-    for (const Design& design : designs) texts.push_back(recurrent::persistent_text(problem, design));
-    device.compiler().request(texts);
-  }
+  const auto design_count = static_cast<int>(designs.size()), wide_count = static_cast<int>(wide.size());
+  constexpr double kNever = std::numeric_limits<double>::infinity();
+  struct Way {
+    Family family;
+    double step_cycles;
+  };
+  std::vector<Way> ways = {
+      {{"persistent", [&] { return design_count; },
+        [&](int index) { return prepare_persistent(device, operands, problem, designs[index]); }, design_count},
+       designs.empty() ? kNever : designs[0].step_cycles},
+      {{"wide", [&] { return wide_count; },
+        [&](int index) { return recurrent::prepare_wide(device, operands, problem, wide[index]); }, wide_count},
+       wide.empty() ? kNever : wide[0].step_cycles},
+      {{"stepwise", [] { return 1; }, [&](int) { return prepare_stepwise(device, operands, problem, name, tune); }, 1},
+       recurrent::stepwise_cycles(problem, operands.multiprocessors)}};
 
-  // A graph of many steps takes long to build, so that way is timed only where it has a chance.
-  const double stepwise_cycles = recurrent::stepwise_cycles(problem, operands.multiprocessors);
-  const bool has_chance = designs.empty() || stepwise_cycles < 2 * designs[0].step_cycles;
-  const int stepwise_count = problem.gradient && problem.gates > 1 ? 2 : 1;
-  std::vector<Family> families = {
-      {"persistent", [&] { return design_count; },
-       [&](int index) { return prepare_persistent(device, operands, problem, designs[index]); }, design_count},
-      {"stepwise", [&] { return stepwise_count; },
-       [&](int index) {
-         return prepare_stepwise(device, operands, problem, index > 0 ? problem.gates : 1, name, tune);
-       },
-       stepwise_count}};
-  if (designs.empty() || stepwise_cycles < designs[0].step_cycles) std::swap(families[0], families[1]);
-  if (!has_chance) families[1].good_enough = std::numeric_limits<float>::max();
+  // Kernels take a while to compile, and so does a graph of many steps. So a way is timed only where it has a chance.
+  const double limit = 2 * std::ranges::min(ways, {}, &Way::step_cycles).step_cycles;
+  std::vector<std::string> texts = {recurrent::stepwise_text(problem)};
+  for (const Design& design : designs) {
+    if (designs[0].step_cycles < limit) texts.push_back(recurrent::persistent_text(problem, design));
+  }
+  for (const WideDesign& design : wide) {
+    if (wide[0].step_cycles < limit) texts.push_back(recurrent::wide_text(problem, design));
+  }
+  if (tune) device.compiler().request(texts);
+  std::ranges::stable_sort(ways, {}, &Way::step_cycles);
+  std::vector<Family> families;
+  for (Way& way : ways) {
+    if (way.step_cycles >= limit) way.family.good_enough = std::numeric_limits<float>::max();
+    families.push_back(std::move(way.family));
+  }
 
   std::optional<Launch> launch = device.tuner().choose(name, families, tune);
   if (!launch) throw UserError("cuBLAS has no algorithm for the product in {}", name);

@@ -4,10 +4,9 @@
 struct StepArguments {
   RecurrenceOperands p;
   float* carry;
-  Element* state;  // the next product's operand
-  const Element* products;
+  Element* state;           // the next product's operand
+  const Element* products;  // a part for each of kResultGroups
   int step;
-  int parts;  // of the product, which lie one after the other and are still to be added up
 };
 
 extern "C" __global__ void run_step(const GRID_CONSTANT StepArguments a) {
@@ -20,10 +19,12 @@ extern "C" __global__ void run_step(const GRID_CONSTANT StepArguments a) {
   const Given given = cells.fetch(a.p, a.step);
   if (kHasCell && a.step > 0) EACH(i, 2) cells.carry[i] = a.carry[at + i];
   float sums[kSumGroups][2] = {};
-  EACH(part, kResultGroups) EACH(group, kSumGroups) {
-    Pair pair = {};
-    if (part < a.parts) load(pair, a.products + ((part * a.p.streams + stream) * kSumGroups + group) * kUnits + unit);
-    EACH(i, 2) sums[group][i] += lane(pair, i);
+  if (!kIsGradient || a.step > 0) {
+    EACH(part, kResultGroups) EACH(group, kSumGroups) {
+      Pair pair;
+      load(pair, a.products + ((part * a.p.streams + stream) * kSumGroups + group) * kUnits + unit);
+      EACH(i, 2) sums[group][i] += lane(pair, i);
+    }
   }
   cells.finish(a.p, a.step, given, sums, [&](int group, const float(&pair)[2]) {
     store(cells.results_of(a.p, a.step) + group * kUnits, pair);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes nets of the families that the kernels were not first made for, each with a solver.
+"""Writes nets that are recurrent, 3-D, dilated, or have odd channels or large filters, each with a solver.
 
     bench/families.py /tmp/nets && scripts/benchmark --folder=/tmp/nets --precision=bf16
 
@@ -8,6 +8,7 @@ They are shortened forms of published designs, with the published sizes of filte
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 
@@ -237,9 +238,38 @@ NETS: dict[str, Callable[[], str]] = {
     "shufflenet_x2": lambda: shufflenet([244, 488, 976]),
 }
 
+# Time steps, batch and units.
+LSTM_SIZES = [
+    (500, 1, 64),
+    (20, 256, 64),
+    (20, 1, 128),
+    (500, 256, 128),
+    (200, 128, 200),
+    (20, 32, 256),
+    (150, 8, 384),
+    (100, 256, 384),
+    (500, 32, 512),
+    (20, 128, 512),
+    (50, 200, 640),
+    (100, 4, 768),
+    (60, 96, 768),
+    (100, 256, 800),
+    (20, 1, 1024),
+    (200, 16, 1024),
+    (100, 32, 1024),
+    (50, 64, 1024),
+    (100, 128, 1024),
+    (20, 256, 1024),
+    (200, 256, 1024),
+]
+LSTMS: dict[str, Callable[[], str]] = {
+    f"lstm_{steps}x{batch}x{units}": partial(lstm, steps, batch, units, units, layers=2)
+    for steps, batch, units in LSTM_SIZES
+}
 
-def files() -> Iterator[tuple[str, str]]:
-    for name, write in NETS.items():
+
+def files(nets: dict[str, Callable[[], str]]) -> Iterator[tuple[str, str]]:
+    for name, write in nets.items():
         yield f"{name}.prototxt", f'name: "{name}"\n{write()}'
         yield (
             f"{name}_solver.prototxt",
@@ -251,10 +281,12 @@ def files() -> Iterator[tuple[str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--lstms", action="store_true", help="write LSTMs of many sizes instead")
+    arguments = parser.parse_args()
+    folder = arguments.folder
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files():
+        for name, text in files(LSTMS if arguments.lstms else NETS):
             (folder / name).write_text(text)
     except OSError as error:
         parser.exit(1, f"{error}\n")

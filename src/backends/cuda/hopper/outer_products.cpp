@@ -24,11 +24,11 @@ bool is_plain_product(const kernels::ConvolutionOperands& c) {
 }
 
 bool is_covered(const kernels::ConvolutionOperands& c) {
-  constexpr int kLongestStride = 8, kMostTaps = 128;  // the first is the copy engine's limit
+  constexpr int kMostTaps = 128;
   const auto is_aligned = [](const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; };
   const bool has_covered_axes = is_plain_product(c) || (c.rank <= 2 && c.taps <= kMostTaps &&
                                                         std::all_of(c.axes, c.axes + c.rank, [&](const auto& axis) {
-                                                          return axis.stride <= std::min(kLongestStride, axis.x);
+                                                          return axis.stride <= std::min(kLongestStep, axis.x);
                                                         }));
   return c.kind == ConvolutionOp::Kind::kWeightGradient && c.dtype == DType::kF32 && c.groups == 1 &&
          has_covered_axes && is_aligned(c.x) && is_aligned(c.y) && is_aligned(c.w) &&

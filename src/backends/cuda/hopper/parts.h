@@ -21,8 +21,7 @@ struct Box {
   bool is_swizzled;                   // over the bytes of one pixel
   int row_step = 1, column_step = 1;  // from one of its pixels to the next
 
-  // The copy engine's limit.
-  bool is_possible() const { return (height - 1) * row_step < 256 && (width - 1) * column_step < 256; }
+  bool is_possible() const { return fits_in_box(height, row_step) && fits_in_box(width, column_step); }
 };
 // Of a box that holds a part of a stack of planes; see stack.cuh.
 constexpr int stack_box_channels(int stack, int element_bytes) {

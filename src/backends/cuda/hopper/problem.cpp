@@ -16,15 +16,11 @@ bool is_covered(const kernels::ConvolutionOperands& c) {
     return axis.stride <= std::min({c.kind == Kind::kForward ? 1 : 2, axis.kernel, axis.x}) &&
            axis.dilation <= (axis.stride == 1 ? kLargestHaloDilation : 1) && axis.kernel <= kLargestHaloFilter;
   };
-  // The copy engine moves whole vectors.
-  const auto has_vectors = [&](const void* images, int channels) {
-    return reinterpret_cast<uintptr_t>(images) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
-  };
   const bool has_covered_rank = c.rank == 2 || (c.rank <= 3 && c.axes[0].stride == 1);
   if (!has_covered_rank || c.taps == 1 || c.images == 0 || !std::all_of(c.axes, c.axes + c.rank, is_covered_axis)) {
     return false;
   }
-  return has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) &&
+  return has_vectors(c.x, c.x_channels, c.dtype) && has_vectors(c.y, c.y_channels, c.dtype) &&
          (c.kind == Kind::kWeightGradient || c.result_type == c.dtype) && (c.bias == nullptr || c.bias_type == c.dtype);
 }
 

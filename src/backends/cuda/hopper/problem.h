@@ -10,6 +10,18 @@ namespace cortado::cuda::hopper {
 
 constexpr int divide_up(int a, int b) { return (a - 1) / b + 1; }
 
+// The copy engine's limits, in elements of an axis: from one that a box takes to the next, and from its first to its
+// end.
+constexpr int kLongestStep = 8, kLongestBox = 256;
+constexpr bool fits_in_box(int count, int step) { return (count - 1) * step < kLongestBox; }
+
+// The copy engine moves whole vectors.
+inline bool has_vectors(const void* address, int channels, DType dtype) {
+  return reinterpret_cast<uintptr_t>(address) % 16 == 0 && channels * size_of(dtype) % 16 == 0;
+}
+
+inline int line_of(DType dtype) { return kLineBytes / static_cast<int>(size_of(dtype)); }
+
 // x or y of a convolution, or every other row or column of it.
 struct Images {
   std::byte* address;

@@ -19,8 +19,6 @@ constexpr const char* kKernels =
 
 static_assert(std::size(kTapwiseBlocks) == kTapwiseShapes);
 
-int line_of(DType dtype) { return kLineBytes / static_cast<int>(size_of(dtype)); }
-
 class TapwiseKernels {
  public:
   TapwiseKernels(const kernels::ConvolutionOperands& c, TapwiseDesign design) : c_(c), design_(std::move(design)) {}

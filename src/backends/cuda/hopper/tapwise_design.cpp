@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 #include <queue>
+#include <utility>
 
 #include "backends/cuda/even_sizes.h"
 #include "backends/cuda/hopper/problem.h"
@@ -16,22 +17,17 @@ namespace {
 using Kind = ConvolutionOp::Kind;
 using Axes = std::array<TapAxis, kTapAxes>;
 
-constexpr int kLongestStride = 8, kLongestBox = 256;  // the copy engine's limits
-
 bool is_covered(const kernels::ConvolutionOperands& c) {
-  const auto has_vectors = [&](const void* address, int channels) {
-    return reinterpret_cast<uintptr_t>(address) % 16 == 0 && channels * size_of(c.dtype) % 16 == 0;
-  };
   const auto is_covered_axis = [](const kernels::ConvolutionOperands::Axis& axis) {
-    return axis.stride <= std::min(kLongestStride, axis.x) && axis.kernel <= kMostTapsOfAxis;
+    return axis.stride <= std::min(kLongestStep, axis.x) && axis.kernel <= kMostTapsOfAxis;
   };
   // A weight gradient in tf32 has the outer products.
   const bool has_covered_types = c.kind == Kind::kWeightGradient
                                      ? c.dtype != DType::kF32 && c.taps <= kMostSummedTaps
                                      : c.result_type == c.dtype && (c.bias == nullptr || c.bias_type == c.dtype);
   return c.groups == 1 && c.taps > 1 && c.images > 0 && c.rank < kTapAxes && has_covered_types &&
-         has_vectors(c.x, c.x_channels) && has_vectors(c.y, c.y_channels) && has_vectors(c.w, c.x_channels) &&
-         std::all_of(c.axes, c.axes + c.rank, is_covered_axis);
+         has_vectors(c.x, c.x_channels, c.dtype) && has_vectors(c.y, c.y_channels, c.dtype) &&
+         has_vectors(c.w, c.x_channels, c.dtype) && std::all_of(c.axes, c.axes + c.rank, is_covered_axis);
 }
 
 Axes axes_of(const kernels::ConvolutionOperands& c) {
@@ -82,11 +78,12 @@ struct BoxSide {
 
 // The pixels of a weight gradient's box are the terms of a sum, so it has to be full.
 std::vector<BoxSide> sides_for(TapAxis axis, Kind kind, int pixels) {
-  std::vector<int> sizes = even_sizes(kind == Kind::kDataGradient ? divide_up(axis.x, axis.stride) : axis.y, pixels);
-  if (kind == Kind::kWeightGradient) sizes = {64, 32, 16, 8, 4, 2, 1};
+  const int results = kind == Kind::kDataGradient ? divide_up(axis.x, axis.stride) : axis.y;
+  const std::vector<int> sizes =
+      kind == Kind::kWeightGradient ? std::vector{64, 32, 16, 8, 4, 2, 1} : even_sizes(results, pixels);
   std::vector<BoxSide> sides;
   for (const int size : sizes) {
-    if ((size - 1) * axis.stride >= kLongestBox) continue;
+    if (!fits_in_box(size, axis.stride)) continue;
     axis.in_box = size;
     BoxSide& side = sides.emplace_back(BoxSide{size, 0, 0});
     for (int lattice = 0; lattice < lattices_along(axis, kind); ++lattice) {
@@ -149,7 +146,7 @@ TapwiseDesign convolution_design(const kernels::ConvolutionOperands& c, const Ta
                                  int multiprocessors) {
   const bool is_turned = c.kind == Kind::kDataGradient;
   const int element = static_cast<int>(size_of(c.dtype));
-  const int chunks = divide_up(is_turned ? c.y_channels : c.x_channels, kLineBytes / element);
+  const int chunks = divide_up(is_turned ? c.y_channels : c.x_channels, line_of(c.dtype));
   const int copies = divide_up(is_turned ? c.x_channels : c.y_channels, block.columns);
   int lattices = 1;
   for (const TapAxis& axis : axes) lattices *= lattices_along(axis, c.kind);

@@ -16,6 +16,7 @@ namespace {
 
 using hopper::divide_up;
 using hopper::kLineBytes;
+using hopper::line_of;
 
 constexpr const char* kKernel =
 #include "recurrent_wide.inc"
@@ -24,10 +25,8 @@ constexpr const char* kKernel =
 constexpr int kGates = 4, kMostStreams = hopper::kWarpgroupChannels;
 constexpr size_t kMostDesigns = 3;
 
-int line_of(const Problem& p) { return kLineBytes / static_cast<int>(size_of(p.dtype)); }
-
 std::optional<WideDesign> design_with(const Problem& p, int block_units, int chains, int multiprocessors) {
-  const int columns = kGates * block_units, chunks = divide_up(p.units, line_of(p));
+  const int columns = kGates * block_units, chunks = divide_up(p.units, line_of(p.dtype));
   WideDesign d{.block_units = block_units,
                .team_blocks = p.gradient ? kGates * divide_up(p.units, columns) : divide_up(p.units, block_units),
                .chains = chains};
@@ -53,7 +52,7 @@ std::optional<WideDesign> design_with(const Problem& p, int block_units, int cha
 hopper::TensorMap map_of(const Problem& p, const void* address, int rows, int in_box) {
   const int64_t element = size_of(p.dtype), row = p.depth() * element;
   return hopper::map_for_boxes(static_cast<std::byte*>(const_cast<void*>(address)), p.dtype,
-                               {{{p.units, element, line_of(p)},
+                               {{{p.units, element, line_of(p.dtype)},
                                  {p.depth() / p.units, p.units * element},
                                  {rows, row, in_box},
                                  {1, rows * row},

@@ -19,6 +19,22 @@ Case directions(const std::string& why, const Convolution& c, bool tune) {
           }};
 }
 
+Case forward_and_data_gradient(const std::string& why, const Convolution& c) {
+  return {why, [=](Trial& t) {
+            const Tensor weights = t.image(c.weights), y = convolved(t, c, t.image(c.x), weights);
+            t.expect("y", y);
+            t.expect("dx", data_gradient_of(t, c, t.image(y.shape()), weights));
+          }};
+}
+
+Case weight_gradient_only(const std::string& why, const Convolution& c) {
+  return {why, [=](Trial& t) {
+            const Tensor x = t.image(c.x);
+            const Shape y = convolution(x.value, t.image(c.weights).value, c.geometry()).shape();
+            t.expect("dw", weight_gradient_of(t, c, x, t.image(y)));
+          }};
+}
+
 Case with_bias(const std::string& why, const Convolution& c, bool rectify) {
   return {why, [=](Trial& t) {
             const Shape by_channel = Shape(std::vector<int64_t>(c.x.rank(), 1)).with(1, c.weights[0]);

@@ -268,34 +268,21 @@ std::vector<Case> stacked_row_cases() {
 
 // On Hopper, several blocks can share each of their sums.
 std::vector<Case> split_sum_cases() {
-  const auto both = [](const std::string& why, const Convolution& c) -> Case {
-    return {why, [=](Trial& t) {
-              const Tensor weights = t.image(c.weights), y = convolved(t, c, t.image(c.x), weights);
-              t.expect("y", y);
-              t.expect("dx", data_gradient_of(t, c, t.image(y.shape()), weights));
-            }};
-  };
-  return {both("three axes, in uneven shares", {{1, 40, 4, 5, 9}, {72, 40, 3, 3, 3}, {1}, {1}}),
-          both("a stack of planes, dilated", {{1, 16, 7, 6, 5}, {24, 16, 5, 3, 3}, {1}, {2}, {1, 2, 2}}),
-          both("a tall image", {{1, 72, 50, 6}, {72, 72, 5, 1}, {1}, {2, 0}}),
+  return {forward_and_data_gradient("three axes, in uneven shares", {{1, 40, 4, 5, 9}, {72, 40, 3, 3, 3}, {1}, {1}}),
+          forward_and_data_gradient("a stack of planes, dilated",
+                                    {{1, 16, 7, 6, 5}, {24, 16, 5, 3, 3}, {1}, {2}, {1, 2, 2}}),
+          forward_and_data_gradient("a tall image", {{1, 72, 50, 6}, {72, 72, 5, 1}, {1}, {2, 0}}),
           with_bias("bias and ReLU", {{1, 128, 9, 11}, {40, 128, 3, 3}, {1}, {1}}, true)};
 }
 
 // On Hopper, their weight gradients in tf32 can run tap by tap.
 std::vector<Case> outer_product_cases() {
-  const auto gradient = [](const std::string& why, const Convolution& c) -> Case {
-    return {why, [=](Trial& t) {
-              const Tensor x = t.image(c.x);
-              const Shape y = convolution(x.value, t.image(c.weights).value, c.geometry()).shape();
-              t.expect("dw", weight_gradient_of(t, c, x, t.image(y)));
-            }};
-  };
-  return {gradient("1x1", {{3, 96, 7, 5}, {160, 96, 1, 1}}),
-          gradient("1x1 at stride 2, on two blocks of x", {{2, 288, 7, 10}, {96, 288, 1, 1}, {2}}),
-          gradient("3x3 at stride 2", {{3, 96, 8, 7}, {288, 96, 3, 3}, {2}, {1}}),
-          gradient("a wide dilation", {{1, 96, 15, 14}, {96, 96, 3, 3}, {1}, {12}, {12}}),
-          gradient("taps that miss the image", {{33, 128, 3, 2}, {96, 128, 3, 3}, {1}, {9}, {9}}),
-          gradient("one axis, at stride 3", {{2, 96, 70}, {96, 96, 5}, {3}, {1}})};
+  return {weight_gradient_only("1x1", {{3, 96, 7, 5}, {160, 96, 1, 1}}),
+          weight_gradient_only("1x1 at stride 2, on two blocks of x", {{2, 288, 7, 10}, {96, 288, 1, 1}, {2}}),
+          weight_gradient_only("3x3 at stride 2", {{3, 96, 8, 7}, {288, 96, 3, 3}, {2}, {1}}),
+          weight_gradient_only("a wide dilation", {{1, 96, 15, 14}, {96, 96, 3, 3}, {1}, {12}, {12}}),
+          weight_gradient_only("taps that miss the image", {{33, 128, 3, 2}, {96, 128, 3, 3}, {1}, {9}, {9}}),
+          weight_gradient_only("one axis, at stride 3", {{2, 96, 70}, {96, 96, 5}, {3}, {1}})};
 }
 
 Case random_convolution_case(uint64_t seed) {

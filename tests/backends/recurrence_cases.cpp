@@ -126,6 +126,10 @@ Case both_ways(const std::string& why, const Sizes& sizes) {
   return {why, [=](Trial& t) { expect_recurrence(t, sizes, true); }};
 }
 
+Case forward_only(const Sizes& sizes) {
+  return {"nothing kept for a gradient", [=](Trial& t) { expect_recurrence(t, sizes, false); }};
+}
+
 }  // namespace
 
 // The sizes are steps, streams and units. On a GPU, a team of blocks holds the weights.
@@ -137,9 +141,7 @@ std::vector<Case> recurrence_cases() {
           both_ways("large teams, of several streams", {3, 19, 520}),
           both_ways("a plain cell", {8, 4, 40, Cell::kTanh}),
           both_ways("a plain cell in teams", {6, 3, 400, Cell::kTanh, true}),
-          {"nothing kept for a gradient", [](Trial& t) {
-             expect_recurrence(t, {5, 2, 168}, false);
-           }}};
+          forward_only({5, 2, 168})};
 }
 
 // Hopper's kernel for many streams takes only LSTMs.
@@ -149,9 +151,7 @@ std::vector<Case> wide_recurrence_cases() {
           both_ways("many streams in each chain", {4, 1501, 40}),
           both_ways("teams whose last block is not full", {7, 75, 200}),
           both_ways("more chunks than slots", {3, 9, 584}),
-          {"nothing kept for a gradient", [](Trial& t) {
-             expect_recurrence(t, {5, 2, 168}, false);
-           }}};
+          forward_only({5, 2, 168})};
 }
 
 }  // namespace cortado::op_table

@@ -28,28 +28,14 @@ std::vector<std::pair<std::string, Convolution>> convolutions() {
 
 std::vector<Case> tapwise_cases() {
   std::vector<Case> cases = {with_bias("bias and ReLU", {{2, 24, 11, 12}, {72, 24, 3, 3}, {1}, {10}, {10}}, true)};
-  for (const auto& [why, c] : convolutions()) {
-    cases.push_back({why, [c = c](Trial& t) {
-                       const Tensor weights = t.image(c.weights), y = convolved(t, c, t.image(c.x), weights);
-                       t.expect("y", y);
-                       t.expect("dx", data_gradient_of(t, c, t.image(y.shape()), weights));
-                     }});
-  }
+  for (const auto& [why, c] : convolutions()) cases.push_back(forward_and_data_gradient(why, c));
   return cases;
 }
 
 std::vector<Case> tapwise_weight_gradient_cases() {
-  auto all = convolutions();
-  all.push_back({"sums that several blocks share", {{9, 8, 60, 61}, {16, 8, 3, 3}, {1}, {40}, {40}}});
-  std::vector<Case> cases;
-  cases.reserve(all.size());
-  for (const auto& [why, c] : all) {
-    cases.push_back({why, [c = c](Trial& t) {
-                       const Tensor x = t.image(c.x);
-                       const Shape y = convolution(x.value, t.image(c.weights).value, c.geometry()).shape();
-                       t.expect("dw", weight_gradient_of(t, c, x, t.image(y)));
-                     }});
-  }
+  std::vector<Case> cases = {
+      weight_gradient_only("sums that several blocks share", {{9, 8, 60, 61}, {16, 8, 3, 3}, {1}, {40}, {40}})};
+  for (const auto& [why, c] : convolutions()) cases.push_back(weight_gradient_only(why, c));
   return cases;
 }
 
